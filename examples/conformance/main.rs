@@ -1,0 +1,57 @@
+//! Runs files of conformance cases: `cargo run --release --example conformance -- FILE...`.
+//!
+//! `tests/conformance/README.md` describes the cases.
+
+mod runner;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::Parser;
+use runner::Kernels;
+use rushlight::{Device, Result};
+
+/// Runs each case eager, compiled, and compiled again, and compares the results with PyTorch's.
+#[derive(Parser)]
+struct Arguments {
+    /// Files with one case a line
+    #[arg(required = true)]
+    files: Vec<PathBuf>,
+    /// Run only the cases whose names contain this
+    #[arg(long)]
+    only: Option<String>,
+    /// Force a family of kernel variants
+    #[arg(long, value_enum, default_value_t = Kernels::Chosen)]
+    kernels: Kernels,
+    /// Use wgpu's default limits, not the adapter's own
+    #[arg(long)]
+    default_limits: bool,
+}
+
+fn main() -> ExitCode {
+    match run(&Arguments::parse()) {
+        Ok(true) => ExitCode::SUCCESS,
+        Ok(false) => ExitCode::FAILURE,
+        Err(error) => {
+            eprintln!("error: {error}");
+            ExitCode::from(2)
+        }
+    }
+}
+
+fn run(arguments: &Arguments) -> Result<bool> {
+    let mut cases = Vec::new();
+    for file in &arguments.files {
+        cases.extend(runner::load(file)?);
+    }
+    cases.retain(|case| arguments.only.as_ref().is_none_or(|part| case.name.contains(part)));
+    if cases.is_empty() {
+        return Err(rushlight::Error::other("there are no cases to run"));
+    }
+    let device = Device::builder().default_limits(arguments.default_limits).build()?;
+    eprintln!("adapter: {}", device.info());
+    let failed =
+        runner::failures(&cases, &device, arguments.kernels).inspect(|failure| println!("FAILED {failure}")).count();
+    println!("{} passed, {failed} failed", cases.len() - failed);
+    Ok(failed == 0)
+}

@@ -1,0 +1,33 @@
+//! PyTorch's calls, as ours. Each family returns `None` for an op that isn't its own.
+
+mod creation;
+mod elementwise;
+mod layers;
+mod reductions;
+mod shapes;
+mod training;
+
+use rushlight::prelude::*;
+
+use super::call::{Call, Value};
+
+type Family = fn(&Call<'_>) -> Result<Option<Vec<Value>>>;
+
+pub fn run(call: &Call<'_>) -> Result<Vec<Value>> {
+    let families: [Family; 6] =
+        [creation::run, training::run, elementwise::run, shapes::run, reductions::run, layers::run];
+    for family in families {
+        if let Some(results) = family(call)? {
+            return Ok(results);
+        }
+    }
+    Err(Error::other("unknown op"))
+}
+
+fn all(tensors: impl IntoIterator<Item = Tensor>) -> Result<Option<Vec<Value>>> {
+    Ok(Some(tensors.into_iter().map(Value::Tensor).collect()))
+}
+
+fn unknown(what: &str, value: impl std::fmt::Display) -> Error {
+    Error::other(format!("unknown {what} {value}"))
+}

@@ -1,0 +1,80 @@
+// What the forms and schedules of a contraction share.
+//
+// A form presents two operands as matrices, `a` with `$a_count` rows and `b` with `$b_count` columns. It defines:
+//   begin(batch) -> u32      selects one product of the batch, and returns the length of its sums
+//   a_outer(m), a_step(k)    two cursors, whose sum locates a[m, k]; likewise b_outer(n) and b_step(k)
+//   a_inside(cursor)         false where the element is padding; likewise b_inside
+//   destination(m, n)        the result's index for that output, or NOWHERE
+// Splitting a location in two lets a schedule work each half out once, outside its inner loop.
+
+// A position in the operand, and for an image its row and column. All three wrap around below zero.
+alias Cursor = vec3<u32>;
+
+const NOWHERE = 0xffffffffu;
+
+// One workgroup's share of the work.
+struct Job {
+    a_first: u32,
+    b_first: u32,
+    k_first: u32,
+    k_end: u32,
+    // Where its part's sums start in the result.
+    base: u32,
+    // False for the few workgroups that only fill up the grid.
+    needed: bool,
+}
+
+fn take_job(id: vec3<u32>) -> Job {
+    let number = workgroup_number(id);
+    let product = number / $b_tiles / $a_tiles;
+    let part = product / $batch;
+    let depth = begin(product % $batch);
+    let k_first = select(depth, part * $part_depth, part < $parts);
+    let corner = vec2(number / $b_tiles % $a_tiles * $a_tile, number % $b_tiles * $b_tile);
+    return Job(corner.x, corner.y, k_first, min(k_first + $part_depth, depth), part * $results, part < $parts);
+}
+
+#for s in a b
+// A row or column past the edge reads the last one instead. Its outputs are never stored.
+fn {s}_cursor(index: u32) -> Cursor {
+    #if {s}_quads_outer
+    return {s}_outer(min(index, ${s}_count - 4u));
+    #else
+    return {s}_outer(min(index, ${s}_count - 1u));
+    #end
+}
+#end
+
+#if a_quads
+fn a_four(c: Cursor) -> vec4<$T> { return load0_4(c.x); }
+#else
+fn a_one(c: Cursor) -> $T { return select($T(0), load0(select(0u, c.x, a_inside(c))), a_inside(c)); }
+#end
+#if b_quads
+fn b_four(c: Cursor) -> vec4<$T> { return load1_4(c.x); }
+#else
+fn b_one(c: Cursor) -> $T { return select($T(0), load1(select(0u, c.x, b_inside(c))), b_inside(c)); }
+#end
+
+#if store_quads
+fn put_four(job: Job, m: u32, n: u32, x: vec4<$T>) {
+    if job.needed && m < $a_count && n < $b_count {
+        store_4(job.base + destination(m, n), x);
+    }
+}
+#else
+fn put(job: Job, m: u32, n: u32, x: $T) {
+    let index = destination(m, n);
+    if job.needed && m < $a_count && n < $b_count && index != NOWHERE {
+        store(job.base + index, x);
+    }
+}
+
+fn put_four(job: Job, m: u32, n: u32, x: vec4<$T>) {
+    var rest = x;
+    for (var lane = 0u; lane < 4u; lane++) {
+        put(job, m, n + lane, rest.x);
+        rest = rest.yzwx;
+    }
+}
+#end

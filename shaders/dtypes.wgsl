@@ -1,0 +1,31 @@
+// The small dtypes: between their bits, in the low end of a word, and the f32 or i32 in which kernels hold them.
+
+fn unpack_bool(bits: u32) -> i32 { return i32(bits); }
+fn pack_bool(x: i32) -> u32 { return u32(x != 0); }
+fn unpack_u8(bits: u32) -> i32 { return i32(bits); }
+fn pack_u8(x: i32) -> u32 { return u32(x) & 255u; }
+
+// Drops the low `shift` bits, rounding to the nearest and ties to even.
+fn shift_rounding(bits: u32, shift: u32) -> u32 {
+    return (bits + (1u << (shift - 1u)) - 1u + ((bits >> shift) & 1u)) >> shift;
+}
+
+fn unpack_bf16(bits: u32) -> f32 { return bitcast<f32>(bits << 16u); }
+fn pack_bf16(x: f32) -> u32 { return select(shift_rounding(bitcast<u32>(x), 16u), 0x7fc0u, is_nan(x)); }
+
+// WGSL's own f16 conversions leave rounding, overflow and subnormals to the driver, so these work on the bits.
+fn unpack_f16(bits: u32) -> f32 {
+    let magnitude = bits & 0x7fffu;
+    let rebias = select(112u, 224u, magnitude >= 0x7c00u) << 23u;
+    let subnormal = bitcast<u32>(f32(magnitude) * 0x1p-24f);
+    return bitcast<f32>(select((magnitude << 13u) + rebias, subnormal, magnitude < 0x400u) | ((bits >> 15u) << 31u));
+}
+
+fn pack_f16(x: f32) -> u32 {
+    let magnitude = bitcast<u32>(x) & 0x7fffffffu;
+    let exponent = magnitude >> 23u;
+    let normal = min(shift_rounding(magnitude - (112u << 23u), 13u), 0x7c00u);
+    let subnormal = shift_rounding((magnitude & 0x7fffffu) | 0x800000u, clamp(126u - exponent, 14u, 25u));
+    let bits = select(select(normal, subnormal, exponent < 113u), 0x7e00u, is_nan(x));
+    return bits | ((bitcast<u32>(x) >> 31u) << 15u);
+}

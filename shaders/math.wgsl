@@ -1,0 +1,235 @@
+// Scalar functions that behave alike on every driver. A kernel is given only those that it calls.
+//
+// The op `name` calls `name_f32` or `name_i32`, by the type of its first operand. Truth values are the i32s 0 and 1.
+// Drivers assume that NaN and infinity don't occur, and their built-ins are inaccurate near zero, so special values
+// are recognised by their bits and small arguments take a series.
+
+// Special values. WGSL refuses them as constants, but not as the bits of a parameter.
+
+fn from_bits(bits: u32) -> f32 { return bitcast<f32>(bits); }
+fn infinity() -> f32 { return from_bits(0x7f800000u); }
+fn nan() -> f32 { return from_bits(0x7fc00000u); }
+fn magnitude_bits(x: f32) -> u32 { return bitcast<u32>(x) & 0x7fffffffu; }
+fn is_nan(x: f32) -> bool { return magnitude_bits(x) > 0x7f800000u; }
+fn is_infinite(x: f32) -> bool { return magnitude_bits(x) == 0x7f800000u; }
+fn is_finite(x: f32) -> bool { return magnitude_bits(x) < 0x7f800000u; }
+fn is_negative(x: f32) -> bool { return bitcast<i32>(x) < 0; }
+fn ordered(a: f32, b: f32) -> bool { return max(magnitude_bits(a), magnitude_bits(b)) <= 0x7f800000u; }
+fn keep_nan(x: f32, result: f32) -> f32 { return select(result, x, is_nan(x)); }
+fn copysign_f32(a: f32, b: f32) -> f32 { return from_bits(magnitude_bits(a) | (bitcast<u32>(b) & 0x80000000u)); }
+
+fn isnan_f32(x: f32) -> i32 { return i32(is_nan(x)); }
+fn isinf_f32(x: f32) -> i32 { return i32(is_infinite(x)); }
+fn isfinite_f32(x: f32) -> i32 { return i32(is_finite(x)); }
+
+// Arithmetic.
+
+fn add_f32(a: f32, b: f32) -> f32 { return a + b; }
+fn add_i32(a: i32, b: i32) -> i32 { return a + b; }
+fn sub_f32(a: f32, b: f32) -> f32 { return a - b; }
+fn sub_i32(a: i32, b: i32) -> i32 { return a - b; }
+fn mul_f32(a: f32, b: f32) -> f32 { return a * b; }
+fn mul_i32(a: i32, b: i32) -> i32 { return a * b; }
+fn div_f32(a: f32, b: f32) -> f32 { return a / b; }
+fn neg_f32(x: f32) -> f32 { return from_bits(bitcast<u32>(x) ^ 0x80000000u); }
+fn neg_i32(x: i32) -> i32 { return 0 - x; }
+fn abs_f32(x: f32) -> f32 { return abs(x); }
+fn abs_i32(x: i32) -> i32 { return abs(x); }
+fn sign_f32(x: f32) -> f32 { return f32(gt_f32(x, 0.0) - lt_f32(x, 0.0)); }
+fn sign_i32(x: i32) -> i32 { return sign(x); }
+fn floor_f32(x: f32) -> f32 { return floor(x); }
+fn ceil_f32(x: f32) -> f32 { return ceil(x); }
+fn round_f32(x: f32) -> f32 { return round(x); }
+fn trunc_f32(x: f32) -> f32 { return trunc(x); }
+fn reciprocal_f32(x: f32) -> f32 { return 1.0 / x; }
+fn sqrt_f32(x: f32) -> f32 { return select(sqrt(x), nan(), x < 0.0); }
+fn rsqrt_f32(x: f32) -> f32 { return 1.0 / sqrt_f32(x); }
+
+// The quotient, rounded down. Division by zero gives 0.
+fn floor_divide_i32(a: i32, b: i32) -> i32 {
+    let divisor = select(b, 1, b == 0 || b == -1);
+    let quotient = a / divisor;
+    let floored = quotient - i32(quotient * divisor != a && (a < 0) != (divisor < 0));
+    return select(floored, a * b, b == 0 || b == -1);
+}
+
+// Has the sign of the divisor.
+fn remainder_i32(a: i32, b: i32) -> i32 { return select(a - floor_divide_i32(a, b) * b, 0, b == 0); }
+
+// Comparisons and choices.
+
+fn eq_f32(a: f32, b: f32) -> i32 { return i32(a == b && ordered(a, b)); }
+fn eq_i32(a: i32, b: i32) -> i32 { return i32(a == b); }
+fn ne_f32(a: f32, b: f32) -> i32 { return 1 - eq_f32(a, b); }
+fn ne_i32(a: i32, b: i32) -> i32 { return i32(a != b); }
+fn lt_f32(a: f32, b: f32) -> i32 { return i32(a < b && ordered(a, b)); }
+fn lt_i32(a: i32, b: i32) -> i32 { return i32(a < b); }
+fn le_f32(a: f32, b: f32) -> i32 { return i32(a <= b && ordered(a, b)); }
+fn le_i32(a: i32, b: i32) -> i32 { return i32(a <= b); }
+fn gt_f32(a: f32, b: f32) -> i32 { return lt_f32(b, a); }
+fn gt_i32(a: i32, b: i32) -> i32 { return i32(a > b); }
+fn ge_f32(a: f32, b: f32) -> i32 { return le_f32(b, a); }
+fn ge_i32(a: i32, b: i32) -> i32 { return i32(a >= b); }
+fn choose_f32(a: f32, b: f32, first: i32) -> f32 { return select(b, a, first != 0); }
+fn choose_i32(a: i32, b: i32, first: i32) -> i32 { return select(b, a, first != 0); }
+fn maximum_f32(a: f32, b: f32) -> f32 { return select(nan(), max(a, b), ordered(a, b)); }
+fn maximum_i32(a: i32, b: i32) -> i32 { return max(a, b); }
+fn minimum_f32(a: f32, b: f32) -> f32 { return select(nan(), min(a, b), ordered(a, b)); }
+fn minimum_i32(a: i32, b: i32) -> i32 { return min(a, b); }
+fn relu_f32(x: f32) -> f32 { return keep_nan(x, max(x, 0.0)); }
+fn relu_i32(x: i32) -> i32 { return max(x, 0); }
+
+// What reductions start from, and how they rank elements. NaN outranks every number.
+
+fn zero_f32() -> f32 { return 0.0; }
+fn zero_i32() -> i32 { return 0; }
+fn one_f32() -> f32 { return 1.0; }
+fn one_i32() -> i32 { return 1; }
+fn lowest_f32() -> f32 { return from_bits(0xff800000u); }
+fn lowest_i32() -> i32 { return -2147483647 - 1; }
+fn highest_f32() -> f32 { return infinity(); }
+fn highest_i32() -> i32 { return 2147483647; }
+fn outranks_max_f32(a: f32, b: f32) -> bool { return !is_nan(b) && (is_nan(a) || a > b); }
+fn outranks_max_i32(a: i32, b: i32) -> bool { return a > b; }
+fn outranks_min_f32(a: f32, b: f32) -> bool { return !is_nan(b) && (is_nan(a) || a < b); }
+fn outranks_min_i32(a: i32, b: i32) -> bool { return a < b; }
+// In a pooling window the last NaN wins, as in PyTorch.
+fn displaces_f32(a: f32, b: f32) -> bool { return is_nan(a) || outranks_max_f32(a, b); }
+fn displaces_i32(a: i32, b: i32) -> bool { return a > b; }
+
+// Exponentials and logarithms.
+
+fn exp_f32(x: f32) -> f32 {
+    // Taking out whole powers of two first keeps the error from growing with x.
+    let bounded = clamp(x, -104.0, 89.0);
+    let k = round(bounded * 1.44269504);
+    let r = fma(k, 2.12194440e-4, fma(k, -0.693359375, bounded));
+    let series = 1.0 + r * (1.0 + r * (0.5 + r * (0.166666667 + r * (0.0416666667 + r * (8.33333333e-3 + r * 1.38888889e-3)))));
+    let low = i32(k) >> 1u;
+    let scaled = series * from_bits(u32(low + 127) << 23u);
+    return keep_nan(x, from_bits(bitcast<u32>(scaled)) * from_bits(u32(i32(k) - low + 127) << 23u));
+}
+
+fn expm1_f32(x: f32) -> f32 {
+    let tail = 0.0416666667 + x * (8.33333333e-3 + x * (1.38888889e-3 + x * (1.98412698e-4 + x * 2.48015873e-5)));
+    let series = x + x * x * (0.5 + x * (0.166666667 + x * tail));
+    return select(exp_f32(x) - 1.0, series, magnitude_bits(x) < 0x3f000000u);
+}
+
+// log((1 + s) / (1 - s)), for |s| up to about 0.2.
+fn log_ratio(s: f32) -> f32 {
+    let z = s * s;
+    return 2.0 * s + s * z * (0.666666667 + z * (0.4 + z * (0.285714286 + z * 0.222222222)));
+}
+
+// The power of two nearest to a positive x, and the natural logarithm of what is left.
+fn split_log(x: f32) -> vec2<f32> {
+    let exponent = (bitcast<i32>(x) - 0x3f3504f3) >> 23u;
+    let rest = bitcast<f32>(bitcast<i32>(x) - (exponent << 23u));
+    return vec2(f32(exponent), log_ratio((rest - 1.0) / (rest + 1.0)));
+}
+
+fn log_at_edges(x: f32, result: f32) -> f32 {
+    let positive = select(x, result, is_finite(x));
+    return select(select(positive, nan(), is_negative(x)), lowest_f32(), magnitude_bits(x) < 0x800000u);
+}
+
+fn log_f32(x: f32) -> f32 {
+    let parts = split_log(x);
+    return log_at_edges(x, fma(parts.x, 0.693147181, parts.y));
+}
+
+fn log2_f32(x: f32) -> f32 {
+    let parts = split_log(x);
+    return log_at_edges(x, fma(parts.y, 1.44269504, parts.x));
+}
+
+fn log1p_f32(x: f32) -> f32 { return select(log_f32(1.0 + x), log_ratio(x / (2.0 + x)), magnitude_bits(x) < 0x3e99999au); }
+
+// Whole exponents up to 31, by squaring, so that small integer powers are exact.
+fn whole_power(a: f32, exponent: u32) -> f32 {
+    let a2 = a * a;
+    let a4 = a2 * a2;
+    let a8 = a4 * a4;
+    let low = select(vec4(1.0), vec4(a, a2, a4, a8), (vec4(exponent) & vec4(1u, 2u, 4u, 8u)) != vec4(0u));
+    return low.x * low.y * low.z * low.w * select(1.0, a8 * a8, exponent >= 16u);
+}
+
+fn pow_f32(a: f32, b: f32) -> f32 {
+    let whole = b == floor(b) && !is_nan(b);
+    let odd = whole && is_finite(b) && b * 0.5 != floor(b * 0.5);
+    let magnitude = exp_f32(b * log_f32(abs(a)));
+    var result = select(magnitude, neg_f32(magnitude), odd && is_negative(a));
+    result = select(result, nan(), a < 0.0 && is_finite(a) && !whole);
+    if whole && magnitude_bits(b) < 0x42000000u {
+        let power = whole_power(a, u32(abs(b)));
+        result = select(power, 1.0 / power, b < 0.0);
+    }
+    return select(result, 1.0, bitcast<u32>(a) == 0x3f800000u || (bitcast<u32>(a) == 0xbf800000u && is_infinite(b)));
+}
+
+fn pow_i32(a: i32, b: i32) -> i32 {
+    var result = 1;
+    var square = a;
+    for (var bits = bitcast<u32>(abs(b)); bits != 0u; bits >>= 1u) {
+        result *= select(1, square, (bits & 1u) != 0u);
+        square *= square;
+    }
+    return select(result, 0, b < 0 && abs(a) != 1);
+}
+
+// Sigmoids.
+
+fn sigmoid_f32(x: f32) -> f32 {
+    let small = exp_f32(-abs(x));
+    return select(1.0, small, x < 0.0) / (1.0 + small);
+}
+
+fn tanh_f32(x: f32) -> f32 {
+    let z = x * x;
+    let series = x + x * z * (-0.333333333 + z * (0.133333333 + z * (-0.0539682540 + z * 0.0218694885)));
+    let small = exp2(-2.88539008 * min(abs(x), 20.0));
+    let far = keep_nan(x, copysign_f32((1.0 - small) / (1.0 + small), x));
+    return select(far, series, magnitude_bits(x) < 0x3e99999au);
+}
+
+// 1 - erf(x) for x >= 0, with a small relative error. The polynomial is a least-squares fit of
+// erfc(x) * exp(x * x) / t in t = 1 / (1 + x / 2).
+fn erfc_positive(x: f32) -> f32 {
+    let t = 1.0 / (1.0 + 0.5 * x);
+    let u = t - 0.5;
+    let tail = -0.103064472 + u * (0.0970033826 + u * (0.0474671317 + u * (-0.0659893467 + u * 0.00814991361)));
+    let fit = 0.510791358 + u * (0.687160848 + u * (0.558942702 + u * (0.145748442 + u * (-0.171999927 + u * tail))));
+    return t * fit * exp_f32(-x * x);
+}
+
+fn erf_f32(x: f32) -> f32 {
+    let z = x * x;
+    let tail = -0.0268661706 + z * (5.22397763e-3 + z * -8.54832702e-4);
+    let series = x * (1.12837917 + z * (-0.376126389 + z * (0.112837917 + z * tail)));
+    let far = keep_nan(x, copysign_f32(1.0 - erfc_positive(min(abs(x), 10.0)), x));
+    return select(far, series, magnitude_bits(x) < 0x3f000000u);
+}
+
+// The standard normal distribution function.
+fn ndtr_f32(x: f32) -> f32 {
+    let tail = 0.5 * erfc_positive(min(abs(x) * 0.707106781, 11.0));
+    return keep_nan(x, select(1.0 - tail, tail, x < 0.0));
+}
+
+// Trigonometry.
+
+// sin(x + turns * pi / 2). A quarter turn is taken out in three pieces, the first two of which multiply exactly.
+fn sine_turned(x: f32, turns: i32) -> f32 {
+    let k = round(x * 0.636619772);
+    let r = clamp(fma(k, -7.54978995e-8, fma(k, -4.83751297e-4, fma(k, -1.5703125, x))), -1.0, 1.0);
+    let z = r * r;
+    let sine = r + r * z * (-0.166666667 + z * (8.33333333e-3 + z * (-1.98412698e-4 + z * 2.75573192e-6)));
+    let cosine = 1.0 + z * (-0.5 + z * (0.0416666667 + z * (-1.38888889e-3 + z * 2.48015873e-5)));
+    let quadrant = i32(k) + turns;
+    let value = select(sine, cosine, (quadrant & 1) != 0);
+    return select(nan(), select(value, -value, (quadrant & 2) != 0), is_finite(x));
+}
+
+fn sin_f32(x: f32) -> f32 { return sine_turned(x, 0); }
+fn cos_f32(x: f32) -> f32 { return sine_turned(x, 1); }

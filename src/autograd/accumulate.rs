@@ -1,0 +1,64 @@
+//! Sums the gradients that arrive for one result, by regions of its gradient space.
+
+use super::tape::Frame;
+use crate::error::{Result, ensure};
+use crate::layout::Layout;
+use crate::tensor::Tensor;
+
+/// Holds at most one of its two forms.
+#[derive(Default)]
+pub(super) struct Accumulator {
+    /// The sum while every gradient has covered the whole result, in its shape and any layout.
+    whole: Option<Tensor>,
+    /// The sum as the flat gradient space, which takes a region at the region's cost.
+    space: Option<Tensor>,
+}
+
+impl Accumulator {
+    pub fn add(&mut self, frame: &Frame, region: &Layout, grad: Tensor) -> Result<()> {
+        let mut grad = grad.sum_to_size(&region.shape[..])?.to_dtype(frame.dtype)?;
+        let (frame, mut region) = (&frame.layout, region.clone());
+        if region != *frame {
+            ensure!(
+                frame.expanded_dims().is_empty(),
+                "the gradient of an expanded view can't be told from those of its own views: call contiguous() on it"
+            );
+            region = region.expanded_dims().iter().fold(region, |region, &dim| region.slice(dim, 0, 1, 1));
+            grad = grad.sum_to_size(&region.shape[..])?;
+            if region.numel() == frame.numel() && frame.is_contiguous() {
+                grad = grad.permute(&region.memory_order()[..])?.reshape(&frame.shape[..])?;
+                region = frame.clone();
+            }
+        }
+        let space = match (self.space.take(), self.whole.take()) {
+            (None, whole) if region == *frame => {
+                self.whole = Some(whole.map_or(Ok(grad.clone()), |whole| whole.add(&grad))?);
+                return Ok(());
+            }
+            (None, Some(whole)) => Accumulator::spread(frame, &whole)?,
+            (None, None) => zeros(frame, &grad)?,
+            (Some(space), _) => space,
+        };
+        space.strided(&region)?.add_(grad)?;
+        self.space = Some(space);
+        Ok(())
+    }
+
+    pub fn finish(self, frame: &Frame) -> Result<Option<Tensor>> {
+        self.space.map_or(Ok(self.whole), |space| space.strided(&frame.layout).map(Some))
+    }
+
+    /// A new flat gradient space that holds `grad` at `frame`. Values never change, so the copy is usually free.
+    pub fn spread(frame: &Layout, grad: &Tensor) -> Result<Tensor> {
+        if frame.offset == 0 && frame.is_contiguous() {
+            return grad.copy()?.into_shape(&[frame.numel()]);
+        }
+        let space = zeros(frame, grad)?;
+        space.strided(frame)?.copy_(grad)?;
+        Ok(space)
+    }
+}
+
+fn zeros(frame: &Layout, like: &Tensor) -> Result<Tensor> {
+    Tensor::zeros([frame.offset + frame.span()], like)
+}

@@ -1,0 +1,114 @@
+//! How a tensor relates to the tape. History lives on the base, so a write through any view reaches all of them.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::mode::is_grad_enabled;
+use super::tape::{Edge, GradSlot, Kind, Port};
+use crate::error::Result;
+use crate::layout::{Layout, check_shape};
+use crate::tensor::Tensor;
+
+pub(crate) struct Lineage {
+    pub(super) base: Arc<Base>,
+    pub(super) role: Role,
+    /// The tensor's region of the base's gradient space, where that is not its layout in the storage.
+    region: Option<Layout>,
+    pub(super) grad: Option<GradSlot>,
+}
+
+pub(super) struct Base {
+    /// The base's own region.
+    pub frame: Layout,
+    pub history: Mutex<Option<Port>>,
+}
+
+pub(super) enum Role {
+    Base,
+    /// With the view's node, and the base's history at the time that the node was made.
+    View(Option<(Port, Port)>),
+    NoGradView,
+}
+
+impl Lineage {
+    /// A base without history, laid out by `layout` in a storage of `len` elements.
+    pub fn base(layout: &Layout, len: usize) -> Lineage {
+        // Elements that share memory still have separate gradients.
+        let own_space = layout.is_contiguous() || !layout.expanded_dims().is_empty();
+        let frame = if own_space { Layout::dense(&layout.shape) } else { Layout { offset: 0, ..layout.clone() } };
+        let region = (!layout.is_whole(len) || layout.offset != 0).then(|| frame.clone());
+        Lineage { base: Arc::new(Base { frame, history: Mutex::new(None) }), role: Role::Base, region, grad: None }
+    }
+
+    /// A base whose gradient goes along `edge`.
+    pub(super) fn resume(edge: Edge) -> Lineage {
+        let base = Base { frame: edge.region.clone(), history: Mutex::new(Some(edge.port)) };
+        Lineage { base: Arc::new(base), role: Role::Base, region: Some(edge.region), grad: None }
+    }
+
+    pub(super) fn region<'a>(&'a self, layout: &'a Layout) -> &'a Layout {
+        self.region.as_ref().unwrap_or(layout)
+    }
+
+    pub(super) fn history(&self) -> Option<Port> {
+        self.base.history.lock().clone()
+    }
+
+    /// The port that receives the gradient of the tensor with this lineage and `layout`.
+    fn port(&mut self, layout: &Layout) -> Option<Port> {
+        let history = self.history()?;
+        match &self.role {
+            Role::Base => Some(history),
+            Role::NoGradView => None,
+            Role::View(Some((port, made_at))) if *made_at == history => Some(port.clone()),
+            Role::View(_) => {
+                let port = view_port(history.clone(), self.region(layout));
+                self.role = Role::View(Some((port.clone(), history)));
+                Some(port)
+            }
+        }
+    }
+}
+
+fn view_port(parent: Port, region: &Layout) -> Port {
+    let dtype = parent.frame().dtype;
+    Port::new(Kind::View(parent), region.clone(), dtype)
+}
+
+impl Tensor {
+    pub(super) fn edge(&self) -> Option<Edge> {
+        let mut lineage = self.lineage();
+        Some(Edge { port: lineage.port(self.layout())?, region: lineage.region(self.layout()).clone() })
+    }
+
+    /// The view whose layout `transform` makes of this tensor's.
+    pub(crate) fn view_by(&self, transform: impl Fn(Layout) -> Result<Layout>) -> Result<Tensor> {
+        let layout = transform(self.layout().clone())?;
+        check_shape(&layout.shape)?;
+        let mut parent = self.lineage();
+        let region = parent.region.clone().map(transform).transpose()?;
+        let role = if !is_grad_enabled() || matches!(parent.role, Role::NoGradView) {
+            Role::NoGradView
+        } else {
+            let ports = parent.port(self.layout()).zip(parent.history());
+            Role::View(ports.map(|(port, history)| (view_port(port, region.as_ref().unwrap_or(&layout)), history)))
+        };
+        let lineage = Lineage { base: parent.base.clone(), role, region, grad: None };
+        Ok(Tensor::from_parts(self.storage().clone(), layout, lineage))
+    }
+
+    /// Whether a view can have `shape`, which has as many elements as this tensor.
+    pub(crate) fn is_viewable_as(&self, shape: &[usize]) -> bool {
+        [self.layout(), self.lineage().region(self.layout())].iter().all(|layout| layout.reshape(shape).is_some())
+    }
+
+    /// A result that nobody else holds, under another shape. Unlike a view, it is a base in any mode.
+    pub(crate) fn into_shape(self, shape: &[usize]) -> Result<Tensor> {
+        let source = if self.layout().is_whole(self.storage().len()) { self } else { self.copy()? };
+        let result = Tensor::from_value(source.device(), source.value(), shape);
+        let original = source.layout().shape.clone();
+        result.gradient_for(&source, [], move |grad, []| grad.reshape(&original[..]));
+        Ok(result)
+    }
+}

@@ -1,0 +1,18 @@
+//! The tape: what ops record, the version checks on what they save, and the backward pass.
+//!
+//! A gradient is summed in its base's *gradient space*, a flat run in which each view of the base is a region. So a
+//! view needs no rule of its own, and N row views cost N rows.
+
+mod accumulate;
+mod engine;
+mod lineage;
+mod mode;
+mod record;
+mod saved;
+mod surface;
+mod tape;
+
+pub(crate) use lineage::Lineage;
+pub use mode::{enable_grad, is_grad_enabled, no_grad, preserve_saved};
+pub(crate) use record::unrecorded;
+pub use surface::{Backward, Hook, grad};

@@ -1,0 +1,121 @@
+//! What the runtime needs from a device: memory, copies, and compiling and launching WGSL.
+//!
+//! A back end runs its commands in the order in which they were given, so memory can be reused as soon as its last
+//! command has been recorded.
+
+mod pool;
+pub(crate) mod wgpu;
+
+use std::any::Any;
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+pub(crate) use pool::{Buffer, Pool};
+
+use crate::error::Result;
+
+/// A back end's own handle to device memory.
+pub(crate) type Memory = dyn Any + Send + Sync;
+/// A back end's own handle to a compiled kernel.
+pub(crate) type Pipeline = Arc<dyn Any + Send + Sync>;
+
+/// A compute shader with the entry point `main`. Binding 0 is a uniform of `words` words; buffers follow from 1.
+pub(crate) struct Module<'a> {
+    pub name: &'a str,
+    pub source: &'a str,
+    pub writable: &'a [bool],
+    pub words: usize,
+}
+
+/// One dispatch.
+pub(crate) struct Dispatch<'a> {
+    pub pipeline: &'a Pipeline,
+    pub buffers: &'a [&'a Memory],
+    pub words: &'a [u32],
+    pub grid: [u32; 2],
+    /// A rough count of the operations that it does, by which submits are kept short.
+    pub work: u64,
+}
+
+/// Commands are queued. One that fails after its call has returned makes every later download fail.
+pub(crate) trait Backend: Send + Sync {
+    fn limits(&self) -> Limits;
+    /// Uninitialised memory, or `None` if there is no room.
+    fn allocate(&self, bytes: u64) -> Result<Option<Box<Memory>>>;
+    fn free(&self, memory: Vec<Box<Memory>>);
+    fn upload(&self, to: &Memory, bytes: &[u8]) -> Result<()>;
+    fn copy(&self, from: &Memory, to: &Memory, bytes: u64) -> Result<()>;
+    fn compile(&self, module: &Module<'_>) -> Result<Pipeline>;
+    fn launch(&self, dispatch: &Dispatch<'_>) -> Result<()>;
+    /// Starts reading byte ranges, whose ends are multiples of 4, after all commands so far.
+    fn download(&self, ranges: &[(&Memory, Range<u64>)]) -> Result<Box<dyn Download>>;
+    /// Hands the queued commands to the device.
+    fn submit(&self);
+    /// Waits while the host is too far ahead of the device. Call it with no lock held.
+    fn throttle(&self);
+    fn submits(&self) -> u64;
+}
+
+/// Bytes on their way to the host: the ranges that were asked for, one after another.
+pub(crate) trait Download: Send {
+    /// Blocks until `poll` is ready.
+    fn wait(&mut self);
+    fn poll(&mut self, context: &mut Context<'_>) -> Poll<Result<Vec<u8>>>;
+}
+
+/// What the compiler knows of a device.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Limits {
+    /// Whether a CPU runs the kernels.
+    pub software: bool,
+    pub bindings: usize,
+    pub binding_bytes: u64,
+    pub workgroup_bytes: usize,
+    pub grid_axis: usize,
+}
+
+/// An adapter that a [`Device`](crate::Device) can be opened on.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct AdapterInfo {
+    /// The product's name.
+    pub name: String,
+    /// What sort of processor it is.
+    pub kind: AdapterKind,
+    /// The graphics API through which it is reached, such as `vulkan` or `metal`.
+    pub backend: String,
+    /// The driver's name and version, where it tells them.
+    pub driver: String,
+}
+
+/// The sorts of adapter, from the most preferred to the least.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum AdapterKind {
+    /// A GPU with its own memory.
+    Discrete,
+    /// A GPU that shares the host's memory.
+    Integrated,
+    /// A virtual GPU, or one that doesn't say.
+    Other,
+    /// A driver that runs kernels on the CPU.
+    Software,
+}
+
+impl fmt::Display for AdapterInfo {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let kind = match self.kind {
+            AdapterKind::Discrete => "discrete GPU",
+            AdapterKind::Integrated => "integrated GPU",
+            AdapterKind::Other => "GPU",
+            AdapterKind::Software => "software",
+        };
+        write!(f, "{} [{kind}, {}", self.name, self.backend)?;
+        if !self.driver.is_empty() {
+            write!(f, ", {}", self.driver)?;
+        }
+        f.write_str("]")
+    }
+}

@@ -1,0 +1,136 @@
+//! Reuses whole device buffers by size class, and counts the bytes in use.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
+
+use super::{Backend, Memory};
+use crate::error::{Error, Result};
+
+/// Idle buffers may hold this much, or twice the most that tensors have held if that is more.
+const IDLE_ALLOWANCE: u64 = 64 << 20;
+
+pub(crate) struct Pool {
+    backend: Arc<dyn Backend>,
+    largest: u64,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    idle: FxHashMap<u64, Class>,
+    usage: Usage,
+    /// Like `usage.peak`, but never reset.
+    highest: u64,
+}
+
+#[derive(Default)]
+struct Class {
+    buffers: Vec<Box<Memory>>,
+    used: u64,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Usage {
+    pub allocations: u64,
+    pub live: u64,
+    pub peak: u64,
+    pub idle: u64,
+}
+
+/// Device memory that returns to its pool when dropped. Its size is a multiple of 256 bytes.
+pub(crate) struct Buffer {
+    memory: Box<Memory>,
+    capacity: u64,
+    pool: Arc<Pool>,
+}
+
+impl Buffer {
+    pub fn memory(&self) -> &Memory {
+        &*self.memory
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        let memory = std::mem::replace(&mut self.memory, Box::new(()));
+        let mut state = self.pool.state.lock();
+        state.usage.live -= self.capacity;
+        state.usage.idle += self.capacity;
+        state.idle.entry(self.capacity).or_default().buffers.push(memory);
+    }
+}
+
+impl Pool {
+    pub fn new(backend: Arc<dyn Backend>) -> Arc<Pool> {
+        Arc::new(Pool { largest: backend.limits().binding_bytes, backend, state: Mutex::default() })
+    }
+
+    pub fn take(self: &Arc<Self>, bytes: u64) -> Result<Buffer> {
+        let capacity = size_class(bytes).min(self.largest);
+        let reused = self.state.lock().reuse(capacity);
+        let memory = match reused {
+            Some(memory) => memory,
+            None => self.allocate(capacity)?,
+        };
+        let mut state = self.state.lock();
+        state.usage.allocations += 1;
+        state.usage.live += capacity;
+        state.usage.peak = state.usage.peak.max(state.usage.live);
+        state.highest = state.highest.max(state.usage.live);
+        Ok(Buffer { memory, capacity, pool: self.clone() })
+    }
+
+    pub fn usage(&self) -> Usage {
+        self.state.lock().usage
+    }
+
+    pub fn reset_peak(&self) {
+        let usage = &mut self.state.lock().usage;
+        usage.peak = usage.live;
+    }
+
+    /// Frees idle buffers, those of the sizes asked for longest ago first, until they hold at most `bytes`.
+    pub fn trim(&self, bytes: u64) {
+        let mut freed = Vec::new();
+        let mut state = self.state.lock();
+        while state.usage.idle > bytes {
+            let oldest = state.idle.iter().min_by_key(|(_, class)| class.used).map(|(&capacity, _)| capacity);
+            let Some((capacity, class)) = oldest.and_then(|capacity| state.idle.remove_entry(&capacity)) else { break };
+            state.usage.idle -= capacity * class.buffers.len() as u64;
+            freed.extend(class.buffers);
+        }
+        drop(state);
+        if !freed.is_empty() {
+            self.backend.free(freed);
+        }
+    }
+
+    fn allocate(&self, capacity: u64) -> Result<Box<Memory>> {
+        let allowance = IDLE_ALLOWANCE.max(2 * self.state.lock().highest);
+        for keep in [allowance, 0] {
+            self.trim(keep);
+            if let Some(memory) = self.backend.allocate(capacity)? {
+                return Ok(memory);
+            }
+        }
+        Err(Error::OutOfMemory { requested: capacity, in_use: self.usage().live })
+    }
+}
+
+impl State {
+    fn reuse(&mut self, capacity: u64) -> Option<Box<Memory>> {
+        let class = self.idle.entry(capacity).or_default();
+        class.used = self.usage.allocations;
+        let memory = class.buffers.pop()?;
+        self.usage.idle -= capacity;
+        Some(memory)
+    }
+}
+
+/// Rounds up by at most an eighth, so that similar sizes share buffers.
+fn size_class(bytes: u64) -> u64 {
+    let step = (bytes.next_power_of_two() / 16).max(256);
+    bytes.max(1).next_multiple_of(step)
+}

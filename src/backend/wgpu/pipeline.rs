@@ -1,0 +1,68 @@
+//! Compiles a WGSL module and binds buffers to it.
+
+use std::num::NonZeroU64;
+
+use super::batch::ALIGNMENT;
+use crate::backend::Module;
+
+pub(super) struct Compiled {
+    pub pipeline: wgpu::ComputePipeline,
+    pub layout: wgpu::BindGroupLayout,
+    uniform_bytes: Option<NonZeroU64>,
+}
+
+impl Compiled {
+    pub fn new(device: &wgpu::Device, module: &Module<'_>) -> Compiled {
+        let label = Some(module.name);
+        let uniform_bytes = NonZeroU64::new((4 * module.words).max(1).next_multiple_of(ALIGNMENT) as u64);
+        let buffers = module.writable.iter().map(|&writable| wgpu::BufferBindingType::Storage { read_only: !writable });
+        let entries: Vec<_> = (0..)
+            .zip([wgpu::BufferBindingType::Uniform].into_iter().chain(buffers))
+            .map(|(binding, ty)| wgpu::BindGroupLayoutEntry {
+                binding,
+                visibility: wgpu::ShaderStages::COMPUTE,
+                ty: wgpu::BindingType::Buffer { ty, has_dynamic_offset: binding == 0, min_binding_size: None },
+                count: None,
+            })
+            .collect();
+        let layout = device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label, entries: &entries });
+        let pipeline_layout = device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {
+            label,
+            bind_group_layouts: &[Some(&layout)],
+            immediate_size: 0,
+        });
+
+        let source = wgpu::ShaderSource::Wgsl(module.source.into());
+        let checks = wgpu::ShaderRuntimeChecks {
+            force_loop_bounding: false,
+            int_div_checks: false,
+            ..wgpu::ShaderRuntimeChecks::checked()
+        };
+        // SAFETY: bounds checks stay on. Every loop in our kernels counts to a size or halves a range, and every
+        // divisor is a size of a tensor that has elements, or is tested first (`shaders/math.wgsl`).
+        let shader =
+            unsafe { device.create_shader_module_trusted(wgpu::ShaderModuleDescriptor { label, source }, checks) };
+        let pipeline = device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
+            label,
+            layout: Some(&pipeline_layout),
+            module: &shader,
+            entry_point: Some("main"),
+            // Kernels write workgroup memory before they read it.
+            compilation_options: wgpu::PipelineCompilationOptions {
+                constants: &[],
+                zero_initialize_workgroup_memory: false,
+            },
+            cache: None,
+        });
+        Compiled { pipeline, layout, uniform_bytes }
+    }
+
+    pub fn bind(&self, device: &wgpu::Device, arena: &wgpu::Buffer, buffers: &[&wgpu::Buffer]) -> wgpu::BindGroup {
+        let uniform = wgpu::BufferBinding { buffer: arena, offset: 0, size: self.uniform_bytes };
+        let entries: Vec<_> = (0..)
+            .zip([uniform].into_iter().chain(buffers.iter().map(|buffer| buffer.as_entire_buffer_binding())))
+            .map(|(binding, buffer)| wgpu::BindGroupEntry { binding, resource: wgpu::BindingResource::Buffer(buffer) })
+            .collect();
+        device.create_bind_group(&wgpu::BindGroupDescriptor { label: None, layout: &self.layout, entries: &entries })
+    }
+}

@@ -1,0 +1,60 @@
+//! Gives each stored value a buffer, and frees each buffer after its last use.
+//!
+//! This is the one place that decides to work in place. A value's buffer is reused when nothing reads the value
+//! afterwards and no invocation reads what another writes. Otherwise a write goes to a copy of its base.
+
+use super::Action;
+use crate::graph::{Id, Op, Program};
+use crate::kernels::Group;
+
+/// Returns the actions, and for each value the buffer that holds it, named by the first value that it held.
+pub(super) fn assign<'a>(program: &Program, groups: &'a [Group]) -> (Vec<Action<&'a Group>>, Vec<Id>) {
+    let insts = &program.insts;
+    let used_by =
+        |group: &'a Group| group.reads().map(|(id, _)| id).chain(group.outputs.iter().filter_map(|out| out.base));
+    let mut last_use = vec![None; insts.len()];
+    for (index, group) in groups.iter().enumerate() {
+        used_by(group).for_each(|id| last_use[id] = Some(index));
+    }
+
+    let mut buffers: Vec<Id> = (0..insts.len()).collect();
+    let mut actions = Vec::new();
+    let allocate = |id: Id| Action::Allocate { buffer: id, bytes: insts[id].bytes() as u64 };
+    // Memory without contents is allocated as late as it can be.
+    let mut unallocated: Vec<bool> = insts.iter().map(|inst| inst.op == Op::Empty).collect();
+    for (index, group) in groups.iter().enumerate() {
+        let mut dying: Vec<Id> = Vec::new();
+        for id in used_by(group) {
+            if std::mem::take(&mut unallocated[id]) {
+                actions.push(allocate(id));
+            }
+            if !insts[id].live && last_use[id] == Some(index) && !dying.contains(&id) {
+                dying.push(id);
+            }
+        }
+
+        // Writes choose first: each can use only its own base.
+        let (writes, others): (Vec<_>, Vec<_>) = group.outputs.iter().partition(|output| output.base.is_some());
+        for output in writes.into_iter().chain(others) {
+            let (value, inst) = (output.value, &insts[output.value]);
+            let reusable = |&id: &Id| {
+                let fits = output
+                    .base
+                    .map_or(insts[id].dtype == inst.dtype && insts[id].len() == inst.len(), |base| base == id);
+                fits && group.may_overwrite(id, &output.access)
+            };
+            if let Some(position) = dying.iter().position(reusable) {
+                buffers[value] = buffers[dying.remove(position)];
+                continue;
+            }
+            actions.push(allocate(value));
+            if let Some(base) = output.base {
+                actions.push(Action::Copy { from: buffers[base], to: value, bytes: inst.bytes() as u64 });
+            }
+        }
+        actions.push(Action::Launch(group));
+        actions.extend(dying.into_iter().map(|id| Action::Free(buffers[id])));
+    }
+    actions.extend((0..insts.len()).filter(|&id| unallocated[id] && insts[id].live).map(allocate));
+    (actions, buffers)
+}

@@ -1,0 +1,319 @@
+//! Gathers instructions into groups, each of which is one dispatch.
+//!
+//! Instructions are taken in program order. A map is *deferred* where it can be: it becomes an expression that its
+//! readers compute for themselves, through whatever view they read it. Anything else is *placed*: it joins the last
+//! group that it depends on, if it reads that group's results element for element, or else starts a new one. A value
+//! only ever joins a group at or after those that it reads, so the groups' order is a valid schedule.
+//!
+//! Deferring moves work later and joining moves it earlier. Neither is done where it would need more memory.
+
+use smallvec::SmallVec;
+
+use super::uses::{self, Use};
+use crate::backend::Limits;
+use crate::dtype::DType;
+use crate::graph::{Function, Id, Inst, Op, Program, Source, View};
+use crate::kernels::{Access, Anchor, Expr, Group, Output, Prologue, Step, Term};
+
+/// Bounds on a kernel's size, which keep its compilation quick. A contraction repeats its epilogue many times.
+const MAX_STEPS: usize = 160;
+const MAX_CONTRACTION_STEPS: usize = 64;
+const MAX_BINDINGS: usize = 16;
+/// An expression this short is computed again by each sink that needs it.
+const CHEAP_STEPS: usize = 10;
+
+pub(super) fn fuse(program: &Program, limits: &Limits) -> Vec<Group> {
+    let count = program.insts.len();
+    let mut fuser = Fuser {
+        insts: &program.insts,
+        bindings: limits.bindings.min(MAX_BINDINGS),
+        uses: uses::find(program),
+        places: (0..count).map(|_| Place::Memory).collect(),
+        last_reader: vec![None; count],
+        groups: Vec::new(),
+        now: 0,
+    };
+    for (id, inst) in program.insts.iter().enumerate() {
+        fuser.now = id;
+        match inst.op {
+            _ if !fuser.uses[id].needed => {}
+            Op::Input | Op::Empty => {}
+            Op::Map(function) => fuser.map(inst, function),
+            Op::Write => fuser.write(inst),
+            _ => fuser.anchor(inst),
+        }
+    }
+    let Fuser { mut groups, last_reader, .. } = fuser;
+    for group in &mut groups {
+        group.outputs.retain(|output| program.insts[output.value].live || last_reader[output.value].is_some());
+    }
+    groups
+}
+
+enum Place {
+    /// An input, or memory with no contents.
+    Memory,
+    Deferred(Expr),
+    Group(usize),
+}
+
+struct Fuser<'a> {
+    insts: &'a [Inst],
+    bindings: usize,
+    uses: Vec<Use>,
+    places: Vec<Place>,
+    /// The last group that reads each value from memory.
+    last_reader: Vec<Option<usize>>,
+    /// Until the end, a group's outputs are all of its members.
+    groups: Vec<Group>,
+    now: Id,
+}
+
+/// A value that is looking for a group.
+struct Member {
+    value: Id,
+    len: usize,
+    expr: Expr,
+    access: Access,
+    base: Option<Id>,
+}
+
+impl Fuser<'_> {
+    fn map(&mut self, inst: &Inst, function: Function) {
+        let [expr] = self.within_limits(inst, |fuser| [fuser.apply(inst, function)]);
+        let id = self.now;
+        let member = self.dense(id, expr);
+        let own = &self.uses[id];
+        let recomputable = !own.compared && self.is_cheap(&member);
+        if own.stored || (own.is_shared() && !recomputable) || self.would_hold_memory(&member) {
+            return self.place(member);
+        }
+        // A small value that is about to be broadcast is better finished by the kernel that made its operands.
+        if own.expanded
+            && let Some(group) = self.latest_dependency(&member).filter(|&group| self.may_join(group, &member))
+        {
+            return self.join(group, member);
+        }
+        for (read, _) in member.expr.reads() {
+            self.uses[read].needed_until = self.uses[read].needed_until.max(self.uses[id].needed_until);
+        }
+        self.places[id] = Place::Deferred(member.expr);
+    }
+
+    fn write(&mut self, inst: &Inst) {
+        let [Source::Read(base, region), source] = &inst.sources[..] else { return };
+        let (base, access) = (*base, Access::of(region));
+        let [mut expr] = self.within_limits(inst, |fuser| [fuser.operand(source)]);
+        // A source that reads other elements of the base is computed first, so that the write can stay in place.
+        if let Source::Read(id, _) = source
+            && expr.reads().any(|(read, at)| read == base && at != Some(&access))
+        {
+            self.materialize(*id);
+            expr = self.operand(source);
+        }
+        self.place(Member { value: self.now, len: region.numel(), expr, access, base: Some(base) });
+    }
+
+    fn anchor(&mut self, inst: &Inst) {
+        let view = |source: &Source| match source {
+            Source::Read(_, view) | Source::Position(view) => view.clone(),
+            Source::Scalar(..) => View::dense(&[]),
+        };
+        let operand = |fuser: &Self, source: &Source| match (source, &inst.op) {
+            (Source::Read(id, _), Op::Contract(_)) => {
+                fuser.operand(&Source::Read(*id, View::dense(&fuser.insts[*id].shape)))
+            }
+            _ => fuser.operand(source),
+        };
+        let exprs: Vec<_> = self.within_limits(inst, |fuser| inst.sources.iter().map(|s| operand(fuser, s)).collect());
+        let operands =
+            inst.sources.iter().zip(exprs).map(|(source, expr)| Prologue { view: view(source), expr }).collect();
+        let group = self.start(inst.len(), Some(Anchor { op: inst.op.clone(), shape: inst.shape.clone(), operands }));
+        let mut expr = Expr::default();
+        expr.push(Step::Anchor, inst.dtype);
+        self.join(group, self.dense(self.now, expr));
+    }
+
+    // Expressions.
+
+    fn dense(&self, value: Id, expr: Expr) -> Member {
+        Member { value, len: self.insts[value].len(), expr, access: Access::default(), base: None }
+    }
+
+    fn operand(&self, source: &Source) -> Expr {
+        let mut expr = Expr::default();
+        self.read(&mut expr, source);
+        expr
+    }
+
+    fn read(&self, expr: &mut Expr, source: &Source) -> Term {
+        match source {
+            Source::Scalar(slot, dtype) => expr.push(Step::Scalar(*slot), *dtype),
+            Source::Position(view) => expr.push(Step::Position(Access::of(view)), DType::I32),
+            Source::Read(id, view) => match &self.places[*id] {
+                Place::Deferred(inner) => expr.absorb(inner, &Access::of(view), |_| None),
+                Place::Memory | Place::Group(_) => expr.push(Step::Load(*id, Access::of(view)), self.insts[*id].dtype),
+            },
+        }
+    }
+
+    fn apply(&self, inst: &Inst, function: Function) -> Expr {
+        let mut expr = Expr::default();
+        let step = match (function, &inst.sources[..]) {
+            (Function::Take, [Source::Read(table, _), positions]) => {
+                Step::Take(*table, self.read(&mut expr, positions))
+            }
+            (Function::Named(name), sources) => {
+                Step::Apply(name, sources.iter().map(|s| self.read(&mut expr, s)).collect())
+            }
+            (Function::Cast | Function::Take, sources) => {
+                let term = self.read(&mut expr, &sources[0]);
+                if expr.steps()[term].1 == inst.dtype {
+                    return expr;
+                }
+                Step::Cast(term)
+            }
+        };
+        expr.push(step, inst.dtype);
+        expr
+    }
+
+    /// Builds the expressions of `inst`, storing its largest deferred operands until they fit one kernel.
+    fn within_limits<E: AsRef<[Expr]>>(&mut self, inst: &Inst, build: impl Fn(&Self) -> E) -> E {
+        loop {
+            let built = build(self);
+            let steps: usize = built.as_ref().iter().map(|expr| expr.steps().len()).sum();
+            let reads = distinct(built.as_ref().iter().flat_map(Expr::reads).map(|(id, _)| id));
+            let deferred = inst.reads().filter_map(|(_, id, _)| match &self.places[id] {
+                Place::Deferred(expr) => Some((expr.steps().len(), id)),
+                Place::Memory | Place::Group(_) => None,
+            });
+            match deferred.max() {
+                Some((_, largest)) if steps > MAX_STEPS || reads.len() >= self.bindings => self.materialize(largest),
+                _ => return built,
+            }
+        }
+    }
+
+    fn is_cheap(&self, member: &Member) -> bool {
+        member.expr.steps().len() <= CHEAP_STEPS
+            && 2 * member.expr.bytes_read(member.len) <= 3 * self.insts[member.value].bytes()
+    }
+
+    /// Whether deferring `member` past another kernel would keep more alive than storing it would.
+    fn would_hold_memory(&self, member: &Member) -> bool {
+        let (id, until) = (member.value, self.uses[member.value].last_read);
+        if self.uses[id + 1].sinks_from_here == self.uses[until].sinks_from_here {
+            return false;
+        }
+        let held = distinct(member.expr.reads().map(|(read, _)| read)).into_iter();
+        let held = held.filter(|&read| !self.insts[read].live && self.uses[read].last_read < until);
+        // The slack lets a value wait together with a bias or a row of statistics.
+        held.map(|read| self.insts[read].bytes()).sum::<usize>() > self.insts[id].bytes() * 9 / 8
+    }
+
+    // Groups.
+
+    fn materialize(&mut self, id: Id) {
+        if let Place::Deferred(expr) = &mut self.places[id] {
+            let expr = std::mem::take(expr);
+            self.place(self.dense(id, expr));
+        }
+    }
+
+    fn place(&mut self, member: Member) {
+        let shares_a_read = |&group: &usize| {
+            self.groups[group].body.reads().any(|(theirs, _)| member.expr.reads().any(|(ours, _)| ours == theirs))
+        };
+        let sibling = self.groups.len().checked_sub(1).filter(shares_a_read);
+        let home =
+            self.latest_dependency(&member).into_iter().chain(sibling).find(|&group| self.may_join(group, &member));
+        let group = home.unwrap_or_else(|| self.start(member.len, None));
+        self.join(group, member);
+    }
+
+    fn start(&mut self, len: usize, anchor: Option<Anchor>) -> usize {
+        let forced = self.insts[self.now].forced;
+        self.groups.push(Group { len, anchor, body: Expr::default(), outputs: Vec::new(), forced });
+        let index = self.groups.len() - 1;
+        self.groups[index].reads().for_each(|(read, _)| self.last_reader[read] = Some(index));
+        index
+    }
+
+    fn join(&mut self, index: usize, Member { value, expr, access, base, .. }: Member) {
+        for read in expr.reads().map(|(read, _)| read).chain(base) {
+            if self.group_of(read) != Some(index) {
+                self.last_reader[read] = self.last_reader[read].max(Some(index));
+            }
+        }
+        let Group { body, outputs, .. } = &mut self.groups[index];
+        let known = |id| outputs.iter().find(|output| output.value == id).map(|output| output.term);
+        let term = body.absorb(&expr, &Access::default(), known);
+        outputs.push(Output { value, term, access, base });
+        self.places[value] = Place::Group(index);
+    }
+
+    fn group_of(&self, id: Id) -> Option<usize> {
+        match self.places[id] {
+            Place::Group(group) => Some(group),
+            Place::Memory | Place::Deferred(_) => None,
+        }
+    }
+
+    fn latest_dependency(&self, member: &Member) -> Option<usize> {
+        member.expr.reads().map(|(read, _)| read).chain(member.base).filter_map(|read| self.group_of(read)).max()
+    }
+
+    fn may_join(&self, index: usize, member: &Member) -> bool {
+        let group = &self.groups[index];
+        let in_registers = |(read, access): (Id, Option<&Access>)| {
+            self.group_of(read) != Some(index)
+                || (access.is_some_and(Access::is_identity) && self.insts[read].op != Op::Write)
+        };
+        group.len == member.len
+            && member.expr.reads().all(in_registers)
+            && self.has_room(index, member)
+            && match member.base {
+                Some(base) => {
+                    let ready = self.group_of(base) < Some(index) && self.last_reader[base] <= Some(index);
+                    ready && group.may_overwrite(base, &member.access)
+                }
+                None => index + 1 == self.groups.len() || self.takes_over_a_buffer(index, member),
+            }
+    }
+
+    /// Whether, computed in group `index`, `member` replaces a value that it is the last to read, and leaves no input
+    /// behind that it could have replaced later.
+    fn takes_over_a_buffer(&self, index: usize, member: &Member) -> bool {
+        let dying = member.expr.reads().filter(|&(read, access)| {
+            access.is_some_and(Access::is_identity)
+                && !self.insts[read].live
+                && self.uses[read].needed_until <= self.now
+                && self.insts[read].bytes() >= self.insts[member.value].bytes()
+        });
+        let (free, busy): (Vec<_>, Vec<_>) = dying.partition(|&(read, _)| self.last_reader[read] <= Some(index));
+        !free.is_empty() && busy.iter().all(|&(read, _)| self.insts[read].op != Op::Input)
+    }
+
+    fn has_room(&self, index: usize, member: &Member) -> bool {
+        let group = &self.groups[index];
+        let contraction = matches!(&group.anchor, Some(Anchor { op: Op::Contract(_), .. }));
+        let steps = group.body.steps().len() + member.expr.steps().len();
+        let reads = group.reads().chain(member.expr.reads()).map(|(read, _)| read);
+        let reads = distinct(reads.filter(|&read| self.group_of(read) != Some(index)));
+        // A member that is still wanted by something other than this one may have to be stored.
+        let horizon = self.now + usize::from(member.value == self.now);
+        let stored = group.outputs.iter().map(|output| output.value).filter(|&value| {
+            self.insts[value].live || self.last_reader[value].is_some() || self.uses[value].needed_until >= horizon
+        });
+        steps <= if contraction { MAX_CONTRACTION_STEPS } else { MAX_STEPS }
+            && reads.len() + stored.count() < self.bindings
+    }
+}
+
+fn distinct(ids: impl Iterator<Item = Id>) -> SmallVec<[Id; 16]> {
+    let mut ids: SmallVec<[Id; 16]> = ids.collect();
+    ids.sort_unstable();
+    ids.dedup();
+    ids
+}

@@ -1,0 +1,210 @@
+//! The one error type.
+
+use std::fmt;
+use std::sync::Arc;
+
+use crate::dtype::DType;
+use crate::site::Site;
+
+/// The result of anything that can fail.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a call failed. `Debug` prints the same message as `Display`, so `main` can return it.
+#[derive(Clone, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// An op refused a shape, dimension, dtype, device or option, and changed nothing.
+    #[error("{}: {reason}\n  called by {site}", site.op())]
+    #[non_exhaustive]
+    InvalidArgument {
+        /// The call.
+        site: Site,
+        /// What was wrong, with the values.
+        reason: String,
+    },
+
+    /// `backward` needs a tensor that was changed in place after an op saved it.
+    #[error(transparent)]
+    SavedTensorModified(Box<VersionConflict>),
+
+    /// A leaf that needs a gradient, or a view of one, was written while gradients were being recorded.
+    #[error(
+        "a leaf tensor that needs a gradient can't be changed in place while gradients are recorded\n  \
+         changed: by {site}\n  help:    write under no_grad, or work on a copy()"
+    )]
+    #[non_exhaustive]
+    InPlaceOnLeaf {
+        /// The write.
+        site: Site,
+    },
+
+    /// Several elements of the target of a write share one memory location.
+    #[error(
+        "the target of a write, of shape {shape:?}, has elements that share one memory location\n  \
+         changed: by {site}\n  help:    write to the tensor that was expanded, or to a copy()"
+    )]
+    #[non_exhaustive]
+    OverlappingWrite {
+        /// The write.
+        site: Site,
+        /// The shape of its target.
+        shape: Vec<usize>,
+    },
+
+    /// A view made under `no_grad` was written with recording on, and its base or the operand needs a gradient.
+    #[error(
+        "a view made under no_grad can't take a write that needs a gradient\n  \
+         changed: by {site}\n  help:    make the view and write to it in the same mode"
+    )]
+    #[non_exhaustive]
+    NoGradView {
+        /// The write.
+        site: Site,
+    },
+
+    /// `backward` reached an op whose saved tensors an earlier `backward` has freed.
+    #[error(
+        "backward needs tensors that an earlier backward has freed\n  saved:   by {site}\n  \
+         help:    detach() state that is carried between steps, or keep the graph with retain_graph"
+    )]
+    #[non_exhaustive]
+    GraphFreed {
+        /// The op that saved them.
+        site: Site,
+    },
+
+    /// `backward` was called on a tensor that depends on nothing that needs a gradient.
+    #[error(
+        "this tensor has no gradient to compute\n  called by {site}\n  \
+         help:    call requires_grad_ on an input, and compute the result outside no_grad"
+    )]
+    #[non_exhaustive]
+    NoGradient {
+        /// The call.
+        site: Site,
+    },
+
+    /// An index in a tensor was out of range. It is reported by a later read.
+    #[error("{}: an index is outside 0..{bound}\n  called by {site}", site.op())]
+    #[non_exhaustive]
+    IndexOutOfRange {
+        /// The op that used the index.
+        site: Site,
+        /// The size of the indexed dimension.
+        bound: usize,
+    },
+
+    /// No usable adapter was found.
+    #[error("{reason}")]
+    #[non_exhaustive]
+    NoAdapter {
+        /// What was looked for, and what to install.
+        reason: String,
+    },
+
+    /// The device has no room for a tensor.
+    #[error("the device is out of memory: {requested} bytes were asked for, and tensors hold {in_use}")]
+    #[non_exhaustive]
+    OutOfMemory {
+        /// The size of the allocation that failed.
+        requested: u64,
+        /// The bytes that live tensors held.
+        in_use: u64,
+    },
+
+    /// The device stopped working. Its tensors are gone; a new `Device` may work.
+    #[error("the device was lost: {reason}")]
+    #[non_exhaustive]
+    DeviceLost {
+        /// The driver's message.
+        reason: String,
+    },
+
+    /// The driver refused something that should have worked.
+    #[error("the device's driver failed: {reason}")]
+    #[non_exhaustive]
+    Backend {
+        /// The driver's message.
+        reason: String,
+    },
+
+    /// A caller's own error, passing through a scope or a layer. See [`Error::other`].
+    #[error(transparent)]
+    Other(Arc<dyn std::error::Error + Send + Sync>),
+}
+
+impl Error {
+    /// Wraps an error or a message of your own, to return it from `compile` or a layer.
+    pub fn other(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Error {
+        Error::Other(error.into().into())
+    }
+}
+
+impl From<std::io::Error> for Error {
+    fn from(error: std::io::Error) -> Error {
+        Error::other(error)
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// The two sites of [`Error::SavedTensorModified`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct VersionConflict {
+    /// The saved tensor's dtype.
+    pub dtype: DType,
+    /// Its shape.
+    pub shape: Vec<usize>,
+    /// Its path in a model, if it is a parameter or a buffer.
+    pub name: Option<String>,
+    /// The op that saved it.
+    pub saved: Site,
+    /// Its version then. The first write after that made it one more.
+    pub saved_version: u64,
+    /// The first write after it was saved.
+    pub changed: Site,
+}
+
+impl std::error::Error for VersionConflict {}
+
+impl fmt::Display for VersionConflict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "backward needs a tensor that was changed in place after it was saved")?;
+        write!(f, "  tensor:  {} {:?}", self.dtype, self.shape)?;
+        if let Some(name) = &self.name {
+            write!(f, " {name:?}")?;
+        }
+        writeln!(f, "\n  saved:   at version {} by {}", self.saved_version, self.saved)?;
+        writeln!(f, "  changed: to version {} by {}", self.saved_version + 1, self.changed)?;
+        let fix = if self.changed.op().ends_with("::step") {
+            "run the forward pass again after the step, or run it"
+        } else {
+            "write to a copy(), use an out-of-place op, or run the forward pass"
+        };
+        write!(f, "  help:    {fix} under preserve_saved")
+    }
+}
+
+/// An [`Error::InvalidArgument`] at the running op, with a formatted reason.
+macro_rules! invalid {
+    ($($reason:tt)*) => {
+        $crate::error::Error::InvalidArgument { site: $crate::site::Site::current(), reason: format!($($reason)*) }
+    };
+}
+
+/// Returns [`invalid!`] unless the condition holds.
+macro_rules! ensure {
+    ($condition:expr, $($reason:tt)*) => {
+        let holds: bool = $condition;
+        if !holds {
+            return Err($crate::error::invalid!($($reason)*));
+        }
+    };
+}
+
+pub(crate) use {ensure, invalid};

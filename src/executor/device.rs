@@ -1,0 +1,176 @@
+//! Opening a device, and the state that all of its users share.
+
+use std::fmt;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::Stats;
+use super::plans::Plans;
+use super::read::Faults;
+use crate::backend::wgpu::adapter::{self, Request};
+use crate::backend::{AdapterInfo, Backend, Limits, Pool};
+use crate::error::{Error, Result};
+use crate::generator::Generator;
+
+/// A GPU, or a software adapter, on which tensors live. `Clone` copies the handle.
+///
+/// ```
+/// # use rushlight::prelude::*;
+/// let device = Device::new()?;
+/// println!("running on {}", device.info());
+/// # Ok::<(), Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Device(pub(super) Arc<Shared>);
+
+pub(super) struct Shared {
+    pub backend: Arc<dyn Backend>,
+    pub pool: Arc<Pool>,
+    pub limits: Limits,
+    /// Held while pending values are captured and their plan is run, and never while a plan is made or waited for.
+    pub graph: Mutex<()>,
+    pub plans: Plans,
+    pub faults: Mutex<Faults>,
+    pub counters: Mutex<Stats>,
+    info: AdapterInfo,
+    generator: Generator,
+}
+
+/// Chooses an adapter, and how to open it. See [`Device::builder`].
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct DeviceBuilder {
+    request: Request,
+}
+
+impl Device {
+    /// Opens the best adapter: a discrete GPU before an integrated one, and a software adapter last.
+    ///
+    /// `WGPU_BACKEND` (such as `vulkan` or `dx12`) limits the graphics APIs, `WGPU_ADAPTER_NAME` picks an adapter by a
+    /// part of its name, and `RUSHLIGHT_DEVICE=wgpu:1` picks one by its place in [`Device::adapters`].
+    pub fn new() -> Result<Device> {
+        Device::builder().build()
+    }
+
+    /// The async twin of [`Device::new`].
+    pub async fn new_async() -> Result<Device> {
+        Device::builder().build_async().await
+    }
+
+    /// Starts to choose an adapter. A choice made here overrides the environment's.
+    pub fn builder() -> DeviceBuilder {
+        DeviceBuilder::default()
+    }
+
+    /// The adapters on this machine, best first.
+    pub fn adapters() -> Vec<AdapterInfo> {
+        pollster::block_on(Device::adapters_async())
+    }
+
+    /// The async twin of [`Device::adapters`].
+    pub async fn adapters_async() -> Vec<AdapterInfo> {
+        adapter::list().await.into_iter().map(|(info, _)| info).collect()
+    }
+
+    /// The adapter that this device runs on.
+    pub fn info(&self) -> &AdapterInfo {
+        &self.0.info
+    }
+
+    /// The generator that random ops and initialisers use when they are given none. It starts from seed 0.
+    pub fn generator(&self) -> &Generator {
+        &self.0.generator
+    }
+
+    /// Restarts the default generator from `seed`.
+    pub fn manual_seed(&self, seed: u64) {
+        self.0.generator.manual_seed(seed);
+    }
+
+    /// Gives the memory of idle buffers back to the driver.
+    pub fn empty_cache(&self) {
+        self.0.pool.trim(0);
+    }
+
+    /// The size of the largest tensor, which is that of the device's largest binding.
+    pub fn max_tensor_bytes(&self) -> u64 {
+        self.0.limits.binding_bytes
+    }
+}
+
+impl DeviceBuilder {
+    /// Takes the adapter at `index` in [`Device::adapters`].
+    pub fn index(mut self, index: usize) -> Self {
+        self.request.index = Some(index);
+        self
+    }
+
+    /// Takes the best adapter whose name contains `part`, in any case.
+    pub fn name(mut self, part: impl Into<String>) -> Self {
+        self.request.name = Some(part.into());
+        self
+    }
+
+    /// Asks only for wgpu's default limits, and not the adapter's own, to see how a program runs on a modest device.
+    pub fn default_limits(mut self, default_limits: bool) -> Self {
+        self.request.default_limits = default_limits;
+        self
+    }
+
+    /// Opens the device.
+    pub fn build(self) -> Result<Device> {
+        pollster::block_on(self.build_async())
+    }
+
+    /// The async twin of [`DeviceBuilder::build`].
+    pub async fn build_async(mut self) -> Result<Device> {
+        if self.request.index.is_none() && self.request.name.is_none() {
+            let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
+            self.request.index =
+                variable("RUSHLIGHT_DEVICE").map(|choice| parse_choice(&choice)).transpose()?.flatten();
+            self.request.name = variable("WGPU_ADAPTER_NAME");
+        }
+        let (info, backend) = adapter::open(&self.request).await?;
+        let backend: Arc<dyn Backend> = Arc::new(backend);
+        Ok(Device(Arc::new(Shared {
+            pool: Pool::new(backend.clone()),
+            limits: backend.limits(),
+            backend,
+            graph: Mutex::new(()),
+            plans: Plans::default(),
+            faults: Mutex::default(),
+            counters: Mutex::default(),
+            info,
+            generator: Generator::new(0),
+        })))
+    }
+}
+
+/// The index, if there is one, in a value of `RUSHLIGHT_DEVICE`.
+fn parse_choice(choice: &str) -> Result<Option<usize>> {
+    match choice.trim().split_once(':').map(|(kind, index)| (kind, index.parse())) {
+        None if choice.trim() == "wgpu" => Ok(None),
+        Some(("wgpu", Ok(index))) => Ok(Some(index)),
+        _ => Err(Error::NoAdapter {
+            reason: format!(
+                "RUSHLIGHT_DEVICE={choice} names no device of this build: use wgpu, or wgpu:N for adapter N"
+            ),
+        }),
+    }
+}
+
+/// Two handles are equal if they are clones of one. Opening an adapter twice gives two devices.
+impl PartialEq for Device {
+    fn eq(&self, other: &Device) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Device {}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Device({})", self.0.info)
+    }
+}

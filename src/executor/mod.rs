@@ -1,0 +1,14 @@
+//! The device handle, each thread's pending work, the plan cache, running plans, and counters.
+
+mod device;
+mod pending;
+mod plans;
+mod read;
+mod run;
+mod stats;
+
+pub use device::{Device, DeviceBuilder};
+pub(crate) use pending::hold;
+pub use pending::{compile, with_variants};
+pub(crate) use read::Reading;
+pub use stats::Stats;

@@ -1,0 +1,162 @@
+//! Reads values back, and reports with them the faults that couldn't be known at the call.
+//!
+//! A fault is reported once by the next read of the thread that caused it, and for ever by reads of what depends on it.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+use std::thread::{self, ThreadId};
+
+use super::{Device, pending};
+use crate::backend::{Buffer, Download};
+use crate::error::{Error, Result};
+use crate::graph::{Check, Value};
+
+/// With this many checks open, they are read in the background, so that a loop that never reads doesn't pile them up.
+const SURVEY_AT: usize = 32;
+
+#[derive(Default)]
+pub(super) struct Faults {
+    /// Checks that the thread that made them has not heard of.
+    checks: Vec<(ThreadId, Arc<Check>)>,
+    /// The first error in running each thread's work, until that thread hears of it.
+    errors: Vec<(ThreadId, Error)>,
+    survey: Option<Reading>,
+}
+
+/// A read that has been started. It sees the value as it was then.
+pub(crate) struct Reading {
+    download: Box<dyn Download>,
+    /// Each has a word at the end of the download.
+    checks: Vec<Arc<Check>>,
+    wanted: Range<usize>,
+}
+
+impl Reading {
+    /// Blocks until awaiting it won't have to wait.
+    pub fn wait(mut self) -> Self {
+        self.download.wait();
+        self
+    }
+
+    pub async fn bytes(mut self) -> Result<Vec<u8>> {
+        std::future::poll_fn(|context| self.poll(context)).await
+    }
+
+    fn poll(&mut self, context: &mut Context<'_>) -> Poll<Result<Vec<u8>>> {
+        self.download.poll(context).map(|bytes| {
+            let mut bytes = bytes?;
+            let verdicts = bytes[bytes.len() - 4 * self.checks.len()..].chunks_exact(4);
+            self.checks.iter().zip(verdicts).for_each(|(check, word)| check.settle(word != [0; 4]));
+            self.checks.iter().try_for_each(|check| check.verdict().map(drop))?;
+            bytes.truncate(self.wanted.end);
+            bytes.drain(..self.wanted.start);
+            Ok(bytes)
+        })
+    }
+}
+
+impl Device {
+    /// Runs this thread's pending work, and waits until the device has finished all that it was given. Like a read, it
+    /// reports an index that was out of range or memory that ran out.
+    pub fn synchronize(&self) -> Result<()> {
+        pollster::block_on(self.read(None)?.wait().bytes()).map(drop)
+    }
+
+    /// The async twin of [`Device::synchronize`]. It covers the work before the call, whenever it is awaited.
+    pub fn synchronize_async(&self) -> impl Future<Output = Result<()>> + Send + use<> {
+        let reading = self.read(None);
+        async { reading?.bytes().await.map(drop) }
+    }
+
+    /// Starts reading a range of a value's elements, or nothing.
+    pub(crate) fn read(&self, data: Option<(&Value, Range<usize>)>) -> Result<Reading> {
+        pending::flush();
+        let mut checks = self.faults_of_this_thread()?;
+        let Some((value, elements)) = data else { return self.download(None, checks) };
+        let guards = value.guards().checks().iter().filter(|guard| !checks.iter().any(|own| Arc::ptr_eq(own, guard)));
+        checks.extend(guards.cloned().collect::<Vec<_>>());
+        let size = value.dtype().size();
+        self.download(Some((self.force(value)?, elements.start * size..elements.end * size)), checks)
+    }
+
+    /// Makes the next read of this thread settle `check`.
+    pub(crate) fn watch(&self, check: Arc<Check>) {
+        self.0.faults.lock().checks.push((thread::current().id(), check));
+    }
+
+    /// Makes the next read of this thread return `error`.
+    pub(super) fn report(&self, error: Error) {
+        let (mut faults, me) = (self.0.faults.lock(), thread::current().id());
+        if faults.errors.iter().all(|(thread, _)| *thread != me) {
+            faults.errors.push((me, error));
+        }
+    }
+
+    /// Settles open checks without waiting: it collects one background read, or starts the next.
+    pub(super) fn survey_checks(&self) {
+        let mut faults = self.0.faults.lock();
+        if faults.checks.len() < SURVEY_AT {
+            return;
+        }
+        if let Some(survey) = &mut faults.survey {
+            if survey.poll(&mut Context::from_waker(Waker::noop())).is_pending() {
+                return;
+            }
+            faults.survey = None;
+        }
+        // Of those that have failed, each thread need only hear of its first.
+        let mut told = Vec::new();
+        faults.checks.retain(|(thread, check)| match check.verdict() {
+            Ok(verdict) => verdict.is_some_and(|verdict| !matches!(verdict.outcome(), Some(Err(_)))),
+            Err(_) if told.contains(thread) => false,
+            Err(_) => {
+                told.push(*thread);
+                true
+            }
+        });
+        let computed = |check: &Arc<Check>| matches!(check.verdict(), Ok(Some(verdict)) if verdict.outcome().is_some());
+        let open: Vec<_> = faults.checks.iter().map(|(_, check)| check.clone()).filter(computed).collect();
+        drop(faults);
+        if open.len() >= SURVEY_AT / 2 {
+            let survey = self.download(None, open).ok();
+            self.0.faults.lock().survey = survey;
+        }
+    }
+
+    fn faults_of_this_thread(&self) -> Result<Vec<Arc<Check>>> {
+        let (mut faults, me) = (self.0.faults.lock(), thread::current().id());
+        if let Some((_, error)) = faults.errors.extract_if(.., |(thread, _)| *thread == me).next() {
+            return Err(error);
+        }
+        Ok(faults.checks.extract_if(.., |(thread, _)| *thread == me).map(|(_, check)| check).collect())
+    }
+
+    /// Computes a value, even if it is another thread's pending work, and nothing that it doesn't need.
+    fn force(&self, value: &Value) -> Result<Arc<Buffer>> {
+        if value.outcome().is_none() {
+            self.run(&[value.downgrade()], false);
+        }
+        value.outcome().unwrap_or_else(|| Err(Error::Backend { reason: "a value was left pending by its plan".into() }))
+    }
+
+    fn download(&self, data: Option<(Arc<Buffer>, Range<usize>)>, candidates: Vec<Arc<Check>>) -> Result<Reading> {
+        // The verdicts are held until their copies are queued, so that no plan takes their buffers over.
+        let (mut checks, mut verdicts) = (Vec::new(), Vec::new());
+        for check in candidates {
+            if let Some(verdict) = check.verdict()? {
+                verdicts.push((self.force(&verdict)?, verdict));
+                checks.push(check);
+            }
+        }
+        let mut ranges = Vec::with_capacity(verdicts.len() + 1);
+        let mut wanted = 0..0;
+        if let Some((buffer, bytes)) = data.as_ref().filter(|(_, bytes)| !bytes.is_empty()) {
+            let start = bytes.start / 4 * 4;
+            ranges.push((buffer.memory(), start as u64..bytes.end.next_multiple_of(4) as u64));
+            wanted = bytes.start - start..bytes.end - start;
+        }
+        ranges.extend(verdicts.iter().map(|(buffer, _)| (buffer.memory(), 0..4)));
+        Ok(Reading { download: self.0.backend.download(&ranges)?, checks, wanted })
+    }
+}

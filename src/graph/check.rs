@@ -1,0 +1,80 @@
+//! Faults that only the device can find, and the values that depend on their absence.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::Value;
+use crate::error::{Error, Result};
+
+/// An error that applies if a one-element value turns out not to be zero.
+pub(crate) struct Check {
+    error: Error,
+    state: Mutex<State>,
+}
+
+enum State {
+    Open(Value),
+    Passed,
+    Failed,
+}
+
+impl Check {
+    pub fn new(verdict: Value, error: Error) -> Arc<Check> {
+        Arc::new(Check { error, state: Mutex::new(State::Open(verdict)) })
+    }
+
+    /// The value to read in order to settle it, `None` if it has passed, or its error.
+    pub fn verdict(&self) -> Result<Option<Value>> {
+        match &*self.state.lock() {
+            State::Open(verdict) => Ok(Some(verdict.clone())),
+            State::Passed => Ok(None),
+            State::Failed => Err(self.error.clone()),
+        }
+    }
+
+    pub fn settle(&self, failed: bool) {
+        let verdict = std::mem::replace(&mut *self.state.lock(), if failed { State::Failed } else { State::Passed });
+        drop(verdict);
+    }
+
+    pub fn has_passed(&self) -> bool {
+        matches!(*self.state.lock(), State::Passed)
+    }
+
+    fn has_failed(&self) -> bool {
+        matches!(*self.state.lock(), State::Failed)
+    }
+}
+
+/// The checks that must pass before a value may be read. Those that have passed are not handed on.
+#[derive(Clone, Default)]
+pub(crate) struct Guards(Option<Arc<[Arc<Check>]>>);
+
+impl Guards {
+    pub fn of(check: Arc<Check>) -> Guards {
+        Guards(Some(Arc::new([check])))
+    }
+
+    pub fn checks(&self) -> &[Arc<Check>] {
+        self.0.as_deref().unwrap_or_default()
+    }
+
+    pub(super) fn union(self, other: &Guards) -> Guards {
+        let is_new =
+            |check: &&Arc<Check>| !self.checks().iter().any(|own| Arc::ptr_eq(own, check)) && !check.has_passed();
+        if std::ptr::eq(self.checks(), other.checks()) || !other.checks().iter().any(|check| is_new(&check)) {
+            return self;
+        }
+        if self.0.is_none() {
+            return other.clone();
+        }
+        let all =
+            || self.checks().iter().filter(|check| !check.has_passed()).chain(other.checks().iter().filter(is_new));
+        // One failure is enough to keep a value unreadable.
+        match all().find(|check| check.has_failed()) {
+            Some(failed) => Guards::of(failed.clone()),
+            None => Guards(Some(all().cloned().collect())),
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! A lazy value and the recipe that computes it.
+
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+use smallvec::SmallVec;
+
+use super::{Guards, Op};
+use crate::backend::Buffer;
+use crate::dtype::DType;
+use crate::error::Result;
+use crate::layout::{Layout, Shape};
+
+/// A flat run of elements that never changes. Once computed, it lets go of its operands.
+#[derive(Clone)]
+pub(crate) struct Value(pub(super) Arc<Node>);
+
+pub(crate) struct WeakValue(Weak<Node>);
+
+pub(super) struct Node {
+    dtype: DType,
+    len: usize,
+    guards: Guards,
+    pub state: Mutex<State>,
+}
+
+pub(super) enum State {
+    Pending(Recipe),
+    Done(Result<Arc<Buffer>>),
+    /// Its buffer has gone to a plan that holds the last use of it.
+    Spent,
+}
+
+pub(crate) struct Recipe {
+    pub op: Op,
+    pub shape: Shape,
+    pub operands: SmallVec<[Operand; 2]>,
+    /// The kernel variants that were forced when it was made, one bit each.
+    pub forced: u32,
+}
+
+#[derive(Clone)]
+pub(crate) enum Operand {
+    Read(Value, Layout),
+    /// The bits of one `f32` or `i32`, given to kernels at run time.
+    Scalar(u32, DType),
+    /// The position that a layout gives each element, as an `i32`.
+    Position(Layout),
+}
+
+impl Value {
+    /// A value that depends on whatever its operands depend on, and on `guards`.
+    pub fn pending(dtype: DType, recipe: Recipe, guards: Guards) -> Value {
+        let guards = recipe.reads().fold(guards, |guards, value| guards.union(&value.0.guards));
+        let len = recipe.shape.iter().product();
+        Value(Arc::new(Node { dtype, len, guards, state: Mutex::new(State::Pending(recipe)) }))
+    }
+
+    pub fn computed(dtype: DType, len: usize, buffer: Result<Buffer>) -> Value {
+        let state = Mutex::new(State::Done(buffer.map(Arc::new)));
+        Value(Arc::new(Node { dtype, len, guards: Guards::default(), state }))
+    }
+
+    pub fn dtype(&self) -> DType {
+        self.0.dtype
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.len
+    }
+
+    pub fn guards(&self) -> &Guards {
+        &self.0.guards
+    }
+
+    /// Its buffer or its failure, or `None` while it is pending.
+    pub fn outcome(&self) -> Option<Result<Arc<Buffer>>> {
+        match &*self.0.state.lock() {
+            State::Done(outcome) => Some(outcome.clone()),
+            State::Pending(_) | State::Spent => None,
+        }
+    }
+
+    /// Takes the buffer away from a value that nothing will read again.
+    pub fn spend(&self) -> Option<Result<Arc<Buffer>>> {
+        match std::mem::replace(&mut *self.0.state.lock(), State::Spent) {
+            State::Done(outcome) => Some(outcome),
+            State::Pending(_) | State::Spent => None,
+        }
+    }
+
+    pub fn finish(&self, outcome: Result<Arc<Buffer>>) {
+        let recipe = std::mem::replace(&mut *self.0.state.lock(), State::Done(outcome));
+        drop(recipe);
+    }
+
+    pub fn downgrade(&self) -> WeakValue {
+        WeakValue(Arc::downgrade(&self.0))
+    }
+}
+
+impl WeakValue {
+    pub fn upgrade(&self) -> Option<Value> {
+        self.0.upgrade().map(Value)
+    }
+}
+
+impl Recipe {
+    pub(super) fn reads(&self) -> impl DoubleEndedIterator<Item = &Value> {
+        self.operands.iter().filter_map(|operand| match operand {
+            Operand::Read(value, _) => Some(value),
+            Operand::Scalar(..) | Operand::Position(_) => None,
+        })
+    }
+}
+
+impl Drop for Node {
+    /// Frees a chain of pending values in a loop, since recursion would overflow the stack.
+    fn drop(&mut self) {
+        let State::Pending(recipe) = self.state.get_mut() else { return };
+        let mut orphans = std::mem::take(&mut recipe.operands);
+        while let Some(operand) = orphans.pop() {
+            if let Operand::Read(value, _) = operand
+                && let Some(mut node) = Arc::into_inner(value.0)
+                && let State::Pending(recipe) = node.state.get_mut()
+            {
+                orphans.append(&mut recipe.operands);
+            }
+        }
+    }
+}

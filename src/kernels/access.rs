@@ -1,0 +1,195 @@
+//! Index arithmetic: from the row-major index of an element being computed to a position in memory.
+
+use smallvec::{SmallVec, smallvec};
+
+use crate::graph::{Slot, View};
+use crate::layout::coalesce;
+
+/// Layouts applied one after another, each taking a row-major index to the next. With none, it is the identity.
+///
+/// Reading through a view of a value that is never stored composes two accesses. They usually merge into one layout;
+/// where they don't, the kernel divides once more, so any view can be fused.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Access(pub(super) SmallVec<[Link; 1]>);
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Link {
+    /// Sizes and strides, coalesced.
+    pub dims: SmallVec<[(usize, isize); 4]>,
+    pub offset: Offset,
+}
+
+/// A sum of multiples of run-time words.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Offset {
+    pub terms: SmallVec<[(Slot, isize); 1]>,
+    /// Whether the sum is known to be a multiple of four.
+    pub aligned: bool,
+}
+
+/// Where an access sends four neighbouring indices, the first of which is a multiple of four.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Quad {
+    /// To four neighbours, the first of which is a multiple of four.
+    Adjacent,
+    Same,
+    Scattered,
+}
+
+impl Offset {
+    pub fn of(view: &View) -> Offset {
+        Offset { terms: view.offset.map(|slot| (slot, 1)).into_iter().collect(), aligned: view.aligned }
+    }
+
+    pub fn evaluate(&self, words: &[u32]) -> u32 {
+        self.terms.iter().fold(0, |sum, &(slot, factor)| sum.wrapping_add(words[slot].wrapping_mul(factor as u32)))
+    }
+}
+
+impl Access {
+    pub fn of(view: &View) -> Access {
+        let mut access = Access::default();
+        access.push(Link { dims: coalesce(view.dims()), offset: Offset::of(view) });
+        access
+    }
+
+    pub fn is_identity(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// This access, followed by `next`.
+    pub fn then(&self, next: &Access) -> Access {
+        let mut access = self.clone();
+        next.0.iter().for_each(|link| access.push(link.clone()));
+        access
+    }
+
+    /// The most distinct positions that `count` indices can reach.
+    pub fn reach(&self, count: usize) -> usize {
+        let distinct = |link: &Link| link.dims.iter().filter(|dim| dim.1 != 0).map(|dim| dim.0).product();
+        self.0.iter().map(distinct).fold(count, usize::min)
+    }
+
+    pub(super) fn quad(&self) -> Quad {
+        self.0.iter().map(Link::quad).find(|&quad| quad != Quad::Adjacent).unwrap_or(Quad::Adjacent)
+    }
+
+    fn push(&mut self, mut link: Link) {
+        if let Some(merged) = self.0.last().and_then(|last| last.merge(&link)) {
+            self.0.pop();
+            link = merged;
+        }
+        // Without dimensions there is one index, 0, which stays 0.
+        if !(link.offset.terms.is_empty() && matches!(link.dims[..], [] | [(_, 1)])) {
+            self.0.push(link);
+        }
+    }
+}
+
+impl Link {
+    /// One link that does the work of `self` and then `next`, if there is one for every offset.
+    fn merge(&self, next: &Link) -> Option<Link> {
+        let mut offset = next.offset.clone();
+        if let [] | [_] = next.dims[..] {
+            let factor = next.dims.first().map_or(0, |dim| dim.1);
+            if factor != 0 {
+                offset.terms.extend(self.offset.terms.iter().map(|&(slot, own)| (slot, own * factor)));
+                offset.aligned &= self.offset.aligned || factor % 4 == 0;
+            }
+            return Some(Link {
+                dims: coalesce(self.dims.iter().map(|&(size, stride)| (size, stride * factor))),
+                offset,
+            });
+        }
+        if !self.offset.terms.is_empty() {
+            return None;
+        }
+
+        // Each of our dimensions must walk along `next`'s dimensions without a carry from one into another.
+        let mut furthest: SmallVec<[usize; 4]> = smallvec![0; next.dims.len()];
+        let mut dims: SmallVec<[(usize, isize); 8]> = SmallVec::new();
+        for &(mut size, stride) in self.dims.iter().rev() {
+            let mut step = usize::try_from(stride).ok()?;
+            for (&(extent, next_stride), furthest) in next.dims.iter().zip(&mut furthest).rev() {
+                if step == 0 || size == 1 {
+                    break;
+                }
+                if step < extent {
+                    let taken = if (size - 1) * step < extent { size } else { extent / step };
+                    *furthest += (taken - 1) * step;
+                    if size % taken != 0 || *furthest >= extent {
+                        return None;
+                    }
+                    dims.push((taken, step as isize * next_stride));
+                    (size, step) = (size / taken, step * taken);
+                }
+                if size > 1 && step % extent != 0 {
+                    return None;
+                }
+                step /= extent;
+            }
+            if stride != 0 && size > 1 {
+                return None;
+            }
+            dims.push((size, 0));
+        }
+        Some(Link { dims: coalesce(dims.into_iter().rev()), offset })
+    }
+
+    fn quad(&self) -> Quad {
+        let Some((&(size, stride), outer)) = self.dims.split_last() else { return Quad::Same };
+        match stride {
+            _ if !outer.is_empty() && size % 4 != 0 => Quad::Scattered,
+            0 => Quad::Same,
+            1 if self.offset.aligned && outer.iter().all(|dim| dim.1 % 4 == 0) => Quad::Adjacent,
+            _ => Quad::Scattered,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn view(dims: &[(usize, isize)]) -> View {
+        let (shape, strides) = dims.iter().copied().unzip();
+        View { shape, strides, offset: None, aligned: true }
+    }
+
+    fn locate(dims: &[(usize, isize)], mut index: usize) -> usize {
+        let term = |&(size, stride): &(usize, isize)| {
+            let digit = index % size;
+            index /= size;
+            digit * stride as usize
+        };
+        dims.iter().rev().map(term).sum()
+    }
+
+    #[test]
+    fn composition_reaches_the_same_positions_as_its_parts() {
+        let inners = [&[(4, 1), (6, 4)][..], &[(2, 0), (3, 5), (4, 1)], &[(24, 3)], &[(3, 40), (2, 1), (4, 7)]];
+        let (mut merged, mut chained) = (0, 0);
+        for inner in inners {
+            for code in 0..8 * 13 * 12 * 5 {
+                let outer = [(code % 8 + 1, (code / 8 % 13) as isize), (code / 104 % 12 + 1, (code / 1248) as isize)];
+                let count = outer[0].0 * outer[1].0;
+                if locate(&outer, count - 1) >= 24 {
+                    continue;
+                }
+                let access = Access::of(&view(&outer)).then(&Access::of(&view(inner)));
+                *(if access.0.len() > 1 { &mut chained } else { &mut merged }) += 1;
+                for index in 0..count {
+                    let got = access.0.iter().fold(index, |index, link| locate(&link.dims, index));
+                    assert_eq!(got, locate(inner, locate(&outer, index)), "{outer:?} into {inner:?}");
+                }
+            }
+        }
+        assert!(merged > 1000 && chained > 1000, "{merged} merged, {chained} chained");
+    }
+
+    #[test]
+    fn two_transposes_cancel() {
+        let there = Access::of(&view(&[(4, 1), (6, 4)]));
+        assert!(Access::of(&view(&[(6, 1), (4, 6)])).then(&there).is_identity());
+    }
+}

@@ -1,0 +1,239 @@
+//! Writes the WGSL hooks through which a template reads its operands and stores its result.
+//!
+//! `loadK(i)` is element `i` of operand `K`, and `store(i, x)` takes element `i` of the result. `loadK_4` and `store_4`
+//! do the same for four elements from a multiple of four. Whatever was fused runs inside them.
+
+use std::fmt::Write;
+
+use rustc_hash::FxHashMap;
+
+use super::access::{Link, Quad};
+use super::shader::{Shader, Touch, wgsl_type};
+use super::{Access, Argument, Expr, Step};
+use crate::dtype::DType;
+
+/// How many elements a hook handles.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Width {
+    One,
+    Four,
+    /// Four, of which the last few may lie past the group's end. Buffers are padded for them.
+    FourWithTail,
+}
+
+impl Shader<'_> {
+    /// Defines the load hook of every operand, and `store`.
+    pub fn scalar_hooks(&mut self) -> &mut Self {
+        for index in 0..self.group.anchor.as_ref().map_or(0, |anchor| anchor.operands.len()) {
+            self.load_hook(index, Width::One);
+        }
+        self.store_hook(Width::One)
+    }
+
+    pub fn load_hook(&mut self, index: usize, width: Width) -> &mut Self {
+        let Some(operand) = self.group.anchor.as_ref().and_then(|anchor| anchor.operands.get(index)) else {
+            return self;
+        };
+        let expr = &operand.expr;
+        let mut hook = Hook::new(self, width);
+        let result = hook.evaluate(expr)[expr.result].join(", ");
+        let (body, ty) = (hook.body, wgsl_type(expr.steps()[expr.result].1));
+        let _ = match width {
+            Width::One => writeln!(self.code, "fn load{index}(i: u32) -> {ty} {{\n{body}    return {result};\n}}"),
+            _ => writeln!(self.code, "fn load{index}_4(i: u32) -> vec4<{ty}> {{\n{body}    return vec4({result});\n}}"),
+        };
+        self
+    }
+
+    /// Whether every output keeps four neighbouring elements together.
+    pub fn can_store_four(&self) -> bool {
+        let whole_quads = self.group.len.is_multiple_of(4);
+        let fits =
+            |output: &super::Output| output.base.is_none() || whole_quads && output.access.quad() == Quad::Adjacent;
+        self.group.outputs.iter().all(fits)
+    }
+
+    pub fn store_hook(&mut self, width: Width) -> &mut Self {
+        let group = self.group;
+        let mut hook = Hook::new(self, width);
+        let terms = hook.evaluate(&group.body);
+        for output in &group.outputs {
+            let (position, lanes) = (hook.position(&output.access, 0), terms[output.term].join(", "));
+            let _ = match width {
+                Width::One => writeln!(
+                    hook.body,
+                    "    {}({position}, {lanes});",
+                    hook.shader.accessor(output.value, Touch::Write)
+                ),
+                _ => writeln!(
+                    hook.body,
+                    "    {}({position}, vec4({lanes}));",
+                    hook.shader.accessor(output.value, Touch::WriteFour)
+                ),
+            };
+        }
+        let body = hook.body;
+        let anchor = group.body.steps().iter().find(|(step, _)| *step == Step::Anchor);
+        let (name, parameter) = match (width, anchor.map(|(_, dtype)| wgsl_type(*dtype))) {
+            (Width::One, ty) => ("store", ty.map(|ty| format!(", x: {ty}"))),
+            (_, ty) => ("store_4", ty.map(|ty| format!(", x: vec4<{ty}>"))),
+        };
+        let _ = writeln!(self.code, "fn {name}(i: u32{}) {{\n{body}}}", parameter.unwrap_or_default());
+        self
+    }
+}
+
+/// The body of one hook, as it is written.
+struct Hook<'a, 'b> {
+    shader: &'a mut Shader<'b>,
+    width: Width,
+    body: String,
+    locals: usize,
+    /// The WGSL for each lane's index, and for the positions that have been worked out.
+    indices: Vec<String>,
+    positions: FxHashMap<(Access, usize), String>,
+    /// The WGSL for each link's sizes, strides and offset, which all lanes share.
+    numbers: FxHashMap<Link, (Vec<[String; 2]>, String)>,
+}
+
+impl<'a, 'b> Hook<'a, 'b> {
+    fn new(shader: &'a mut Shader<'b>, width: Width) -> Self {
+        let last =
+            if width == Width::FourWithTail { shader.number(shader.group.len as isize - 1) } else { String::new() };
+        let index = |lane| match width {
+            _ if lane == 0 => "i".into(),
+            Width::FourWithTail => format!("min(i + {lane}u, {last})"),
+            _ => format!("(i + {lane}u)"),
+        };
+        let indices = (0..if width == Width::One { 1 } else { 4 }).map(index).collect();
+        Hook {
+            shader,
+            width,
+            body: String::new(),
+            locals: 0,
+            indices,
+            positions: Default::default(),
+            numbers: Default::default(),
+        }
+    }
+
+    fn bind(&mut self, expression: impl std::fmt::Display) -> String {
+        self.locals += 1;
+        let _ = writeln!(self.body, "    let v{} = {expression};", self.locals);
+        format!("v{}", self.locals)
+    }
+
+    /// Emits every step, and returns the WGSL for each lane of each.
+    fn evaluate(&mut self, expr: &Expr) -> Vec<Vec<String>> {
+        let lanes = 0..self.indices.len();
+        let mut terms: Vec<Vec<String>> = Vec::with_capacity(expr.steps().len());
+        for (step, dtype) in expr.steps() {
+            let dtype_of = |term: usize| expr.steps()[term].1;
+            let texts: Vec<String> = match step {
+                Step::Scalar(slot) => vec![self.shader.argument(Argument::Word(*slot), wgsl_type(*dtype)); lanes.len()],
+                Step::Anchor if self.width == Width::One => vec![wrap("x".into(), *dtype)],
+                Step::Anchor => lanes.clone().map(|lane| wrap(format!("x[{lane}]"), *dtype)).collect(),
+                Step::Position(access) => {
+                    lanes.clone().map(|lane| format!("i32({})", self.position(access, lane))).collect()
+                }
+                Step::Load(value, access) => self.load(*value, access),
+                Step::Take(value, position) => {
+                    let read = self.shader.accessor(*value, Touch::Read);
+                    let last = self.shader.number(self.shader.context.program.insts[*value].len() as isize - 1);
+                    terms[*position].iter().map(|at| format!("{read}(min(u32({at}), {last}))")).collect()
+                }
+                Step::Cast(term) => terms[*term].iter().map(|x| cast(x, dtype_of(*term), *dtype)).collect(),
+                Step::Apply(name, arguments) => {
+                    let ty = wgsl_type(dtype_of(arguments[0]));
+                    let list =
+                        |lane: usize| arguments.iter().map(|&term| terms[term][lane].as_str()).collect::<Vec<_>>();
+                    lanes.clone().map(|lane| wrap(format!("{name}_{ty}({})", list(lane).join(", ")), *dtype)).collect()
+                }
+            };
+            terms.push(self.bind_lanes(texts));
+        }
+        terms
+    }
+
+    /// Names each lane that is more than a name already, once if all lanes are the same.
+    fn bind_lanes(&mut self, texts: Vec<String>) -> Vec<String> {
+        if !texts[0].contains('(') {
+            texts
+        } else if texts.iter().all(|text| *text == texts[0]) {
+            vec![self.bind(&texts[0]); texts.len()]
+        } else {
+            texts.iter().map(|text| self.bind(text)).collect()
+        }
+    }
+
+    fn load(&mut self, value: usize, access: &Access) -> Vec<String> {
+        let (lanes, quad) = (0..self.indices.len(), access.quad());
+        if self.width != Width::One && quad == Quad::Adjacent {
+            let (read, position) = (self.shader.accessor(value, Touch::ReadFour), self.position(access, 0));
+            let four = self.bind(format_args!("{read}({position})"));
+            return lanes.map(|lane| format!("{four}[{lane}]")).collect();
+        }
+        let read = self.shader.accessor(value, Touch::Read);
+        lanes
+            .map(|lane| format!("{read}({})", self.position(access, if quad == Quad::Same { 0 } else { lane })))
+            .collect()
+    }
+
+    fn position(&mut self, access: &Access, lane: usize) -> String {
+        let key = (access.clone(), lane);
+        if let Some(position) = self.positions.get(&key) {
+            return position.clone();
+        }
+        let position = access.0.iter().fold(self.indices[lane].clone(), |index, link| self.follow(link, index));
+        self.positions.insert(key, position.clone());
+        position
+    }
+
+    /// Splits `index` into a link's coordinates, from the innermost, and sums their strides.
+    fn follow(&mut self, link: &Link, mut index: String) -> String {
+        let shader = &mut *self.shader;
+        let numbers = self.numbers.entry(link.clone()).or_insert_with(|| {
+            let dim = |(d, &(size, stride)): (usize, &(usize, isize))| {
+                let size = if d == 0 { String::new() } else { shader.number(size as isize) };
+                [size, if matches!(stride, 0 | 1) { String::new() } else { format!(" * {}", shader.number(stride)) }]
+            };
+            (link.dims.iter().enumerate().map(dim).collect(), shader.offset(&link.offset))
+        });
+        let (dims, mut sum) = numbers.clone();
+        let outermost = link.dims.iter().position(|dim| dim.1 != 0).unwrap_or(dims.len());
+        for (d, [size, times_stride]) in dims.iter().enumerate().skip(outermost).rev() {
+            let mut coordinate = index.clone();
+            if d > 0 {
+                let rest = self.bind(format_args!("{index} / {size}"));
+                coordinate = format!("({index} - {rest} * {size})");
+                index = rest;
+            }
+            if link.dims[d].1 != 0 {
+                let _ = write!(sum, " + {coordinate}{times_stride}");
+            }
+        }
+        self.bind(sum.trim_start_matches("0u + "))
+    }
+}
+
+/// Brings the result of integer arithmetic into the range of its dtype. Half floats stay wide until they are stored.
+fn wrap(x: String, dtype: DType) -> String {
+    match dtype {
+        DType::Bool => format!("i32({x} != 0)"),
+        DType::U8 => format!("({x} & 255)"),
+        _ => x,
+    }
+}
+
+fn cast(x: &str, from: DType, to: DType) -> String {
+    let wide = match (from.is_float(), to.is_float()) {
+        (true, false) if to == DType::Bool => return format!("ne_f32({x}, 0.0)"),
+        (true, false) => format!("i32({x})"),
+        (false, true) => format!("f32({x})"),
+        _ => x.into(),
+    };
+    match to {
+        DType::F16 | DType::BF16 => format!("unpack_{to}(pack_{to}({wide}))"),
+        _ => wrap(wide, to),
+    }
+}

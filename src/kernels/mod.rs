@@ -1,0 +1,93 @@
+//! WGSL for a fused group, its variants and its launch sizes.
+//!
+//! Each kernel is a template in `shaders/` and a function here that gives the template its names. No invocation may
+//! loop more than about 60,000 times in all, since some drivers silently stop there: each op with a long axis tells the
+//! compiler how to split it.
+
+mod access;
+pub(crate) mod contract;
+mod elementwise;
+mod group;
+mod hooks;
+mod pool;
+pub(crate) mod reduce;
+pub(crate) mod resample;
+mod shader;
+mod sort;
+mod template;
+mod variant;
+
+pub(crate) use access::{Access, Offset};
+pub(crate) use group::{Anchor, Expr, Group, Output, Prologue, Step, Term};
+pub use variant::Variant;
+
+use self::shader::{Launch, Shader};
+use crate::backend::Limits;
+use crate::graph::{Id, Op, Program, Slot};
+
+/// What a kernel needs to know of its plan.
+pub(crate) struct Context<'a> {
+    pub program: &'a Program,
+    /// The buffer that holds each value, named by the first value that it held.
+    pub buffers: &'a [Id],
+    pub limits: &'a Limits,
+    /// Whether sizes may be constants in the source.
+    pub specialize: bool,
+}
+
+/// One dispatch, ready to be compiled.
+pub(crate) struct Kernel {
+    pub name: &'static str,
+    pub source: String,
+    pub buffers: Vec<Id>,
+    pub writable: Vec<bool>,
+    pub arguments: Vec<Argument>,
+    pub grid: [u32; 2],
+    pub work: u64,
+    pub bytes_read: u64,
+    pub bytes_written: u64,
+}
+
+/// A word that a kernel is given at run time.
+pub(crate) enum Argument {
+    Fixed(u32),
+    Word(Slot),
+    Offset(Offset),
+}
+
+impl Argument {
+    pub fn evaluate(&self, words: &[u32]) -> u32 {
+        match self {
+            Argument::Fixed(word) => *word,
+            Argument::Word(slot) => words[*slot],
+            Argument::Offset(offset) => offset.evaluate(words),
+        }
+    }
+}
+
+pub(crate) fn build(group: &Group, context: &Context<'_>) -> Kernel {
+    let shader = Shader::new(group, context);
+    let Some(anchor) = &group.anchor else { return elementwise::build(shader) };
+    match &anchor.op {
+        Op::Reduce(op) => reduce::build(shader, anchor, op),
+        Op::Scan(op) => reduce::build_scan(shader, anchor, op),
+        Op::Contract(op) => contract::build(shader, anchor, op),
+        Op::Resample(op) => resample::build(shader, op),
+        Op::WindowArgmax(window) => pool::build_argmax(shader, anchor, window),
+        Op::Unpool(window) => pool::build_unpool(shader, anchor, window),
+        Op::Merge { run, ways } => sort::build_merge(shader, anchor, *run, *ways),
+        Op::Bounds => sort::build_bounds(shader, anchor),
+        Op::SegmentSum { block } => sort::build_segment_sum(shader, anchor, *block),
+        Op::Input | Op::Empty | Op::Map(_) | Op::Write => elementwise::build(shader),
+    }
+}
+
+impl Shader<'_> {
+    /// Finishes a kernel whose template defines `each(i)`, to be run for `count` indices at about `cost` operations each.
+    fn for_each(mut self, name: &'static str, template: &str, count: usize, cost: usize) -> Kernel {
+        const WORKGROUP: usize = 128;
+        self.size("invocations", count).constant("workgroup", WORKGROUP);
+        let launch = Launch { name, workgroups: count.div_ceil(WORKGROUP), work: count * cost };
+        self.finish(&[template, include_str!("../../shaders/for_each.wgsl")], launch)
+    }
+}

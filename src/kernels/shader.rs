@@ -1,0 +1,216 @@
+//! Assembles one kernel: its template, the hooks that fusion fills in, its bindings and its run-time arguments.
+
+use std::borrow::Cow;
+use std::fmt::Write;
+
+use super::template::{self, Names};
+use super::{Argument, Context, Group, Kernel, Offset};
+use crate::dtype::DType;
+use crate::graph::{Id, View};
+
+/// Kernels over fewer elements than this gain nothing from constant sizes, and are shared more widely without.
+const WORTH_SPECIALIZING: usize = 1 << 14;
+
+pub(super) struct Shader<'a> {
+    pub context: &'a Context<'a>,
+    pub group: &'a Group,
+    /// The generated hooks.
+    pub code: String,
+    specialize: bool,
+    names: Names,
+    bindings: Vec<Binding>,
+    /// Each with its WGSL type.
+    arguments: Vec<(Argument, &'static str)>,
+}
+
+struct Binding {
+    buffer: Id,
+    dtype: DType,
+    writes: bool,
+    reads_one: bool,
+    writes_one: bool,
+    by_four: bool,
+}
+
+/// How a hook touches a buffer.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Touch {
+    Read,
+    ReadFour,
+    Write,
+    WriteFour,
+}
+
+/// How a kernel is launched.
+pub(super) struct Launch {
+    pub name: &'static str,
+    pub workgroups: usize,
+    /// Roughly, the operations that it does.
+    pub work: usize,
+}
+
+impl<'a> Shader<'a> {
+    pub fn new(group: &'a Group, context: &'a Context<'a>) -> Self {
+        let operands = group.anchor.iter().flat_map(|anchor| &anchor.operands);
+        let largest = operands.map(|operand| operand.view.numel()).fold(group.len, usize::max);
+        let specialize = context.specialize && largest >= WORTH_SPECIALIZING;
+        Shader {
+            context,
+            group,
+            code: String::new(),
+            specialize,
+            names: Names::default(),
+            bindings: vec![],
+            arguments: vec![],
+        }
+    }
+
+    /// WGSL for a word of the WGSL type `ty` that the kernel is given at run time.
+    pub fn argument(&mut self, argument: Argument, ty: &'static str) -> String {
+        self.arguments.push((argument, ty));
+        format!("args.w{}", self.arguments.len() - 1)
+    }
+
+    /// WGSL for a `u32` size or stride. A negative stride wraps, as the arithmetic on it does.
+    pub fn number(&mut self, number: isize) -> String {
+        if self.specialize {
+            format!("{}u", number as u32)
+        } else {
+            self.argument(Argument::Fixed(number as u32), "u32")
+        }
+    }
+
+    pub fn offset(&mut self, offset: &Offset) -> String {
+        if offset.terms.is_empty() { "0u".into() } else { self.argument(Argument::Offset(offset.clone()), "u32") }
+    }
+
+    /// Gives `$name` a text.
+    pub fn define(&mut self, name: impl Into<Cow<'static, str>>, text: impl ToString) -> &mut Self {
+        self.names.insert(name.into(), text.to_string());
+        self
+    }
+
+    /// Gives `$name` a `u32` that is always part of the source.
+    pub fn constant(&mut self, name: impl Into<Cow<'static, str>>, value: usize) -> &mut Self {
+        self.define(name, format_args!("{value}u"))
+    }
+
+    /// Gives `$name` a `u32` that is part of the source only if the plan is specialised.
+    pub fn size(&mut self, name: impl Into<Cow<'static, str>>, size: usize) -> &mut Self {
+        let text = self.number(size as isize);
+        self.define(name, text)
+    }
+
+    /// Like `size`, for a number that is so often 1 that this case deserves its own source.
+    pub fn size_or_one(&mut self, name: impl Into<Cow<'static, str>>, size: usize) -> &mut Self {
+        if size == 1 { self.constant(name, 1) } else { self.size(name, size) }
+    }
+
+    /// Gives `$name` an `f32` that is read at run time.
+    pub fn float(&mut self, name: impl Into<Cow<'static, str>>, value: f32) -> &mut Self {
+        let text = self.argument(Argument::Fixed(value.to_bits()), "f32");
+        self.define(name, text)
+    }
+
+    /// The name of the function through which a hook touches `value`.
+    pub fn accessor(&mut self, value: Id, touch: Touch) -> String {
+        let (buffer, dtype) = (self.context.buffers[value], self.context.program.insts[value].dtype);
+        let index = self.bindings.iter().position(|binding| binding.buffer == buffer).unwrap_or_else(|| {
+            self.bindings.push(Binding {
+                buffer,
+                dtype,
+                writes: false,
+                reads_one: false,
+                writes_one: false,
+                by_four: false,
+            });
+            self.bindings.len() - 1
+        });
+        let binding = &mut self.bindings[index];
+        binding.writes |= matches!(touch, Touch::Write | Touch::WriteFour);
+        let (flag, verb) = match touch {
+            Touch::Read => (&mut binding.reads_one, "read"),
+            Touch::Write => (&mut binding.writes_one, "write"),
+            Touch::ReadFour => (&mut binding.by_four, "read4"),
+            Touch::WriteFour => (&mut binding.by_four, "write4"),
+        };
+        *flag = true;
+        format!("{verb}_{}", index + 1)
+    }
+
+    pub fn finish(mut self, templates: &[&str], launch: Launch) -> Kernel {
+        // Workgroups are numbered along two axes, and a kernel ignores the few that this adds.
+        let rows = launch.workgroups.div_ceil(self.context.limits.grid_axis);
+        let grid = [launch.workgroups.div_ceil(rows) as u32, rows as u32];
+        let columns = if rows == 1 { "0u".into() } else { self.number(grid[0] as isize) };
+        self.define("grid_columns", columns);
+
+        let mut source = String::from("struct Args {\n");
+        for (index, (_, ty)) in self.arguments.iter().enumerate() {
+            let _ = writeln!(source, "    w{index}: {ty},");
+        }
+        source.push_str(if self.arguments.is_empty() { "    unused: u32,\n}\n" } else { "}\n" });
+        template::expand(include_str!("../../shaders/common.wgsl"), &self.names, &mut source);
+        for (index, binding) in self.bindings.iter().enumerate() {
+            template::expand(include_str!("../../shaders/binding.wgsl"), &binding.names(index + 1), &mut source);
+        }
+        source.push_str(&self.code);
+        for text in templates {
+            template::expand(text, &self.names, &mut source);
+        }
+        template::link(&mut source);
+
+        let group = self.group;
+        let operands = group.anchor.iter().flat_map(|anchor| &anchor.operands);
+        let prologue_bytes: usize = operands.map(|operand| operand.expr.bytes_read(distinct(&operand.view))).sum();
+        let stored = group.outputs.iter().map(|output| self.context.program.insts[output.value].dtype.size());
+        Kernel {
+            name: launch.name,
+            source,
+            buffers: self.bindings.iter().map(|binding| binding.buffer).collect(),
+            writable: self.bindings.iter().map(|binding| binding.writes).collect(),
+            arguments: self.arguments.into_iter().map(|(argument, _)| argument).collect(),
+            grid,
+            work: (launch.work + group.len * (16 + group.body.steps().len())) as u64,
+            bytes_read: (prologue_bytes + group.body.bytes_read(group.len)) as u64,
+            bytes_written: (group.len * stored.sum::<usize>()) as u64,
+        }
+    }
+}
+
+impl Binding {
+    /// The names that `binding.wgsl` uses.
+    fn names(&self, index: usize) -> Names {
+        let size = self.dtype.size();
+        let flags = [
+            ("writes", self.writes),
+            ("by_four", self.by_four),
+            ("vector", size == 4 && !self.reads_one && !self.writes_one),
+            ("packed", size < 4),
+            ("half", size == 2),
+            ("atomic", size < 4 && self.writes_one),
+        ];
+        let texts = [
+            ("n", index.to_string()),
+            ("data", format!("buffer_{index}")),
+            ("mode", if self.writes { "read_write" } else { "read" }.into()),
+            ("T", wgsl_type(self.dtype).into()),
+            ("bits", format!("{}u", 8 * size)),
+            ("per_word", format!("{}u", 4 / size)),
+            ("mask", format!("{:#x}u", u32::MAX >> (32 - 8 * size))),
+            ("unpack", format!("unpack_{}", self.dtype)),
+            ("pack", format!("pack_{}", self.dtype)),
+        ];
+        let flags = flags.into_iter().map(|(name, flag)| (name, flag.to_string()));
+        flags.chain(texts).map(|(name, text)| (name.into(), text)).collect()
+    }
+}
+
+/// The WGSL type in which kernels hold a dtype.
+pub(super) fn wgsl_type(dtype: DType) -> &'static str {
+    if dtype.is_float() { "f32" } else { "i32" }
+}
+
+fn distinct(view: &View) -> usize {
+    view.dims().filter(|dim| dim.1 != 0).map(|dim| dim.0).product()
+}

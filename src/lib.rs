@@ -1,0 +1,69 @@
+//! A GPU-first deep learning runtime on wgpu, with PyTorch's views and in-place writes.
+//!
+//! ```
+//! use rushlight::prelude::*;
+//!
+//! let device = Device::new()?;
+//! let model = Sequential::new().push(Linear::new(2, 16, &device)?).push(Tanh).push(Linear::new(16, 1, &device)?);
+//! let mut optimizer = AdamW::new(model.parameters(), 0.05)?;
+//! let inputs = Tensor::new([[0.0, 0.0], [0.0, 1.0], [1.0, 0.0], [1.0, 1.0]], &device)?;
+//! let targets = Tensor::new([[0.0], [1.0], [1.0], [0.0]], &device)?;
+//!
+//! for _ in 0..100 {
+//!     compile(|| {
+//!         optimizer.zero_grad();
+//!         model.forward(&inputs)?.mse_loss(&targets)?.backward()?;
+//!         optimizer.step()
+//!     })?;
+//! }
+//! assert!(model.forward(&inputs)?.mse_loss(&targets)?.item::<f32>()? < 0.01);
+//! # Ok::<(), Error>(())
+//! ```
+//!
+//! Start at [`Tensor`], [`Device`] and [`compile`]. Layers are in [`nn`], and optimizers in [`optim`].
+
+#![deny(missing_docs, clippy::undocumented_unsafe_blocks)]
+#![cfg_attr(
+    not(test),
+    deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::print_stdout, clippy::print_stderr)
+)]
+
+mod autograd;
+mod backend;
+mod cache;
+mod compiler;
+mod dtype;
+mod error;
+mod executor;
+mod generator;
+mod graph;
+mod kernels;
+mod layout;
+pub mod nn;
+mod ops;
+pub mod optim;
+mod site;
+mod tensor;
+
+pub use autograd::{Backward, Hook, enable_grad, grad, is_grad_enabled, no_grad, preserve_saved};
+pub use backend::{AdapterInfo, AdapterKind};
+pub use dtype::{DType, Element, Scalar};
+pub use error::{Error, Result, VersionConflict};
+pub use executor::{Device, DeviceBuilder, Stats, compile, with_variants};
+pub use generator::{Generator, GeneratorState};
+pub use half::{bf16, f16};
+pub use kernels::Variant;
+pub use ops::{ClassLoss, ConvOptions, PoolOptions, Reduction, Resize};
+pub use site::Site;
+pub use tensor::args::{Dims, Ints, KeepDim, Operand, PerDim, keepdim};
+pub use tensor::{Data, Ellipsis, Index, NewAxis, Tensor, TensorOptions};
+
+/// What nearly every program needs: `use rushlight::prelude::*`.
+pub mod prelude {
+    pub use crate::nn::*;
+    pub use crate::optim::*;
+    pub use crate::{
+        Backward, ClassLoss, ConvOptions, DType, Device, Ellipsis, Error, Generator, NewAxis, PoolOptions, Reduction,
+        Resize, Result, Tensor, compile, keepdim, module, no_grad, preserve_saved, s,
+    };
+}

@@ -1,0 +1,230 @@
+//! Arithmetic on two broadcast operands.
+
+use crate::dtype::{DType, Scalar};
+use crate::error::{Result, ensure};
+use crate::tensor::args::Operand;
+use crate::tensor::args::sealed::Input;
+use crate::tensor::{Arg, Tensor, map, op, promote};
+
+/// Applies the WGSL function `name` in the promoted type, unrecorded.
+pub(super) fn binary<'a>(name: &'static str, a: impl Into<Arg<'a>>, b: impl Into<Arg<'a>>) -> Result<Tensor> {
+    let (a, b) = (a.into(), b.into());
+    let dtype = promote(a, b);
+    map(name, &[a, b], dtype, dtype)
+}
+
+/// Like `binary`, for a function that has fractional results.
+pub(super) fn fractional<'a>(name: &'static str, a: impl Into<Arg<'a>>, b: impl Into<Arg<'a>>) -> Result<Tensor> {
+    let (a, b) = (a.into(), b.into());
+    let dtype = promote(a, b).or_float();
+    map(name, &[a, b], dtype, dtype)
+}
+
+impl Tensor {
+    /// `self + other`.
+    #[track_caller]
+    pub fn add(&self, other: impl Operand) -> Result<Tensor> {
+        op("add", || {
+            let other = other.input()?;
+            let result = binary("add", self, &other)?;
+            for input in [Some(self), other.tensor()].into_iter().flatten() {
+                result.gradient_for(input, [], |grad, []| Ok(grad.clone()));
+            }
+            Ok(result)
+        })
+    }
+
+    /// `self - other`.
+    #[track_caller]
+    pub fn sub(&self, other: impl Operand) -> Result<Tensor> {
+        op("sub", || subtract(&Input::Tensor(self.clone()), &other.input()?))
+    }
+
+    /// `other - self`.
+    #[track_caller]
+    pub fn rsub(&self, other: impl Operand) -> Result<Tensor> {
+        op("rsub", || subtract(&other.input()?, &Input::Tensor(self.clone())))
+    }
+
+    /// `self * other`.
+    #[track_caller]
+    pub fn mul(&self, other: impl Operand) -> Result<Tensor> {
+        op("mul", || {
+            let other = other.input()?;
+            let result = binary("mul", self, &other)?;
+            match other {
+                Input::Tensor(other) => {
+                    result.gradient_for(self, [&other], |grad, [other]| grad * other);
+                    result.gradient_for(&other, [self], |grad, [x]| grad * x);
+                }
+                Input::Scalar(factor) => {
+                    result.gradient_for(self, [], move |grad, []| grad * factor);
+                    result.count_as_saving();
+                }
+            }
+            Ok(result)
+        })
+    }
+
+    /// `self / other`. Integers are divided as floats.
+    #[track_caller]
+    pub fn div(&self, other: impl Operand) -> Result<Tensor> {
+        op("div", || {
+            let other = other.input()?;
+            let result = fractional("div", self, &other)?;
+            match other {
+                Input::Tensor(other) => {
+                    result.gradient_for(self, [&other], |grad, [b]| grad / b);
+                    result.gradient_for(&other, [self, &other], |grad, [a, b]| grad.neg() * (a / b / b)?);
+                }
+                Input::Scalar(divisor) => {
+                    result.gradient_for(self, [], move |grad, []| grad / divisor);
+                    result.count_as_saving();
+                }
+            }
+            Ok(result)
+        })
+    }
+
+    /// Each element to the power of `exponent`.
+    #[track_caller]
+    pub fn pow(&self, exponent: impl Operand) -> Result<Tensor> {
+        op("pow", || {
+            let exponent = match exponent.input()? {
+                Input::Scalar(exponent) => return self.pow_scalar(exponent),
+                Input::Tensor(exponent) => exponent,
+            };
+            let result = binary("pow", self, &exponent)?;
+            result.gradient_for(self, [self, &exponent], |grad, [a, b]| {
+                (grad * b * a.pow(b - 1.0)?)?.masked_fill(&b.eq(0)?, 0.0)
+            });
+            result.gradient_for(&exponent, [self, &exponent, &result], |grad, [a, b, y]| {
+                grad * (y * a.log())?.masked_fill(&a.eq(0)?.logical_and(&b.ge(0)?)?, 0.0)
+            });
+            Ok(result)
+        })
+    }
+
+    /// The larger of each pair of elements. NaN wins.
+    #[track_caller]
+    pub fn maximum(&self, other: impl Operand) -> Result<Tensor> {
+        op("maximum", || self.extremum("maximum", other.input()?, |a, b| a.lt(b)))
+    }
+
+    /// The smaller of each pair of elements. NaN wins.
+    #[track_caller]
+    pub fn minimum(&self, other: impl Operand) -> Result<Tensor> {
+        op("minimum", || self.extremum("minimum", other.input()?, |a, b| a.gt(b)))
+    }
+
+    /// Each element, brought into `min..=max`.
+    #[track_caller]
+    pub fn clamp(&self, min: impl Into<Scalar>, max: impl Into<Scalar>) -> Result<Tensor> {
+        op("clamp", || self.bounded(Some(min.into()), Some(max.into())))
+    }
+
+    /// Each element, raised to at least `min`.
+    #[track_caller]
+    pub fn clamp_min(&self, min: impl Into<Scalar>) -> Result<Tensor> {
+        op("clamp_min", || self.bounded(Some(min.into()), None))
+    }
+
+    /// Each element, lowered to at most `max`.
+    #[track_caller]
+    pub fn clamp_max(&self, max: impl Into<Scalar>) -> Result<Tensor> {
+        op("clamp_max", || self.bounded(None, Some(max.into())))
+    }
+
+    /// `self + weight * (end - self)`.
+    #[track_caller]
+    pub fn lerp(&self, end: &Tensor, weight: impl Operand) -> Result<Tensor> {
+        op("lerp", || self + (end - self)? * weight)
+    }
+
+    fn pow_scalar(&self, exponent: Scalar) -> Result<Tensor> {
+        let (dtype, n) = (promote(self.into(), Arg::Scalar(exponent)), exponent.to_f64());
+        ensure!(dtype.is_float() || n >= 0.0, "integers can't be raised to the negative power {exponent}");
+        // Small literal exponents are worth a kernel of their own.
+        let x = self.cast(dtype)?;
+        let result = match n {
+            1.0 => x,
+            2.0 => binary("mul", &x, &x)?,
+            3.0 => binary("mul", &binary("mul", &x, &x)?, &x)?,
+            0.5 => x.map("sqrt", dtype)?,
+            -0.5 => x.map("rsqrt", dtype)?,
+            -1.0 => x.map("reciprocal", dtype)?,
+            _ => binary("pow", &x, Arg::Scalar(exponent))?,
+        };
+        result.gradient_for(
+            self,
+            [self],
+            move |grad, [x]| if n == 0.0 { grad.zeros_like() } else { grad * (x.pow(n - 1.0)? * n) },
+        );
+        Ok(result)
+    }
+
+    /// `loses(a, b)` is true where `a` is not chosen. A tie shares the gradient.
+    fn extremum(
+        &self,
+        name: &'static str,
+        other: Input,
+        loses: fn(&Tensor, &Tensor) -> Result<Tensor>,
+    ) -> Result<Tensor> {
+        let other = match other {
+            Input::Tensor(other) => other,
+            Input::Scalar(value) => Tensor::full([], value, (self.device(), promote(self.into(), Arg::Scalar(value))))?,
+        };
+        let result = binary(name, self, &other)?;
+        for (own, rival) in [(self, &other), (&other, self)] {
+            result.gradient_for(own, [own, rival], move |grad, [own, rival]| {
+                own.eq(rival)?.choose(grad * 0.5, grad)?.masked_fill(&loses(own, rival)?, 0.0)
+            });
+        }
+        Ok(result)
+    }
+
+    fn bounded(&self, min: Option<Scalar>, max: Option<Scalar>) -> Result<Tensor> {
+        let mut result = self.clone();
+        for (name, bound) in [("maximum", min), ("minimum", max)] {
+            if let Some(bound) = bound {
+                // An integer bound outside the dtype would wrap.
+                let dtype = promote((&result).into(), Arg::Scalar(bound));
+                ensure!(bound.bits(dtype).is_some(), "the bound {bound} doesn't fit in {dtype}");
+                result = binary(name, &result, Arg::Scalar(bound))?;
+            }
+        }
+        result.gradient_for(self, [self], move |grad, [x]| {
+            let inside = x
+                .ge(min.unwrap_or(f64::NEG_INFINITY.into()))?
+                .logical_and(&x.le(max.unwrap_or(f64::INFINITY.into()))?)?;
+            inside.choose(grad, 0.0)
+        });
+        Ok(result)
+    }
+}
+
+fn subtract(a: &Input, b: &Input) -> Result<Tensor> {
+    ensure!(promote(a.into(), b.into()) != DType::Bool, "it is not defined for bool: use logical_xor or logical_not");
+    let result = binary("sub", a, b)?;
+    if let Some(a) = a.tensor() {
+        result.gradient_for(a, [], |grad, []| Ok(grad.clone()));
+    }
+    if let Some(b) = b.tensor() {
+        result.gradient_for(b, [], |grad, []| grad.neg());
+    }
+    Ok(result)
+}
+
+in_place! {
+    add_ = add(other: impl Operand);
+    sub_ = sub(other: impl Operand);
+    mul_ = mul(other: impl Operand);
+    div_ = div(other: impl Operand);
+    pow_ = pow(exponent: impl Operand);
+    maximum_ = maximum(other: impl Operand);
+    minimum_ = minimum(other: impl Operand);
+    clamp_ = clamp(min: impl Into<Scalar>, max: impl Into<Scalar>);
+    clamp_min_ = clamp_min(min: impl Into<Scalar>);
+    clamp_max_ = clamp_max(max: impl Into<Scalar>);
+    lerp_ = lerp(end: &Tensor, weight: impl Operand);
+}

@@ -1,0 +1,123 @@
+//! Comparisons, logic, and choosing by a mask.
+
+use half::{bf16, f16};
+
+use crate::dtype::{DType, Scalar};
+use crate::error::{Result, ensure};
+use crate::tensor::args::Operand;
+use crate::tensor::{Arg, Tensor, map, op, promote};
+
+macro_rules! comparisons {
+    ($($name:ident: $symbol:literal,)*) => {
+        impl Tensor {$(
+            #[doc = concat!("`self ", $symbol, " other` for each element, as `bool`.")]
+            #[track_caller]
+            pub fn $name(&self, other: impl Operand) -> Result<Tensor> {
+                op(stringify!($name), || self.compare(stringify!($name), (&other.input()?).into()))
+            }
+        )*}
+    };
+}
+
+comparisons! {
+    eq: "==",
+    ne: "!=",
+    lt: "<",
+    le: "<=",
+    gt: ">",
+    ge: ">=",
+}
+
+impl Tensor {
+    fn compare(&self, name: &'static str, other: Arg<'_>) -> Result<Tensor> {
+        let dtype = promote(self.into(), other);
+        // A number is rounded as the tensor's elements were, so that it can equal them.
+        let other = match (other, dtype) {
+            (Arg::Scalar(value), DType::F16) => Arg::Scalar(Scalar::from(f16::from_f64(value.to_f64()))),
+            (Arg::Scalar(value), DType::BF16) => Arg::Scalar(Scalar::from(bf16::from_f64(value.to_f64()))),
+            _ => other,
+        };
+        map(name, &[self.into(), other], dtype, DType::Bool)
+    }
+
+    /// Whether each element is NaN.
+    #[track_caller]
+    pub fn isnan(&self) -> Result<Tensor> {
+        op("isnan", || map("isnan", &[self.into()], DType::F32, DType::Bool))
+    }
+
+    /// Whether each element is infinite.
+    #[track_caller]
+    pub fn isinf(&self) -> Result<Tensor> {
+        op("isinf", || map("isinf", &[self.into()], DType::F32, DType::Bool))
+    }
+
+    /// Whether each element is neither infinite nor NaN.
+    #[track_caller]
+    pub fn isfinite(&self) -> Result<Tensor> {
+        op("isfinite", || map("isfinite", &[self.into()], DType::F32, DType::Bool))
+    }
+
+    /// Whether each element is zero.
+    #[track_caller]
+    pub fn logical_not(&self) -> Result<Tensor> {
+        op("logical_not", || self.eq(0))
+    }
+
+    /// Whether both elements are other than zero.
+    #[track_caller]
+    pub fn logical_and(&self, other: &Tensor) -> Result<Tensor> {
+        op("logical_and", || self.to_dtype(DType::Bool)?.mul(other.to_dtype(DType::Bool)))
+    }
+
+    /// Whether either element is other than zero.
+    #[track_caller]
+    pub fn logical_or(&self, other: &Tensor) -> Result<Tensor> {
+        op("logical_or", || self.to_dtype(DType::Bool)?.add(other.to_dtype(DType::Bool)))
+    }
+
+    /// Whether exactly one element is other than zero.
+    #[track_caller]
+    pub fn logical_xor(&self, other: &Tensor) -> Result<Tensor> {
+        op("logical_xor", || self.to_dtype(DType::Bool)?.ne(other.to_dtype(DType::Bool)))
+    }
+
+    /// `if_true` where this `bool` tensor is true, and `if_false` elsewhere: PyTorch's `where`.
+    #[doc(alias = "where")]
+    #[track_caller]
+    pub fn choose(&self, if_true: impl Operand, if_false: impl Operand) -> Result<Tensor> {
+        op("choose", || {
+            ensure!(self.dtype() == DType::Bool, "the condition must be bool, not {}", self.dtype());
+            let (a, b) = (if_true.input()?, if_false.input()?);
+            let dtype = promote((&a).into(), (&b).into());
+            let result = map("choose", &[(&a).into(), (&b).into(), Arg::Raw(self)], dtype, dtype)?;
+            if let Some(a) = a.tensor() {
+                result.gradient_for(a, [self], |grad, [mask]| mask.choose(grad, 0.0));
+            }
+            if let Some(b) = b.tensor() {
+                result.gradient_for(b, [self], |grad, [mask]| mask.choose(0.0, grad));
+            }
+            Ok(result)
+        })
+    }
+
+    /// This tensor with `value` wherever `mask` is true.
+    #[track_caller]
+    pub fn masked_fill(&self, mask: &Tensor, value: impl Into<Scalar>) -> Result<Tensor> {
+        op("masked_fill", || mask.choose(Tensor::full([], value, self), self))
+    }
+}
+
+in_place! {
+    eq_ = eq(other: impl Operand);
+    ne_ = ne(other: impl Operand);
+    lt_ = lt(other: impl Operand);
+    le_ = le(other: impl Operand);
+    gt_ = gt(other: impl Operand);
+    ge_ = ge(other: impl Operand);
+    logical_not_ = logical_not();
+    logical_and_ = logical_and(other: &Tensor);
+    logical_or_ = logical_or(other: &Tensor);
+    logical_xor_ = logical_xor(other: &Tensor);
+    masked_fill_ = masked_fill(mask: &Tensor, value: impl Into<Scalar>);
+}

@@ -1,0 +1,186 @@
+//! Convolutions.
+
+use smallvec::smallvec;
+
+use crate::error::{Result, ensure};
+use crate::graph::{Contract, ConvPass, Form, Op, Window};
+use crate::layout::{MAX_ELEMENTS, Shape};
+use crate::tensor::args::{PerDim, per_dim};
+use crate::tensor::{Tensor, op};
+
+/// The geometry of a convolution. Each size is one number, or one for each spatial dimension.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct ConvOptions {
+    pub(crate) stride: Shape,
+    pub(crate) padding: Shape,
+    pub(crate) dilation: Shape,
+    pub(crate) groups: usize,
+}
+
+impl Default for ConvOptions {
+    fn default() -> Self {
+        ConvOptions { stride: smallvec![1], padding: smallvec![0], dilation: smallvec![1], groups: 1 }
+    }
+}
+
+impl ConvOptions {
+    /// Stride 1, no padding, no dilation and one group.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The distance between windows.
+    pub fn stride(self, stride: impl PerDim) -> Self {
+        ConvOptions { stride: stride.sizes(), ..self }
+    }
+
+    /// The zeros that are added on both sides of the input.
+    pub fn padding(self, padding: impl PerDim) -> Self {
+        ConvOptions { padding: padding.sizes(), ..self }
+    }
+
+    /// The distance between the elements of a window.
+    pub fn dilation(self, dilation: impl PerDim) -> Self {
+        ConvOptions { dilation: dilation.sizes(), ..self }
+    }
+
+    /// The number of groups into which the channels are split. Each output sees only its own group's inputs.
+    pub fn groups(self, groups: usize) -> Self {
+        ConvOptions { groups, ..self }
+    }
+
+    pub(crate) fn window(&self, rank: usize, kernel: &[usize]) -> Result<Window> {
+        Window::new(rank, kernel, &self.stride, &self.padding, &self.dilation)
+    }
+}
+
+impl Window {
+    /// Checks the sizes that a user gave for `rank` spatial dimensions. One dimension is a window of height 1.
+    pub(super) fn new(
+        rank: usize,
+        kernel: &[usize],
+        stride: &[usize],
+        padding: &[usize],
+        dilation: &[usize],
+    ) -> Result<Window> {
+        let pair = |what: &str, sizes: &[usize], least: usize| {
+            let sizes = per_dim(what, sizes, rank)?;
+            ensure!(
+                sizes.iter().all(|size| (least..=MAX_ELEMENTS / 4).contains(size)),
+                "{what} {sizes:?} is out of range"
+            );
+            Ok([if rank == 1 { least } else { sizes[0] }, sizes[rank - 1]])
+        };
+        Ok(Window {
+            kernel: pair("kernel size", kernel, 1)?,
+            stride: pair("stride", stride, 1)?,
+            padding: pair("padding", padding, 0)?,
+            dilation: pair("dilation", dilation, 1)?,
+        })
+    }
+
+    /// The inputs that one window spans along `axis`.
+    pub(super) fn reach(&self, axis: usize) -> usize {
+        (self.kernel[axis] - 1).saturating_mul(self.dilation[axis]).saturating_add(1)
+    }
+}
+
+impl Tensor {
+    /// Convolves `[batch, inputs, height, width]`, or one such image, with a weight of shape
+    /// `[outputs, inputs / groups, kernel height, kernel width]`.
+    ///
+    /// ```
+    /// # use rushlight::prelude::*;
+    /// # let device = Device::new()?;
+    /// let (images, weight) = (Tensor::rand([8, 3, 32, 32], &device)?, Tensor::rand([16, 3, 3, 3], &device)?);
+    /// let features = images.conv2d(&weight, None, ConvOptions::new().stride(2).padding(1))?;
+    /// assert_eq!(features.shape(), [8, 16, 16, 16]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[track_caller]
+    pub fn conv2d<'a>(
+        &self,
+        weight: &Tensor,
+        bias: impl Into<Option<&'a Tensor>>,
+        options: ConvOptions,
+    ) -> Result<Tensor> {
+        op("conv2d", || self.convolve(2, weight, bias.into(), &options))
+    }
+
+    fn convolve(&self, rank: usize, weight: &Tensor, bias: Option<&Tensor>, options: &ConvOptions) -> Result<Tensor> {
+        let (input, filters, groups) = (self.shape(), weight.shape(), options.groups);
+        self.check_float()?;
+        self.check_same_dtype(weight)?;
+        ensure!(filters.len() == rank + 2, "the weight must have {} dimensions, not shape {filters:?}", rank + 2);
+        ensure!(
+            (rank + 1..=rank + 2).contains(&input.len()),
+            "the input must have {} or {} dimensions, not shape {input:?}",
+            rank + 1,
+            rank + 2
+        );
+        ensure!(
+            groups > 0 && filters[0] % groups == 0,
+            "a weight of shape {filters:?} can't be split into {groups} groups"
+        );
+        let channels = filters[1].saturating_mul(groups);
+        ensure!(
+            input[input.len() - rank - 1] == channels,
+            "a weight of shape {filters:?} with groups = {groups} needs {channels} input channels, and the input has shape {input:?}"
+        );
+        let window = options.window(rank, &filters[2..])?;
+
+        let x = if input.len() == rank + 1 { self.unsqueeze(0)? } else { self.clone() };
+        let mut shape: Shape = smallvec![x.shape()[0], filters[0]];
+        for axis in 0..2 {
+            let padded = x.shape()[2 + axis] + 2 * window.padding[axis];
+            ensure!(
+                padded >= window.reach(axis),
+                "a weight of shape {filters:?} reaches beyond the padded input, of shape {input:?}"
+            );
+            shape.push((padded - window.reach(axis)) / window.stride[axis] + 1);
+        }
+        let mut result = Convolution { window, groups }.run(ConvPass::Forward, weight, &x, &shape)?;
+        if let Some(bias) = bias {
+            self.check_same_dtype(bias)?;
+            ensure!(
+                bias.shape() == [shape[1]],
+                "a bias of shape {:?} doesn't fit {} output channels",
+                bias.shape(),
+                shape[1]
+            );
+            result = (result + bias.reshape([shape[1], 1, 1]))?;
+        }
+        if input.len() == rank + 1 { result.into_shape(&shape[1..]) } else { Ok(result) }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Convolution {
+    window: Window,
+    groups: usize,
+}
+
+impl Convolution {
+    /// One of the three passes. Each is linear in both operands, and its gradients are the other two.
+    fn run(self, pass: ConvPass, a: &Tensor, b: &Tensor, shape: &[usize]) -> Result<Tensor> {
+        use ConvPass::{Forward, InputGradient, WeightGradient};
+        let result = if a.numel() == 0 || b.numel() == 0 {
+            Tensor::zeros(shape, a)?
+        } else {
+            let form = Form::Conv { pass, window: self.window, groups: self.groups };
+            a.apply(Op::Contract(Contract { form, parts: 1 }), &[b], shape, a.dtype())?
+        };
+        result.gradient_for(b, [a, b], move |grad, [a, b]| match pass {
+            Forward => self.run(InputGradient, a, grad, b.shape()),
+            InputGradient => self.run(Forward, a, grad, b.shape()),
+            WeightGradient => self.run(InputGradient, grad, a, b.shape()),
+        });
+        result.gradient_for(a, [a, b], move |grad, [a, b]| match pass {
+            Forward => self.run(WeightGradient, grad, b, a.shape()),
+            InputGradient => self.run(WeightGradient, b, grad, a.shape()),
+            WeightGradient => self.run(Forward, grad, b, a.shape()),
+        });
+        Ok(result)
+    }
+}

@@ -1,0 +1,112 @@
+//! Reading at indices that are themselves a tensor.
+
+use smallvec::smallvec;
+
+use crate::autograd::no_grad;
+use crate::dtype::DType;
+use crate::error::{Error, Result, ensure};
+use crate::graph::{Check, Fold, Function, Guards, Op, Operand};
+use crate::layout::{Layout, Shape};
+use crate::site::Site;
+use crate::tensor::args::Reduced;
+use crate::tensor::{Tensor, op};
+
+impl Tensor {
+    /// For each element of `index`, this tensor's element at the same place, but with that index along `dim`.
+    ///
+    /// An index out of range is reported by the next read, and the result stays unreadable.
+    #[track_caller]
+    pub fn gather(&self, dim: isize, index: &Tensor) -> Result<Tensor> {
+        op("gather", || {
+            let dim = self.resolve(dim)?;
+            self.check_index_shape(dim, index)?;
+            let (checked, source) = (self.checked_index(dim, index)?, self.cropped_to(index, Some(dim))?);
+            let result = no_grad(|| source.pick(dim, &checked))?;
+            result.gradient_for(&source, [&source, index, &checked], move |grad, [x, _, index]| {
+                grad.deposit(dim, index, x.shape()[dim])
+            });
+            Ok(result)
+        })
+    }
+
+    /// The elements of `dim` at the positions in the vector `index`.
+    ///
+    /// An index out of range is reported by the next read, and the result stays unreadable.
+    #[track_caller]
+    pub fn index_select(&self, dim: isize, index: &Tensor) -> Result<Tensor> {
+        op("index_select", || {
+            let dim = self.resolve(dim)?;
+            let checked = self.checked_index(dim, index)?.along(dim, self.ndim())?;
+            let result = no_grad(|| self.pick(dim, &checked))?;
+            let size = self.shape()[dim];
+            result.gradient_for(self, [index, &checked], move |grad, [_, index]| grad.deposit(dim, index, size));
+            Ok(result)
+        })
+    }
+
+    /// A gather whose indices are in range. In the other dimensions `index` has this tensor's sizes, or 1.
+    pub(super) fn pick(&self, dim: usize, index: &Tensor) -> Result<Tensor> {
+        let (size, stride) = (self.shape()[dim], self.strides()[dim]);
+        let mut origins = self.layout().clone();
+        (origins.shape[dim], origins.strides[dim]) = (index.shape()[dim], 0);
+        let positions = (Tensor::positions(self.device(), origins)? + index * stride)?;
+        let table = Operand::Read(self.value(), Layout::dense(&[self.storage().len()]));
+        let result = Tensor::generate(
+            self.device(),
+            Function::Take,
+            smallvec![table, positions.operand()],
+            positions.shape(),
+            self.dtype(),
+        )?;
+        result.gradient_for(self, [index], move |grad, [index]| grad.deposit(dim, index, size));
+        Ok(result)
+    }
+
+    /// A copy of `index` that, with all that is computed from it, can be read only if it fits dimension `dim`.
+    pub(super) fn checked_index(&self, dim: usize, index: &Tensor) -> Result<Tensor> {
+        self.check_same_device(index)?;
+        index.checked_below(self.shape()[dim])
+    }
+
+    pub(super) fn checked_below(&self, bound: usize) -> Result<Tensor> {
+        ensure!(self.dtype() == DType::I32, "indices must be i32, not {}", self.dtype());
+        if self.numel() == 0 {
+            return Ok(self.detach());
+        }
+        ensure!(bound > 0, "a dimension of size 0 can't be indexed");
+        let outside = self.lt(0)?.logical_or(&self.ge(bound)?)?;
+        let verdict = outside.fold(Fold::Sum, &Reduced::new(&.., self.shape())?, DType::I32)?;
+        let check = Check::new(verdict.value(), Error::IndexOutOfRange { site: Site::current(), bound });
+        self.device().watch(check.clone());
+        let (copy, operands) = (Op::Map(Function::Cast), smallvec![self.operand()]);
+        let value = self.device().record_guarded(copy, self.shape(), DType::I32, operands, Guards::of(check))?;
+        Ok(Tensor::from_value(self.device(), value, self.shape()))
+    }
+
+    /// This vector or scalar, laid along `dim` of `rank` dimensions.
+    pub(super) fn along(&self, dim: usize, rank: usize) -> Result<Tensor> {
+        ensure!(self.ndim() <= 1, "the index must be a vector, not shape {:?}", self.shape());
+        let mut shape: Shape = smallvec![1; rank];
+        shape[dim] = self.numel();
+        self.reshape(&shape[..])
+    }
+
+    pub(super) fn check_index_shape(&self, dim: usize, index: &Tensor) -> Result<()> {
+        let fits =
+            index.ndim() == self.ndim() && (0..self.ndim()).all(|d| d == dim || index.shape()[d] <= self.shape()[d]);
+        ensure!(
+            fits,
+            "an index of shape {:?} doesn't fit shape {:?} along dimension {dim}",
+            index.shape(),
+            self.shape()
+        );
+        Ok(())
+    }
+
+    /// The corner of this tensor that has `index`'s sizes, in every dimension but `except`.
+    pub(super) fn cropped_to(&self, index: &Tensor, except: Option<usize>) -> Result<Tensor> {
+        let mut smaller =
+            (0..self.ndim()).filter(|&dim| Some(dim) != except && index.shape()[dim] != self.shape()[dim]);
+        smaller.try_fold(self.clone(), |corner, dim| corner.narrow(dim as isize, 0, index.shape()[dim]))
+    }
+}

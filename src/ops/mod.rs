@@ -1,0 +1,38 @@
+//! The ops. Each reads as its meaning, its checks, its value and its gradient.
+//!
+//! An op built from other ops needs no rule. One with a rule saves what PyTorch's saves, so that the same programs
+//! raise version errors. Rules are written with tensor ops, so they fuse and can be differentiated again.
+
+/// Defines the in-place twins of ops. Each calls its op on the tensor's old value and writes the result.
+macro_rules! in_place {
+    ($($twin:ident = $op:ident($($argument:ident: $type:ty),*);)*) => {
+        impl Tensor {$(
+            #[doc = concat!("[`", stringify!($op), "`](Tensor::", stringify!($op), ") in place. It returns this tensor.")]
+            #[track_caller]
+            pub fn $twin(&self $(, $argument: $type)*) -> Result<Tensor> {
+                op(stringify!($twin), || self.update(|old| old.$op($($argument),*)))
+            }
+        )*}
+    };
+}
+
+mod activation;
+mod arithmetic;
+mod compare;
+mod conv;
+mod gather;
+mod interpolate;
+mod join;
+mod loss;
+mod matmul;
+mod operators;
+mod pool;
+mod reduce;
+mod scatter;
+mod sort;
+mod unary;
+
+pub use conv::ConvOptions;
+pub use interpolate::Resize;
+pub use loss::{ClassLoss, Reduction};
+pub use pool::PoolOptions;

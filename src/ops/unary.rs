@@ -1,0 +1,209 @@
+//! Mathematical functions of one element.
+
+use std::f64::consts::{FRAC_2_SQRT_PI, LN_2};
+
+use crate::dtype::DType;
+use crate::error::{Result, ensure};
+use crate::tensor::{Tensor, op};
+
+impl Tensor {
+    /// The op `name`, a function with fractional results whose gradient `rule` gives from its input.
+    #[track_caller]
+    pub(super) fn saving_input(
+        &self,
+        name: &'static str,
+        rule: fn(&Tensor, &Tensor) -> Result<Tensor>,
+    ) -> Result<Tensor> {
+        op(name, || {
+            let result = self.map(name, self.dtype().or_float())?;
+            result.gradient_for(self, [self], move |grad, [x]| rule(grad, x));
+            Ok(result)
+        })
+    }
+
+    /// The op `name`, a function with fractional results whose gradient `rule` gives from its result.
+    #[track_caller]
+    pub(super) fn saving_result(
+        &self,
+        name: &'static str,
+        rule: fn(&Tensor, &Tensor) -> Result<Tensor>,
+    ) -> Result<Tensor> {
+        op(name, || {
+            let result = self.map(name, self.dtype().or_float())?;
+            result.gradient_for(self, [&result], move |grad, [y]| rule(grad, y));
+            Ok(result)
+        })
+    }
+
+    /// The op `name`, which rounds floats and leaves integers as they are.
+    #[track_caller]
+    fn rounding(&self, name: &'static str) -> Result<Tensor> {
+        op(name, || {
+            let result = if self.dtype().is_float() { self.map(name, self.dtype())? } else { self.cast(self.dtype())? };
+            result.gradient_for(self, [], |grad, []| grad.zeros_like());
+            Ok(result)
+        })
+    }
+
+    pub(super) fn check_number(&self) -> Result<()> {
+        ensure!(self.dtype() != DType::Bool, "it is not defined for bool: use a logical op, or convert with to_dtype");
+        Ok(())
+    }
+
+    /// The negative of each element.
+    #[track_caller]
+    pub fn neg(&self) -> Result<Tensor> {
+        op("neg", || {
+            self.check_number()?;
+            let result = self.map("neg", self.dtype())?;
+            result.gradient_for(self, [], |grad, []| grad.neg());
+            Ok(result)
+        })
+    }
+
+    /// The absolute value of each element.
+    #[track_caller]
+    pub fn abs(&self) -> Result<Tensor> {
+        op("abs", || {
+            self.check_number()?;
+            let result = self.map("abs", self.dtype())?;
+            result.gradient_for(self, [self], |grad, [x]| grad * x.sign());
+            Ok(result)
+        })
+    }
+
+    /// -1, 0 or 1, by the sign of each element. NaN gives 0.
+    #[track_caller]
+    pub fn sign(&self) -> Result<Tensor> {
+        op("sign", || {
+            let result = self.map("sign", self.dtype())?;
+            result.gradient_for(self, [], |grad, []| grad.zeros_like());
+            Ok(result)
+        })
+    }
+
+    /// Each element, rounded down.
+    #[track_caller]
+    pub fn floor(&self) -> Result<Tensor> {
+        self.rounding("floor")
+    }
+
+    /// Each element, rounded up.
+    #[track_caller]
+    pub fn ceil(&self) -> Result<Tensor> {
+        self.rounding("ceil")
+    }
+
+    /// Each element, rounded to the nearest whole number, and halves to the even one.
+    #[track_caller]
+    pub fn round(&self) -> Result<Tensor> {
+        self.rounding("round")
+    }
+
+    /// Each element, rounded towards zero.
+    #[track_caller]
+    pub fn trunc(&self) -> Result<Tensor> {
+        self.rounding("trunc")
+    }
+
+    /// The square of each element.
+    #[track_caller]
+    pub fn square(&self) -> Result<Tensor> {
+        op("square", || self.pow(2))
+    }
+
+    /// The square root of each element.
+    #[track_caller]
+    pub fn sqrt(&self) -> Result<Tensor> {
+        self.saving_result("sqrt", |grad, y| grad / (y * 2.0))
+    }
+
+    /// One over the square root of each element.
+    #[track_caller]
+    pub fn rsqrt(&self) -> Result<Tensor> {
+        self.saving_result("rsqrt", |grad, y| grad * -0.5 * y.pow(3)?)
+    }
+
+    /// One over each element.
+    #[track_caller]
+    pub fn reciprocal(&self) -> Result<Tensor> {
+        self.saving_result("reciprocal", |grad, y| grad.neg() * y.square()?)
+    }
+
+    /// e to the power of each element.
+    #[track_caller]
+    pub fn exp(&self) -> Result<Tensor> {
+        self.saving_result("exp", |grad, y| grad * y)
+    }
+
+    /// `exp(x) - 1`, accurate near zero.
+    #[track_caller]
+    pub fn expm1(&self) -> Result<Tensor> {
+        self.saving_result("expm1", |grad, y| grad * (y + 1.0))
+    }
+
+    /// The natural logarithm of each element.
+    #[track_caller]
+    pub fn log(&self) -> Result<Tensor> {
+        self.saving_input("log", |grad, x| grad / x)
+    }
+
+    /// The base-2 logarithm of each element.
+    #[track_caller]
+    pub fn log2(&self) -> Result<Tensor> {
+        self.saving_input("log2", |grad, x| grad / (x * LN_2))
+    }
+
+    /// `log(1 + x)`, accurate near zero.
+    #[track_caller]
+    pub fn log1p(&self) -> Result<Tensor> {
+        self.saving_input("log1p", |grad, x| grad / (x + 1.0))
+    }
+
+    /// The sine of each element.
+    #[track_caller]
+    pub fn sin(&self) -> Result<Tensor> {
+        self.saving_input("sin", |grad, x| grad * x.cos())
+    }
+
+    /// The cosine of each element.
+    #[track_caller]
+    pub fn cos(&self) -> Result<Tensor> {
+        self.saving_input("cos", |grad, x| grad * x.sin()?.neg())
+    }
+
+    /// The hyperbolic tangent of each element.
+    #[track_caller]
+    pub fn tanh(&self) -> Result<Tensor> {
+        self.saving_result("tanh", |grad, y| grad * (1.0 - y.square()?))
+    }
+
+    /// The error function of each element.
+    #[track_caller]
+    pub fn erf(&self) -> Result<Tensor> {
+        self.saving_input("erf", |grad, x| grad * FRAC_2_SQRT_PI * x.square()?.neg()?.exp()?)
+    }
+}
+
+in_place! {
+    neg_ = neg();
+    abs_ = abs();
+    sign_ = sign();
+    floor_ = floor();
+    ceil_ = ceil();
+    round_ = round();
+    trunc_ = trunc();
+    square_ = square();
+    sqrt_ = sqrt();
+    rsqrt_ = rsqrt();
+    reciprocal_ = reciprocal();
+    exp_ = exp();
+    expm1_ = expm1();
+    log_ = log();
+    log2_ = log2();
+    log1p_ = log1p();
+    sin_ = sin();
+    cos_ = cos();
+    tanh_ = tanh();
+    erf_ = erf();
+}

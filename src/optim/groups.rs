@@ -1,0 +1,131 @@
+//! Parameter groups, and the state that an optimizer keeps for each parameter.
+
+use std::collections::hash_map::Entry;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::autograd::no_grad;
+use crate::dtype::DType;
+use crate::error::{Result, ensure};
+use crate::tensor::Tensor;
+
+/// Parameters that share a learning rate and a weight decay.
+#[derive(Clone, Debug)]
+pub struct ParamGroup {
+    parameters: Vec<Tensor>,
+    lr: f64,
+    weight_decay: Option<f64>,
+}
+
+impl ParamGroup {
+    /// A group with the optimizer's own weight decay.
+    pub fn new(parameters: impl IntoIterator<Item = Tensor>, lr: f64) -> ParamGroup {
+        ParamGroup { parameters: parameters.into_iter().collect(), lr, weight_decay: None }
+    }
+
+    /// Gives this group another weight decay than the optimizer's.
+    #[must_use]
+    pub fn with_weight_decay(self, weight_decay: f64) -> ParamGroup {
+        ParamGroup { weight_decay: Some(weight_decay), ..self }
+    }
+
+    /// Its parameters.
+    pub fn parameters(&self) -> &[Tensor] {
+        &self.parameters
+    }
+
+    /// Its learning rate.
+    pub fn lr(&self) -> f64 {
+        self.lr
+    }
+
+    /// Changes its learning rate. Nothing is compiled again.
+    pub fn set_lr(&mut self, lr: f64) {
+        self.lr = lr;
+    }
+
+    /// Its weight decay, if it has one of its own.
+    pub fn weight_decay(&self) -> Option<f64> {
+        self.weight_decay
+    }
+}
+
+/// Groups, with a state `S` for each parameter.
+#[derive(Debug)]
+pub(super) struct Groups<S> {
+    pub groups: Vec<ParamGroup>,
+    weight_decay: f64,
+    /// By the parameter's identity. The handle keeps that from being reused.
+    states: FxHashMap<usize, (Tensor, S)>,
+}
+
+/// One parameter's update.
+pub(super) struct Update<'a, S> {
+    pub parameter: &'a Tensor,
+    /// The gradient, as `f32`.
+    pub grad: Tensor,
+    pub state: &'a mut S,
+    pub lr: f64,
+    pub weight_decay: f64,
+}
+
+impl<S> Groups<S> {
+    /// States are made now where they will be needed, so that the first step runs the same kernels as the rest.
+    pub fn new(groups: Vec<ParamGroup>, weight_decay: f64, start: impl Fn(&Tensor) -> Result<S>) -> Result<Groups<S>> {
+        let (mut seen, mut states) = (FxHashSet::default(), FxHashMap::default());
+        for group in &groups {
+            check_range("the learning rate", group.lr, 0.0..f64::INFINITY)?;
+            check_range("weight_decay", group.weight_decay.unwrap_or(weight_decay), 0.0..f64::INFINITY)?;
+            for parameter in &group.parameters {
+                parameter.check_float()?;
+                ensure!(parameter.is_leaf(), "{parameter:?} is the result of an op, and only leaves can be optimized");
+                ensure!(seen.insert(parameter.identity()), "{parameter:?} is listed twice, and would be updated twice");
+                if parameter.requires_grad() {
+                    states.insert(parameter.identity(), (parameter.clone(), start(parameter)?));
+                }
+            }
+        }
+        ensure!(!seen.is_empty(), "there are no parameters to optimize");
+        Ok(Groups { groups, weight_decay, states })
+    }
+
+    /// Runs `update`, unrecorded, for each parameter that has a gradient.
+    pub fn step(
+        &mut self,
+        start: impl Fn(&Tensor) -> Result<S>,
+        update: impl Fn(Update<'_, S>) -> Result<()>,
+    ) -> Result<()> {
+        self.groups.iter().try_for_each(|group| check_range("the learning rate", group.lr, 0.0..f64::INFINITY))?;
+        no_grad(|| {
+            for group in &self.groups {
+                let (lr, weight_decay) = (group.lr, group.weight_decay.unwrap_or(self.weight_decay));
+                for parameter in &group.parameters {
+                    let Some(grad) = parameter.grad() else { continue };
+                    let (_, state) = match self.states.entry(parameter.identity()) {
+                        Entry::Occupied(entry) => entry.into_mut(),
+                        Entry::Vacant(entry) => entry.insert((parameter.clone(), start(parameter)?)),
+                    };
+                    update(Update { parameter, grad: grad.to_dtype(DType::F32)?, state, lr, weight_decay })?;
+                }
+            }
+            Ok(())
+        })
+    }
+}
+
+impl<S> Update<'_, S> {
+    /// The gradient with that of the L2 penalty added.
+    pub fn penalized(&self) -> Result<Tensor> {
+        if self.weight_decay == 0.0 { Ok(self.grad.clone()) } else { &self.grad + self.parameter * self.weight_decay }
+    }
+}
+
+/// Zeros in a parameter's shape. They are `f32` for any parameter, since small updates vanish in half precision.
+pub(super) fn zero_state(parameter: &Tensor) -> Result<Tensor> {
+    Tensor::zeros(parameter.shape(), parameter.device())
+}
+
+pub(super) fn check_range(what: &str, value: f64, range: std::ops::Range<f64>) -> Result<()> {
+    ensure!(range.contains(&value), "{what} must be in {range:?}, not {value}");
+    Ok(())
+}

@@ -1,0 +1,125 @@
+//! Unrecorded elementwise primitives, with broadcasting and type promotion.
+
+use smallvec::{SmallVec, smallvec};
+
+use super::Tensor;
+use super::args::sealed::Input;
+use crate::dtype::{DType, Scalar};
+use crate::error::{Result, invalid};
+use crate::executor::Device;
+use crate::graph::{Function, Op, Operand};
+use crate::layout::{Layout, Shape, broadcast_shapes};
+
+/// An argument of an elementwise primitive.
+#[derive(Clone, Copy)]
+pub(crate) enum Arg<'a> {
+    /// Converted to the type of the computation.
+    Tensor(&'a Tensor),
+    Scalar(Scalar),
+    /// A tensor that keeps its own type, such as a condition.
+    Raw(&'a Tensor),
+}
+
+impl<'a> From<&'a Tensor> for Arg<'a> {
+    fn from(tensor: &'a Tensor) -> Self {
+        Arg::Tensor(tensor)
+    }
+}
+
+impl<'a> From<&'a Input> for Arg<'a> {
+    fn from(input: &'a Input) -> Self {
+        match input {
+            Input::Tensor(tensor) => Arg::Tensor(tensor),
+            Input::Scalar(scalar) => Arg::Scalar(*scalar),
+        }
+    }
+}
+
+impl<'a> Arg<'a> {
+    fn tensor(&self) -> Option<&'a Tensor> {
+        match *self {
+            Arg::Tensor(tensor) | Arg::Raw(tensor) => Some(tensor),
+            Arg::Scalar(_) => None,
+        }
+    }
+}
+
+/// The dtype of arithmetic on two arguments. As in PyTorch, a number or a tensor without dimensions widens a tensor that
+/// has some only to a wider kind of number.
+pub(crate) fn promote(a: Arg<'_>, b: Arg<'_>) -> DType {
+    let ranked = |arg| match arg {
+        Arg::Scalar(scalar) => (0, scalar.dtype()),
+        Arg::Tensor(tensor) | Arg::Raw(tensor) => (1 + usize::from(tensor.ndim() > 0), tensor.dtype()),
+    };
+    let (a, b) = (ranked(a), ranked(b));
+    let (strong, weak) = if a.0 >= b.0 { (a, b) } else { (b, a) };
+    if strong.0 == weak.0 || weak.1.category() > strong.1.category() { strong.1.promote(weak.1) } else { strong.1 }
+}
+
+/// Applies the WGSL function `name` to broadcast arguments, converted to `compute`, giving `dtype`.
+pub(crate) fn map(name: &'static str, args: &[Arg<'_>], compute: DType, dtype: DType) -> Result<Tensor> {
+    let mut tensors = args.iter().filter_map(Arg::tensor);
+    let first = tensors.next().ok_or_else(|| invalid!("at least one operand must be a tensor"))?;
+    let shape = tensors.try_fold(Shape::from_slice(first.shape()), |shape, tensor| {
+        first.check_same_device(tensor)?;
+        broadcast_shapes(&shape, tensor.shape())
+    })?;
+    let operand = |arg: &Arg<'_>| match *arg {
+        Arg::Scalar(scalar) => scalar_operand(scalar, compute.wide()),
+        Arg::Tensor(tensor) if tensor.dtype().is_float() != compute.is_float() => {
+            tensor.cast(compute)?.broadcast_operand(&shape)
+        }
+        Arg::Tensor(tensor) | Arg::Raw(tensor) => tensor.broadcast_operand(&shape),
+    };
+    Tensor::generate(
+        first.device(),
+        Function::Named(name),
+        args.iter().map(operand).collect::<Result<_>>()?,
+        &shape,
+        dtype,
+    )
+}
+
+pub(super) fn scalar_operand(scalar: Scalar, dtype: DType) -> Result<Operand> {
+    let bits = scalar.bits(dtype).ok_or_else(|| invalid!("{scalar} doesn't fit in {dtype}"))?;
+    Ok(Operand::Scalar(bits, dtype.wide()))
+}
+
+impl Tensor {
+    pub(crate) fn generate(
+        device: &Device,
+        function: Function,
+        operands: SmallVec<[Operand; 2]>,
+        shape: &[usize],
+        dtype: DType,
+    ) -> Result<Tensor> {
+        Ok(Tensor::from_value(device, device.record(Op::Map(function), shape, dtype, operands)?, shape))
+    }
+
+    /// The position that `layout` gives each element.
+    pub(crate) fn positions(device: &Device, layout: Layout) -> Result<Tensor> {
+        let shape = layout.shape.clone();
+        Tensor::generate(device, Function::Cast, smallvec![Operand::Position(layout)], &shape, DType::I32)
+    }
+
+    /// Applies the WGSL function `name` to each element.
+    pub(crate) fn map(&self, name: &'static str, dtype: DType) -> Result<Tensor> {
+        map(name, &[self.into()], dtype, dtype)
+    }
+
+    /// An unrecorded, row-major copy as `dtype`. A value never changes, so a copy of a whole one shares it.
+    pub(crate) fn cast(&self, dtype: DType) -> Result<Tensor> {
+        if dtype == self.dtype() && self.layout().is_whole(self.storage().len()) {
+            return Ok(Tensor::from_value(self.device(), self.value(), self.shape()));
+        }
+        self.apply(Op::Map(Function::Cast), &[], self.shape(), dtype)
+    }
+
+    fn broadcast_operand(&self, shape: &[usize]) -> Result<Operand> {
+        let layout = self.layout().broadcast(shape);
+        Ok(Operand::Read(
+            self.value(),
+            layout.ok_or_else(|| invalid!("{:?} doesn't broadcast to {shape:?}", self.shape()))?,
+        ))
+    }
+}

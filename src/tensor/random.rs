@@ -1,0 +1,91 @@
+//! Random tensors. Each element is a function of the seed, the draw's number and its own index.
+
+use std::ops::Range;
+
+use super::{Tensor, TensorOptions, op};
+use crate::dtype::{DType, Scalar};
+use crate::error::{Result, ensure};
+use crate::graph::{Function, Operand};
+use crate::layout::{Layout, check_shape};
+
+impl Tensor {
+    /// Uniform random numbers in `[0, 1)`.
+    #[track_caller]
+    pub fn rand<'a>(shape: impl AsRef<[usize]>, options: impl Into<TensorOptions<'a>>) -> Result<Tensor> {
+        op("rand", || {
+            let options = options.into();
+            let dtype = float_dtype(&options)?;
+            let digits = match dtype {
+                DType::BF16 => 8,
+                DType::F16 => 11,
+                _ => 24,
+            };
+            draw("uniform", &[digits], shape.as_ref(), DType::F32, options)?.cast(dtype)
+        })
+    }
+
+    /// Random numbers from the standard normal distribution.
+    #[track_caller]
+    pub fn randn<'a>(shape: impl AsRef<[usize]>, options: impl Into<TensorOptions<'a>>) -> Result<Tensor> {
+        op("randn", || {
+            let options = options.into();
+            let dtype = float_dtype(&options)?;
+            draw("normal", &[], shape.as_ref(), DType::F32, options)?.cast(dtype)
+        })
+    }
+
+    /// Uniform random integers in `range`, `i32` by default.
+    #[track_caller]
+    pub fn randint<'a>(
+        range: Range<i64>,
+        shape: impl AsRef<[usize]>,
+        options: impl Into<TensorOptions<'a>>,
+    ) -> Result<Tensor> {
+        op("randint", || {
+            let options = options.into();
+            let dtype = options.dtype.unwrap_or(DType::I32);
+            ensure!(!range.is_empty(), "the range {range:?} is empty");
+            let fits = |n: i64| [dtype, DType::I32].iter().all(|&dtype| Scalar::Int(n).bits(dtype).is_some());
+            let count = u32::try_from(range.end.saturating_sub(range.start));
+            ensure!(
+                fits(range.start) && fits(range.end - 1) && count.is_ok(),
+                "the range {range:?} is too wide for {dtype}"
+            );
+            draw("integer", &[range.start as u32, count.unwrap_or(1)], shape.as_ref(), DType::I32, options)?.cast(dtype)
+        })
+    }
+
+    /// Uniform random numbers in `[0, 1)`, with this tensor's shape, dtype and device.
+    #[track_caller]
+    pub fn rand_like(&self) -> Result<Tensor> {
+        op("rand_like", || Tensor::rand(self.shape(), self))
+    }
+
+    /// Standard normal random numbers, with this tensor's shape, dtype and device.
+    #[track_caller]
+    pub fn randn_like(&self) -> Result<Tensor> {
+        op("randn_like", || Tensor::randn(self.shape(), self))
+    }
+}
+
+fn float_dtype(options: &TensorOptions<'_>) -> Result<DType> {
+    let dtype = options.dtype.unwrap_or(DType::F32);
+    ensure!(dtype.is_float(), "a floating-point dtype is needed, not {dtype}");
+    Ok(dtype)
+}
+
+/// Applies a function of `shaders/random.wgsl`, with its extra `parameters`, to the generator's next draw.
+fn draw(
+    name: &'static str,
+    parameters: &[u32],
+    shape: &[usize],
+    dtype: DType,
+    options: TensorOptions<'_>,
+) -> Result<Tensor> {
+    check_shape(shape)?;
+    options.device.check_size(shape, dtype)?;
+    let words = options.generator.unwrap_or(options.device.generator()).draw();
+    let scalars = words.iter().chain(parameters).map(|&word| Operand::Scalar(word, DType::I32));
+    let operands = [Operand::Position(Layout::dense(shape))].into_iter().chain(scalars).collect();
+    Tensor::generate(options.device, Function::Named(name), operands, shape, dtype)
+}

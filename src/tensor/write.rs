@@ -1,0 +1,97 @@
+//! In-place writes. Every one of them passes through `write`, in both modes.
+
+use smallvec::smallvec;
+
+use super::args::Operand;
+use super::args::sealed::Input;
+use super::{Tensor, op};
+use crate::dtype::Scalar;
+use crate::error::{Error, Result, ensure};
+use crate::graph::{self, Op};
+use crate::layout::Layout;
+use crate::site::Site;
+
+impl Tensor {
+    /// Writes `source` into this tensor, broadcast to its shape and converted to its dtype, and returns this tensor.
+    ///
+    /// A source that overlaps the target is read first.
+    #[track_caller]
+    pub fn copy_(&self, source: impl Operand) -> Result<Tensor> {
+        op("copy_", || match source.input()? {
+            Input::Scalar(value) => self.fill_(value),
+            Input::Tensor(source) => {
+                self.check_write(source.is_tracked())?;
+                self.check_no_overlap()?;
+                let source = source.to(self.device())?;
+                let fits = source.layout().broadcast(self.shape()).is_some();
+                ensure!(fits, "a source of shape {:?} can't be written to shape {:?}", source.shape(), self.shape());
+                self.write(source.to_dtype(self.dtype())?.expand(self.shape())?.copy()?, false)
+            }
+        })
+    }
+
+    /// Sets every element to `value`, and returns this tensor.
+    #[track_caller]
+    pub fn fill_(&self, value: impl Into<Scalar>) -> Result<Tensor> {
+        op("fill_", || {
+            self.check_write(false)?;
+            // Elements that share memory all get the same value, so an expanded tensor can be filled.
+            let repeated = self.layout().expanded_dims();
+            let distinct = repeated.iter().try_fold(self.clone(), |target, &dim| target.narrow(dim as isize, 0, 1))?;
+            distinct.write(distinct.full_like(value)?, false)?;
+            Ok(self.clone())
+        })
+    }
+
+    /// Sets every element to zero, and returns this tensor.
+    #[track_caller]
+    pub fn zero_(&self) -> Result<Tensor> {
+        op("zero_", || self.fill_(0))
+    }
+
+    /// The in-place form of an op: writes what `compute` makes of this tensor's old value. That value is private, so an
+    /// op that saves it never sees it change.
+    pub(crate) fn update(&self, compute: impl FnOnce(&Tensor) -> Result<Tensor>) -> Result<Tensor> {
+        self.check_write(false)?;
+        self.check_no_overlap()?;
+        let result = compute(&self.copy()?)?;
+        self.check_write(result.is_tracked())?;
+        let (shape, dtype) = (self.shape(), self.dtype());
+        ensure!(
+            result.shape() == shape,
+            "the result has shape {:?}, and can't be written to shape {shape:?}",
+            result.shape()
+        );
+        ensure!(
+            result.dtype().category() <= dtype.category(),
+            "the result is {}, and can't be written to {dtype}",
+            result.dtype()
+        );
+        self.write(result.to_dtype(dtype)?, true)
+    }
+
+    /// `source` is a new result with this tensor's shape and dtype. See `record_write` for `derived`.
+    fn write(&self, source: Tensor, derived: bool) -> Result<Tensor> {
+        let (new, region) = (source.cast(self.dtype())?.value(), self.layout());
+        self.storage().write(|old| {
+            if region.is_whole(old.len()) {
+                return Ok(new);
+            }
+            if region.numel() == 0 {
+                return Ok(old.clone());
+            }
+            let read = graph::Operand::Read;
+            let operands = smallvec![read(old.clone(), region.clone()), read(new, Layout::dense(&region.shape))];
+            self.device().record(Op::Write, &[old.len()], old.dtype(), operands)
+        })?;
+        self.record_write(&source, derived);
+        Ok(self.clone())
+    }
+
+    fn check_no_overlap(&self) -> Result<()> {
+        if self.numel() == 0 || self.layout().expanded_dims().is_empty() {
+            return Ok(());
+        }
+        Err(Error::OverlappingWrite { site: Site::current(), shape: self.shape().to_vec() })
+    }
+}
