@@ -16,7 +16,8 @@ fn is_finite(x: f32) -> bool { return magnitude_bits(x) < 0x7f800000u; }
 fn is_negative(x: f32) -> bool { return bitcast<i32>(x) < 0; }
 fn ordered(a: f32, b: f32) -> bool { return max(magnitude_bits(a), magnitude_bits(b)) <= 0x7f800000u; }
 fn keep_nan(x: f32, result: f32) -> f32 { return select(result, x, is_nan(x)); }
-fn copysign_f32(a: f32, b: f32) -> f32 { return from_bits(magnitude_bits(a) | (bitcast<u32>(b) & 0x80000000u)); }
+// Merging the bits with two masks is miscompiled by Mesa 22.3 on processors with AVX-512.
+fn copysign_f32(a: f32, b: f32) -> f32 { return select(abs(a), neg_f32(abs(a)), is_negative(b)); }
 
 fn isnan_f32(x: f32) -> i32 { return i32(is_nan(x)); }
 fn isinf_f32(x: f32) -> i32 { return i32(is_infinite(x)); }

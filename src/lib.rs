@@ -45,7 +45,7 @@ pub mod optim;
 mod site;
 mod tensor;
 
-pub use autograd::{Backward, Hook, enable_grad, grad, is_grad_enabled, no_grad, preserve_saved};
+pub use autograd::{Backward, Hook, autocast, enable_grad, grad, is_grad_enabled, no_grad, preserve_saved};
 pub use backend::{AdapterInfo, AdapterKind};
 pub use dtype::{DType, Element, Scalar};
 pub use error::{Error, Result, VersionConflict};
@@ -53,7 +53,7 @@ pub use executor::{Device, DeviceBuilder, Stats, compile, with_variants};
 pub use generator::{Generator, GeneratorState};
 pub use half::{bf16, f16};
 pub use kernels::Variant;
-pub use ops::{ClassLoss, ConvOptions, PoolOptions, Reduction, Resize};
+pub use ops::*;
 pub use site::Site;
 pub use tensor::args::{Dims, Ints, KeepDim, Operand, PerDim, keepdim};
 pub use tensor::{Data, Ellipsis, Index, NewAxis, Tensor, TensorOptions};
@@ -64,6 +64,6 @@ pub mod prelude {
     pub use crate::optim::*;
     pub use crate::{
         Backward, ClassLoss, ConvOptions, DType, Device, Ellipsis, Error, Generator, NewAxis, PoolOptions, Reduction,
-        Resize, Result, Tensor, compile, keepdim, module, no_grad, preserve_saved, s,
+        Resize, Result, Tensor, autocast, compile, keepdim, module, no_grad, preserve_saved, s,
     };
 }

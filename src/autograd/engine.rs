@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
 use super::accumulate::Accumulator;
-use super::mode::{is_grad_enabled, recording};
+use super::mode::{is_grad_enabled, recording, without_autocast};
 use super::tape::{Branch, Call, Edge, GradSlot, Gradients, Kind, Node, Port};
 use crate::error::{Error, Result, ensure};
 use crate::executor::hold;
@@ -42,10 +42,11 @@ pub(super) fn run(Request { roots, targets, retain_graph, create_graph }: Reques
     let mut pass = Pass { tasks: FxHashMap::default(), targets, found, retain_graph };
     let order = pass.discover(roots.iter().map(|(edge, _)| edge));
     order.iter().try_for_each(|age| pass.check(&pass.tasks[age]))?;
-    recording(create_graph, || {
+    let rules = || {
         hold(|| roots.into_iter().try_for_each(|(edge, grad)| pass.deliver(&edge, Some(grad))))?;
         order.into_iter().try_for_each(|age| hold(|| pass.step(age)))
-    })?;
+    };
+    recording(create_graph, || without_autocast(rules))?;
     Ok(pass.found)
 }
 

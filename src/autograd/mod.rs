@@ -13,6 +13,8 @@ mod surface;
 mod tape;
 
 pub(crate) use lineage::Lineage;
-pub use mode::{enable_grad, is_grad_enabled, no_grad, preserve_saved};
+pub(crate) use mode::without_autocast;
+pub use mode::{autocast, enable_grad, is_grad_enabled, no_grad, preserve_saved};
 pub(crate) use record::unrecorded;
 pub use surface::{Backward, Hook, grad};
+pub(crate) use tape::Call;

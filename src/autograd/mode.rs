@@ -1,14 +1,18 @@
 //! The per-thread scopes that change what is recorded.
 
 use std::cell::Cell;
+use std::panic::Location;
 use std::thread::LocalKey;
 
-use crate::error::Result;
-use crate::site::OnExit;
+use crate::dtype::DType;
+use crate::error::{Result, ensure};
+use crate::site::{OnExit, in_op};
+use crate::tensor::Tensor;
 
 thread_local! {
     static RECORDING: Cell<bool> = const { Cell::new(true) };
     static PRESERVING: Cell<bool> = const { Cell::new(false) };
+    static AUTOCAST: Cell<Option<DType>> = const { Cell::new(None) };
 }
 
 /// Runs `body` without recording gradients. Its results need none, and it may change parameters in place.
@@ -43,6 +47,44 @@ pub fn preserve_saved<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
     with_flag(&PRESERVING, true, body)
 }
 
+/// Runs `body` in mixed precision: products, convolutions and attention in `dtype`, and ops that need range or
+/// accuracy (softmax, norms, losses, sums, exponentials and logarithms) in `f32`. Parameters keep their own dtype.
+///
+/// `DType::F32` turns it off for an inner scope. With `f16`, scale the loss with a `GradScaler`.
+///
+/// ```
+/// # use rushlight::prelude::*;
+/// # let device = Device::new()?;
+/// let x = Tensor::rand([4, 4], &device)?;
+/// assert_eq!(autocast(DType::BF16, || x.matmul(&x))?.dtype(), DType::BF16);
+/// # Ok::<(), Error>(())
+/// ```
+#[track_caller]
+pub fn autocast<T>(dtype: DType, body: impl FnOnce() -> Result<T>) -> Result<T> {
+    in_op("autocast", Location::caller(), || {
+        ensure!(dtype.is_float(), "the dtype must be f16, bf16 or f32, not {dtype}");
+        Ok(())
+    })?;
+    with_flag(&AUTOCAST, Some(dtype), body)
+}
+
+/// Runs `body` with every op in its operands' own dtype.
+pub(crate) fn without_autocast<T>(body: impl FnOnce() -> T) -> T {
+    with_flag(&AUTOCAST, None, body)
+}
+
+impl Tensor {
+    /// This operand of a product, in the dtype that `autocast` asks for.
+    pub(crate) fn lowered(&self) -> Result<Tensor> {
+        self.to_dtype(AUTOCAST.get().filter(|_| self.dtype().is_float()).unwrap_or(self.dtype()))
+    }
+
+    /// This operand of an op that needs range or accuracy: `f32` under `autocast`.
+    pub(crate) fn widened(&self) -> Result<Tensor> {
+        self.to_dtype(if AUTOCAST.get().is_some() && self.dtype().is_float() { DType::F32 } else { self.dtype() })
+    }
+}
+
 pub(super) fn is_preserving() -> bool {
     PRESERVING.get()
 }
@@ -51,7 +93,7 @@ pub(super) fn recording<T>(on: bool, body: impl FnOnce() -> T) -> T {
     with_flag(&RECORDING, on, body)
 }
 
-fn with_flag<T>(flag: &'static LocalKey<Cell<bool>>, value: bool, body: impl FnOnce() -> T) -> T {
+fn with_flag<V: Copy, T>(flag: &'static LocalKey<Cell<V>>, value: V, body: impl FnOnce() -> T) -> T {
     let outer = flag.replace(value);
     let _restore = OnExit(|| flag.set(outer));
     body()

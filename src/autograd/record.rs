@@ -6,7 +6,7 @@ use smallvec::smallvec;
 
 use super::accumulate::Accumulator;
 use super::lineage::Role;
-use super::mode::{is_grad_enabled, no_grad};
+use super::mode::{is_grad_enabled, no_grad, without_autocast};
 use super::saved::Saved;
 use super::tape::{Branch, Call, Edge, Frame, Gradients, Kind, Node, Port};
 use crate::error::{Error, Result};
@@ -17,7 +17,7 @@ use crate::tensor::Tensor;
 /// Computes an op's value without recording its steps, so that the op can give it one rule.
 pub(crate) fn unrecorded(value: impl FnOnce() -> Result<Tensor>) -> Result<Tensor> {
     no_grad(|| {
-        let result = value()?;
+        let result = without_autocast(value)?;
         let shape = result.layout().shape.clone();
         result.into_shape(&shape)
     })

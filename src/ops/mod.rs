@@ -23,6 +23,7 @@ mod conv;
 mod gather;
 mod interpolate;
 mod join;
+mod linalg;
 mod loss;
 mod matmul;
 mod operators;
@@ -34,5 +35,6 @@ mod unary;
 
 pub use conv::ConvOptions;
 pub use interpolate::Resize;
+pub use linalg::*;
 pub use loss::{ClassLoss, Reduction};
 pub use pool::PoolOptions;

@@ -3,8 +3,8 @@
 use rushlight::Scalar;
 use rushlight::prelude::*;
 
-use super::super::call::Either;
 use super::{Call, Value, all, unknown};
+use crate::call::Either;
 
 pub fn run(call: &Call<'_>) -> Result<Option<Vec<Value>>> {
     let x = || call.tensor(0, "input");

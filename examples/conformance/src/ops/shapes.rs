@@ -4,8 +4,8 @@ use rushlight::Index;
 use rushlight::prelude::*;
 use serde_json::Value as Json;
 
-use super::super::call::Either;
 use super::{Call, Value, all, unknown};
+use crate::call::Either;
 
 pub fn run(call: &Call<'_>) -> Result<Option<Vec<Value>>> {
     let x = || call.tensor(0, "input");

@@ -2,14 +2,13 @@
 //!
 //! `tests/conformance/README.md` describes the cases.
 
-mod runner;
-
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Parser;
-use runner::Kernels;
+
 use rushlight::{Device, Result};
+use rushlight_conformance::{self as runner, Kernels};
 
 /// Runs each case eager, compiled, and compiled again, and compares the results with PyTorch's.
 #[derive(Parser)]

@@ -3,6 +3,7 @@
 mod creation;
 mod elementwise;
 mod layers;
+mod linalg;
 mod reductions;
 mod shapes;
 mod training;
@@ -14,8 +15,8 @@ use super::call::{Call, Value};
 type Family = fn(&Call<'_>) -> Result<Option<Vec<Value>>>;
 
 pub fn run(call: &Call<'_>) -> Result<Vec<Value>> {
-    let families: [Family; 6] =
-        [creation::run, training::run, elementwise::run, shapes::run, reductions::run, layers::run];
+    let families: [Family; 7] =
+        [creation::run, training::run, elementwise::run, shapes::run, reductions::run, layers::run, linalg::run];
     for family in families {
         if let Some(results) = family(call)? {
             return Ok(results);
