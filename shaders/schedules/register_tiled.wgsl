@@ -9,7 +9,7 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) l
     let a_first = job.a_first;
     let b_first = job.b_first + local * $b_patch;
     #for s in a b
-    #if {s}_quads
+    #if {s}_quads_outer
     #for q in 0..${s}_patch_quads
     let {s}_at{q} = {s}_cursor({s}_first + 4u * {q}u);
     #end
@@ -25,26 +25,43 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) l
     #end
     #end
 
-    for (var k = job.k_first; k < job.k_end; k++) {
+    // An operand that runs along the sum is loaded four steps at a time. The sum's length is then a multiple of four.
+    for (var k = job.k_first; k < job.k_end; k += $unroll) {
         #for s in a b
+        var {s}: array<array<$T, ${s}_patch>, $unroll>;
+        #if {s}_quads_depth
         let {s}_depth = {s}_step(k);
-        var {s}: array<$T, ${s}_patch>;
-        #if {s}_quads
+        #for i in 0..${s}_patch
+        let {s}{i} = {s}_four({s}_at{i} + {s}_depth);
+        #for d in 0..4
+        {s}[{d}][{i}] = {s}{i}[{d}];
+        #end
+        #end
+        #else
+        #for d in 0..$unroll
+        let {s}_depth{d} = {s}_step(k + {d}u);
+        #if {s}_quads_outer
         #for q in 0..${s}_patch_quads
-        let {s}{q} = {s}_four({s}_at{q} + {s}_depth);
+        let {s}{d}_{q} = {s}_four({s}_at{q} + {s}_depth{d});
         #for lane in 0..4
-        {s}[4 * {q} + {lane}] = {s}{q}[{lane}];
+        {s}[{d}][4 * {q} + {lane}] = {s}{d}_{q}[{lane}];
         #end
         #end
         #else
         #for i in 0..${s}_patch
-        {s}[{i}] = {s}_one({s}_at{i} + {s}_depth);
+        {s}[{d}][{i}] = {s}_one({s}_at{i} + {s}_depth{d});
+        #end
+        #end
         #end
         #end
         #end
         #for i in 0..$a_patch
         #for j in 0..$b_patch
-        sum{i}_{j} += a[{i}] * b[{j}];
+        sum{i}_{j} = sum{i}_{j}
+            #for d in 0..$unroll
+            + a[{d}][{i}] * b[{d}][{j}]
+            #end
+        ;
         #end
         #end
     }

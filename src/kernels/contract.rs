@@ -74,11 +74,12 @@ impl Problem {
             Some(variant) => matches!(variant, Variant::MatmulWorkgroupTiled | Variant::ConvWorkgroupTiled),
             // Tiles would be mostly padding, or cost more to compile than they save.
             None if self.rows.min(self.columns) < 4 || self.rows * self.columns < 64 => return Schedule::Plain,
-            None if self.batch * self.rows * self.columns * self.depth < 1 << 17 => return Schedule::Plain,
+            None if self.work() < 1 << 17 => return Schedule::Plain,
             None => !limits.software,
         };
         if !tiled {
-            let rows = if self.rows > 8 { 16 } else { self.rows.next_power_of_two().max(4) };
+            // The largest patch takes up to a second to compile, which a small product would never win back.
+            let rows = self.rows.next_power_of_two().clamp(4, if self.work() >= 1 << 22 { 16 } else { 8 });
             let columns = [8, 4, 2].into_iter().find(|n| self.fills(n * REGISTER_LANES)).unwrap_or(2);
             return Schedule::Register { patch: [rows, columns] };
         }
@@ -93,6 +94,11 @@ impl Problem {
             _ => ([64, 64], [4, 4]),
         };
         Schedule::Workgroup { tile, patch }
+    }
+
+    /// Its multiplications.
+    fn work(&self) -> usize {
+        (self.batch * self.rows * self.columns).saturating_mul(self.depth)
     }
 
     /// Whether tiles of `width` columns waste at most a quarter.
@@ -162,7 +168,7 @@ pub(super) fn build(mut shader: Shader<'_>, anchor: &Anchor, &Contract { form, p
             ("contract_workgroup", include_str!("../../shaders/schedules/workgroup_tiled.wgsl"), quads, true)
         }
         Schedule::Register { patch } => {
-            let quads = register_tiled(&mut shader, patch, &sides, problem.depth);
+            let quads = register_tiled(&mut shader, patch, &sides);
             ("contract_register", include_str!("../../shaders/schedules/register_tiled.wgsl"), quads, patch[1] >= 4)
         }
     };
@@ -175,8 +181,7 @@ pub(super) fn build(mut shader: Shader<'_>, anchor: &Anchor, &Contract { form, p
     let store_quads = four_columns && result_run % 4 == 0 && shader.can_store_four();
     shader.define("store_quads", store_quads).store_hook(if store_quads { Width::Four } else { Width::One });
 
-    let work = problem.batch * problem.rows * problem.columns * problem.depth;
-    let launch = Launch { name, workgroups: parts * problem.tiles(tile), work };
+    let launch = Launch { name, workgroups: parts * problem.tiles(tile), work: problem.work() };
     shader.finish(&[include_str!("../../shaders/contract.wgsl"), form_source, schedule_source], launch)
 }
 
@@ -314,12 +319,13 @@ fn workgroup_tiled(
 }
 
 /// Returns the direction in which each operand is read four at a time, if it is.
-fn register_tiled(shader: &mut Shader<'_>, patch: [usize; 2], sides: &[Side; 2], _depth: usize) -> [Option<Along>; 2] {
+fn register_tiled(shader: &mut Shader<'_>, patch: [usize; 2], sides: &[Side; 2]) -> [Option<Along>; 2] {
     let quads = [0, 1].map(|index| {
         let side = &sides[index];
-        (side.quads && side.fastest == Along::Outer && patch[index] >= 4).then_some(Along::Outer)
+        (side.quads && (side.fastest == Along::Depth || patch[index] >= 4)).then_some(side.fastest)
     });
     shader.constant("workgroup", REGISTER_LANES).constant("a_patch", patch[0]).constant("b_patch", patch[1]);
     shader.constant("a_patch_quads", patch[0] / 4).constant("b_patch_quads", patch[1] / 4);
+    shader.constant("unroll", if quads.contains(&Some(Along::Depth)) { 4 } else { 1 });
     quads
 }

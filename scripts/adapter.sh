@@ -1,0 +1,49 @@
+# shellcheck shell=bash
+# Sourced by the other scripts: makes sure that there is a C linker and an adapter to run on.
+
+as_root() {
+    if [ "$(id -u)" -eq 0 ]; then "$@"; else sudo "$@"; fi
+}
+
+# install_packages APT DNF PACMAN: installs the packages that this system's manager calls by those names.
+install_packages() {
+    local apt dnf pacman
+    read -ra apt <<<"$1"
+    read -ra dnf <<<"$2"
+    read -ra pacman <<<"$3"
+    if [ "$(id -u)" -ne 0 ] && ! command -v sudo >/dev/null; then
+        return 1
+    elif command -v apt-get >/dev/null; then
+        as_root apt-get update -qq || true
+        as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${apt[@]}"
+    elif command -v dnf >/dev/null; then
+        as_root dnf install -y "${dnf[@]}"
+    elif command -v pacman >/dev/null; then
+        as_root pacman -S --needed --noconfirm "${pacman[@]}"
+    else
+        return 1
+    fi
+}
+
+# ensure_adapter CARGO_FLAGS...: asks the library itself, built as the caller will build it, what it can find.
+ensure_adapter() {
+    if [ "$(uname)" = Linux ] && ! command -v cc >/dev/null; then
+        echo "Rust needs a C linker, and there is none. Installing one." >&2
+        install_packages "gcc libc6-dev" gcc gcc || { echo "Install gcc or clang, and run this again." >&2; return 1; }
+    fi
+    # Mesa complains on every start without this.
+    export XDG_RUNTIME_DIR="${XDG_RUNTIME_DIR:-${TMPDIR:-/tmp}}"
+
+    cargo build "$@" --example adapters
+    local probe=(cargo run --quiet "$@" --example adapters)
+    if "${probe[@]}" >/dev/null 2>&1; then
+        return
+    fi
+    if [ "$(uname)" = Linux ]; then
+        echo "No GPU adapter was found. Installing Mesa's software Vulkan driver." >&2
+        install_packages "mesa-vulkan-drivers libvulkan1" "mesa-vulkan-drivers vulkan-loader" "vulkan-swrast vulkan-icd-loader" ||
+            echo "It could not be installed from here." >&2
+    fi
+    # If there is still none, this says what to install.
+    "${probe[@]}"
+}
