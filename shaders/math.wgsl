@@ -57,6 +57,35 @@ fn floor_divide_i32(a: i32, b: i32) -> i32 {
 // Has the sign of the divisor.
 fn remainder_i32(a: i32, b: i32) -> i32 { return select(a - floor_divide_i32(a, b) * b, 0, b == 0); }
 
+// Has the sign of the dividend, and is exact: the significands are divided as integers, eight bits at a time.
+fn fmod_f32(a: f32, b: f32) -> f32 {
+    let bits = vec2(magnitude_bits(a), magnitude_bits(b));
+    let exponents = max(bits >> vec2(23u), vec2(1u));
+    let significands = bits - ((exponents - 1u) << vec2(23u));
+    let divisor = max(significands.y, 1u);
+    var rest = significands.x % divisor;
+    for (var left = i32(exponents.x) - i32(exponents.y); left > 0; left -= 8) {
+        rest = (rest << u32(min(left, 8))) % divisor;
+    }
+    let fraction = from_bits(bitcast<u32>(f32(rest) * 0x1p-23f));
+    let result = select(copysign_f32(fraction * from_bits(exponents.y << 23u), a), a, bits.x < bits.y);
+    return select(result, nan(), !is_finite(a) || is_nan(b) || bits.y == 0u);
+}
+
+fn opposes(rest: f32, b: f32) -> bool { return magnitude_bits(rest) != 0u && is_negative(rest) != is_negative(b); }
+
+fn remainder_f32(a: f32, b: f32) -> f32 {
+    let rest = fmod_f32(a, b);
+    return select(rest, rest + b, opposes(rest, b));
+}
+
+// Rounding `a / b` down would be wrong where the division itself rounds up to a whole number.
+fn floor_divide_f32(a: f32, b: f32) -> f32 {
+    let rest = fmod_f32(a, b);
+    let quotient = round((a - rest) / b) - f32(opposes(rest, b));
+    return select(keep_nan(rest, quotient), a / b, magnitude_bits(b) == 0u);
+}
+
 // Comparisons and choices.
 
 fn eq_f32(a: f32, b: f32) -> i32 { return i32(a == b && ordered(a, b)); }
@@ -98,17 +127,33 @@ fn outranks_min_i32(a: i32, b: i32) -> bool { return a < b; }
 fn displaces_f32(a: f32, b: f32) -> bool { return is_nan(a) || outranks_max_f32(a, b); }
 fn displaces_i32(a: i32, b: i32) -> bool { return a > b; }
 
+// An integer that sorts as the number does, with both zeros equal and NaN last.
+fn sort_key_f32(x: f32) -> i32 {
+    let magnitude = i32(magnitude_bits(x));
+    return select(select(magnitude, -magnitude, is_negative(x)), highest_i32(), is_nan(x));
+}
+
 // Exponentials and logarithms.
+
+// exp(r) * 2^k, for |r| up to half of log(2) and a whole k.
+fn scaled_exp(r: f32, k: f32) -> f32 {
+    let series = 1.0 + r * (1.0 + r * (0.5 + r * (0.166666667 + r * (0.0416666667 + r * (8.33333333e-3 + r * 1.38888889e-3)))));
+    let low = i32(k) >> 1u;
+    let scaled = series * from_bits(u32(low + 127) << 23u);
+    return from_bits(bitcast<u32>(scaled)) * from_bits(u32(i32(k) - low + 127) << 23u);
+}
 
 fn exp_f32(x: f32) -> f32 {
     // Taking out whole powers of two first keeps the error from growing with x.
     let bounded = clamp(x, -104.0, 89.0);
     let k = round(bounded * 1.44269504);
-    let r = fma(k, 2.12194440e-4, fma(k, -0.693359375, bounded));
-    let series = 1.0 + r * (1.0 + r * (0.5 + r * (0.166666667 + r * (0.0416666667 + r * (8.33333333e-3 + r * 1.38888889e-3)))));
-    let low = i32(k) >> 1u;
-    let scaled = series * from_bits(u32(low + 127) << 23u);
-    return keep_nan(x, from_bits(bitcast<u32>(scaled)) * from_bits(u32(i32(k) - low + 127) << 23u));
+    return keep_nan(x, scaled_exp(fma(k, 2.12194440e-4, fma(k, -0.693359375, bounded)), k));
+}
+
+fn exp2_f32(x: f32) -> f32 {
+    let bounded = clamp(x, -151.0, 129.0);
+    let k = round(bounded);
+    return keep_nan(x, scaled_exp((bounded - k) * 0.693147181, k));
 }
 
 fn expm1_f32(x: f32) -> f32 {
@@ -143,6 +188,11 @@ fn log_f32(x: f32) -> f32 {
 fn log2_f32(x: f32) -> f32 {
     let parts = split_log(x);
     return log_at_edges(x, fma(parts.y, 1.44269504, parts.x));
+}
+
+fn log10_f32(x: f32) -> f32 {
+    let parts = split_log(x);
+    return log_at_edges(x, fma(parts.x, 0.301029996, parts.y * 0.434294482));
 }
 
 fn log1p_f32(x: f32) -> f32 { return select(log_f32(1.0 + x), log_ratio(x / (2.0 + x)), magnitude_bits(x) < 0x3e99999au); }
@@ -212,6 +262,24 @@ fn erf_f32(x: f32) -> f32 {
     return select(far, series, magnitude_bits(x) < 0x3f000000u);
 }
 
+// A step of Newton's method towards the y >= 0 with erf(y) = x. Near 1 the complements keep the accuracy.
+fn refine_erfinv(y: f32, x: f32) -> f32 {
+    let excess = select((1.0 - x) - erfc_positive(y), erf_f32(y) - x, x < 0.5);
+    return y - excess * 0.886226925 * exp_f32(y * y);
+}
+
+// Starts from Winitzki's approximation, which is within 0.2%.
+fn erfinv_f32(x: f32) -> f32 {
+    let a = abs(x);
+    let logarithm = log_f32((1.0 - a) * (1.0 + a));
+    let middle = 4.33074675 + 0.5 * logarithm;
+    let spread = max(-6.80272109 * logarithm, 0.0);
+    let guess = sqrt(spread / (sqrt(middle * middle + spread) + middle));
+    let inside = refine_erfinv(refine_erfinv(guess, a), a);
+    let edge = select(nan(), infinity(), magnitude_bits(x) == 0x3f800000u);
+    return copysign_f32(select(edge, inside, magnitude_bits(x) < 0x3f800000u), x);
+}
+
 // The standard normal distribution function.
 fn ndtr_f32(x: f32) -> f32 {
     let tail = 0.5 * erfc_positive(min(abs(x) * 0.707106781, 11.0));
@@ -234,3 +302,44 @@ fn sine_turned(x: f32, turns: i32) -> f32 {
 
 fn sin_f32(x: f32) -> f32 { return sine_turned(x, 0); }
 fn cos_f32(x: f32) -> f32 { return sine_turned(x, 1); }
+fn tan_f32(x: f32) -> f32 { return sin_f32(x) / cos_f32(x); }
+
+// The angle of the point (x, y). Symmetries bring it within an eighth of a half turn, where the series is short.
+fn atan2_f32(y: f32, x: f32) -> f32 {
+    let low = min(magnitude_bits(x), magnitude_bits(y));
+    let high = max(magnitude_bits(x), magnitude_bits(y));
+    let ratio = select(select(from_bits(low) / from_bits(high), 1.0, low == high), 0.0, high < 0x800000u);
+    let turned = ratio > 0.414213562;
+    let r = select(ratio, (ratio - 1.0) / (ratio + 1.0), turned);
+    let z = r * r;
+    let tail = 0.111111111 + z * (-0.0909090909 + z * (0.0769230769 + z * -0.0666666667));
+    var angle = r + r * z * (-0.333333333 + z * (0.2 + z * (-0.142857143 + z * tail)));
+    angle = select(angle, angle + 0.785398163, turned);
+    angle = select(angle, 1.57079633 - angle, magnitude_bits(y) > magnitude_bits(x));
+    angle = select(angle, 3.14159265 - angle, is_negative(x));
+    return select(nan(), copysign_f32(angle, y), ordered(x, y));
+}
+
+fn atan_f32(x: f32) -> f32 { return atan2_f32(x, 1.0); }
+fn other_leg(x: f32) -> f32 { return sqrt_f32((1.0 - x) * (1.0 + x)); }
+fn asin_f32(x: f32) -> f32 { return atan2_f32(x, other_leg(x)); }
+fn acos_f32(x: f32) -> f32 { return atan2_f32(other_leg(x), x); }
+
+// Half of exp(|x|), which is finite for a while after exp(|x|) has overflowed.
+fn half_exp(x: f32) -> f32 {
+    let bounded = min(abs(x), 90.0);
+    let k = round(bounded * 1.44269504);
+    return keep_nan(x, scaled_exp(fma(k, 2.12194440e-4, fma(k, -0.693359375, bounded)), k - 1.0));
+}
+
+fn cosh_f32(x: f32) -> f32 {
+    let rising = half_exp(x);
+    return rising + 0.25 / rising;
+}
+
+fn sinh_f32(x: f32) -> f32 {
+    let z = x * x;
+    let series = x + x * z * (0.166666667 + z * (8.33333333e-3 + z * 1.98412698e-4));
+    let rising = half_exp(x);
+    return select(copysign_f32(rising - 0.25 / rising, x), series, magnitude_bits(x) < 0x3f000000u);
+}

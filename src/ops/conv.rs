@@ -4,7 +4,7 @@ use smallvec::smallvec;
 
 use crate::error::{Result, ensure};
 use crate::graph::{Contract, ConvPass, Form, Op, Window};
-use crate::layout::{MAX_ELEMENTS, Shape};
+use crate::layout::{MAX_ELEMENTS, Shape, check_shape};
 use crate::tensor::args::{PerDim, per_dim};
 use crate::tensor::{Tensor, op};
 
@@ -16,11 +16,18 @@ pub struct ConvOptions {
     pub(crate) padding: Shape,
     pub(crate) dilation: Shape,
     pub(crate) groups: usize,
+    pub(crate) output_padding: Shape,
 }
 
 impl Default for ConvOptions {
     fn default() -> Self {
-        ConvOptions { stride: smallvec![1], padding: smallvec![0], dilation: smallvec![1], groups: 1 }
+        ConvOptions {
+            stride: smallvec![1],
+            padding: smallvec![0],
+            dilation: smallvec![1],
+            groups: 1,
+            output_padding: smallvec![0],
+        }
     }
 }
 
@@ -48,6 +55,12 @@ impl ConvOptions {
     /// The number of groups into which the channels are split. Each output sees only its own group's inputs.
     pub fn groups(self, groups: usize) -> Self {
         ConvOptions { groups, ..self }
+    }
+
+    /// For a transposed convolution, the elements that are added at the far end of the result. Several sizes give the
+    /// same size under a strided convolution, and this chooses among them.
+    pub fn output_padding(self, output_padding: impl PerDim) -> Self {
+        ConvOptions { output_padding: output_padding.sizes(), ..self }
     }
 
     pub(crate) fn window(&self, rank: usize, kernel: &[usize]) -> Result<Window> {
@@ -105,13 +118,66 @@ impl Tensor {
         bias: impl Into<Option<&'a Tensor>>,
         options: ConvOptions,
     ) -> Result<Tensor> {
-        op("conv2d", || self.convolve(2, weight, bias.into(), &options))
+        op("conv2d", || self.convolve(ConvPass::Forward, 2, weight, bias.into(), &options))
     }
 
-    fn convolve(&self, rank: usize, weight: &Tensor, bias: Option<&Tensor>, options: &ConvOptions) -> Result<Tensor> {
+    /// Convolves `[batch, inputs, length]`, or one such signal, with a weight of shape
+    /// `[outputs, inputs / groups, kernel length]`.
+    #[track_caller]
+    pub fn conv1d<'a>(
+        &self,
+        weight: &Tensor,
+        bias: impl Into<Option<&'a Tensor>>,
+        options: ConvOptions,
+    ) -> Result<Tensor> {
+        op("conv1d", || self.convolve(ConvPass::Forward, 1, weight, bias.into(), &options))
+    }
+
+    /// The transpose of [`conv2d`](Tensor::conv2d), with a weight of shape
+    /// `[inputs, outputs / groups, kernel height, kernel width]`. A stride makes the image larger.
+    ///
+    /// ```
+    /// # use rushlight::prelude::*;
+    /// # let device = Device::new()?;
+    /// let (features, weight) = (Tensor::rand([8, 16, 4, 4], &device)?, Tensor::rand([16, 3, 3, 3], &device)?);
+    /// let doubling = ConvOptions::new().stride(2).padding(1).output_padding(1);
+    /// assert_eq!(features.conv_transpose2d(&weight, None, doubling)?.shape(), [8, 3, 8, 8]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[track_caller]
+    pub fn conv_transpose2d<'a>(
+        &self,
+        weight: &Tensor,
+        bias: impl Into<Option<&'a Tensor>>,
+        options: ConvOptions,
+    ) -> Result<Tensor> {
+        op("conv_transpose2d", || self.convolve(ConvPass::InputGradient, 2, weight, bias.into(), &options))
+    }
+
+    /// The transpose of [`conv1d`](Tensor::conv1d), with a weight of shape `[inputs, outputs / groups, kernel length]`.
+    #[track_caller]
+    pub fn conv_transpose1d<'a>(
+        &self,
+        weight: &Tensor,
+        bias: impl Into<Option<&'a Tensor>>,
+        options: ConvOptions,
+    ) -> Result<Tensor> {
+        op("conv_transpose1d", || self.convolve(ConvPass::InputGradient, 1, weight, bias.into(), &options))
+    }
+
+    /// A convolution over `rank` dimensions, or with `InputGradient` its transpose.
+    fn convolve(
+        &self,
+        pass: ConvPass,
+        rank: usize,
+        weight: &Tensor,
+        bias: Option<&Tensor>,
+        options: &ConvOptions,
+    ) -> Result<Tensor> {
+        let (x, weight) = (self.lowered()?, weight.lowered()?);
         let (input, filters, groups) = (self.shape(), weight.shape(), options.groups);
-        self.check_float()?;
-        self.check_same_dtype(weight)?;
+        x.check_float()?;
+        x.check_same_dtype(&weight)?;
         ensure!(filters.len() == rank + 2, "the weight must have {} dimensions, not shape {filters:?}", rank + 2);
         ensure!(
             (rank + 1..=rank + 2).contains(&input.len()),
@@ -123,35 +189,54 @@ impl Tensor {
             groups > 0 && filters[0] % groups == 0,
             "a weight of shape {filters:?} can't be split into {groups} groups"
         );
-        let channels = filters[1].saturating_mul(groups);
+        let (split, whole) = (filters[1].saturating_mul(groups), filters[0]);
+        let (channels, outputs) = if pass == ConvPass::Forward { (split, whole) } else { (whole, split) };
+        let (batch, sample) = input.split_at(input.len() - rank - 1);
         ensure!(
-            input[input.len() - rank - 1] == channels,
+            sample[0] == channels,
             "a weight of shape {filters:?} with groups = {groups} needs {channels} input channels, and the input has shape {input:?}"
         );
         let window = options.window(rank, &filters[2..])?;
+        let extra = per_dim("output padding", &options.output_padding, rank)?;
 
-        let x = if input.len() == rank + 1 { self.unsqueeze(0)? } else { self.clone() };
-        let mut shape: Shape = smallvec![x.shape()[0], filters[0]];
-        for axis in 0..2 {
-            let padded = x.shape()[2 + axis] + 2 * window.padding[axis];
-            ensure!(
-                padded >= window.reach(axis),
-                "a weight of shape {filters:?} reaches beyond the padded input, of shape {input:?}"
-            );
-            shape.push((padded - window.reach(axis)) / window.stride[axis] + 1);
+        let mut shape: Shape = smallvec![batch.iter().product(), outputs, 1, 1];
+        for (axis, (&size, &extra)) in (2 - rank..).zip(sample[1..].iter().zip(&extra)) {
+            let (stride, margins, reach) = (window.stride[axis], 2 * window.padding[axis], window.reach(axis));
+            shape[2 + axis] = if pass == ConvPass::Forward {
+                ensure!(extra == 0, "only a transposed convolution has an output padding");
+                ensure!(
+                    size + margins >= reach,
+                    "a weight of shape {filters:?} reaches beyond the padded input, of shape {input:?}"
+                );
+                (size + margins - reach) / stride + 1
+            } else {
+                let limit = stride.max(window.dilation[axis]);
+                ensure!(extra < limit, "output padding {extra} must be below the stride or the dilation, {limit}");
+                let spread = size.saturating_sub(1).saturating_mul(stride).saturating_add(reach).saturating_add(extra);
+                ensure!(
+                    size > 0 && spread > margins,
+                    "an input of shape {input:?} leaves no result with padding {:?}",
+                    options.padding
+                );
+                spread - margins
+            };
         }
-        let mut result = Convolution { window, groups }.run(ConvPass::Forward, weight, &x, &shape)?;
+        check_shape(&shape)?;
+        let as_images = |x: Tensor| if rank == 1 { x.unsqueeze(-2) } else { Ok(x) };
+        let x = as_images(if batch.is_empty() { x.unsqueeze(0)? } else { x })?;
+        let mut result = Convolution { window, groups }.run(pass, &as_images(weight)?, &x, &shape)?;
         if let Some(bias) = bias {
-            self.check_same_dtype(bias)?;
+            let bias = bias.lowered()?;
+            x.check_same_dtype(&bias)?;
             ensure!(
-                bias.shape() == [shape[1]],
-                "a bias of shape {:?} doesn't fit {} output channels",
-                bias.shape(),
-                shape[1]
+                bias.shape() == [outputs],
+                "a bias of shape {:?} doesn't fit {outputs} output channels",
+                bias.shape()
             );
-            result = (result + bias.reshape([shape[1], 1, 1]))?;
+            result = (result + bias.reshape([outputs, 1, 1]))?;
         }
-        if input.len() == rank + 1 { result.into_shape(&shape[1..]) } else { Ok(result) }
+        let wanted = [batch, &[outputs], &shape[4 - rank..]].concat();
+        if result.shape() == wanted { Ok(result) } else { result.into_shape(&wanted) }
     }
 }
 

@@ -2,11 +2,11 @@
 
 use smallvec::smallvec;
 
-use crate::autograd::no_grad;
+use crate::autograd::{no_grad, unrecorded};
 use crate::dtype::DType;
 use crate::error::{Error, Result, ensure};
 use crate::graph::{Check, Fold, Function, Guards, Op, Operand};
-use crate::layout::{Layout, Shape};
+use crate::layout::{Layout, Shape, check_shape};
 use crate::site::Site;
 use crate::tensor::args::Reduced;
 use crate::tensor::{Tensor, op};
@@ -41,6 +41,41 @@ impl Tensor {
             let size = self.shape()[dim];
             result.gradient_for(self, [index, &checked], move |grad, [_, index]| grad.deposit(dim, index, size));
             Ok(result)
+        })
+    }
+
+    /// The rows of this table at `ids`, in a tensor with the shape of `ids` and one more dimension. Row `padding_idx`
+    /// gets no gradient.
+    ///
+    /// An id out of range is reported by the next read, and the result stays unreadable.
+    #[track_caller]
+    pub fn embedding(&self, ids: &Tensor, padding_idx: Option<usize>) -> Result<Tensor> {
+        op("embedding", || {
+            let [rows, width] = self.dims()?;
+            if let Some(padding) = padding_idx {
+                ensure!(padding < rows, "the padding index {padding} is not one of the table's {rows} rows");
+            }
+            let (count, shape) = (ids.numel(), [ids.shape(), &[width]].concat());
+            check_shape(&shape)?;
+            let checked = self.checked_index(0, ids)?.into_shape(&[count, 1])?;
+            let result = unrecorded(|| self.pick(0, &checked)?.into_shape(&shape))?;
+            result.gradient_for(self, [ids, &checked], move |grad, [_, index]| {
+                let grad = grad.reshape([count, width])?;
+                let counted = padding_idx.map_or(Ok(grad.clone()), |padding| index.eq(padding)?.choose(0.0, &grad));
+                counted?.deposit(0, index, rows)
+            });
+            Ok(result)
+        })
+    }
+
+    /// For each of these class indices, `classes` elements of `i32`: 1 at the index and 0 elsewhere.
+    ///
+    /// A class out of range is reported by the next read, and the result stays unreadable.
+    #[track_caller]
+    pub fn one_hot(&self, classes: usize) -> Result<Tensor> {
+        op("one_hot", || {
+            let all = Tensor::iota(self.device(), classes)?;
+            self.checked_below(classes)?.unsqueeze(-1)?.eq(all)?.to_dtype(DType::I32)
         })
     }
 

@@ -11,49 +11,52 @@ impl Tensor {
     /// column on the right, and that dimension is dropped from the result.
     #[track_caller]
     pub fn matmul(&self, other: &Tensor) -> Result<Tensor> {
-        op("matmul", || {
-            self.check_same_dtype(other)?;
-            self.check_number()?;
-            let (left, right) = (self.shape(), other.shape());
-            let (depth, rank) = (left.last(), right.len());
-            ensure!(
-                depth.is_some() && depth == right.get(rank.saturating_sub(2)),
-                "shapes {left:?} and {right:?} can't be multiplied"
-            );
-            let batch = broadcast_shapes(&left[..left.len().saturating_sub(2)], &right[..rank.saturating_sub(2)])?;
-            let rows = &left[left.len().saturating_sub(2)..left.len() - 1];
-            let shape = [&batch, rows, &right[(rank - 1).max(1)..]].concat();
-
-            // Against one matrix, a batch is just more rows.
-            let a = if rank <= 2 || self.ndim() == 1 { self.as_rows()? } else { self.clone() };
-            let b = if rank == 1 { other.unsqueeze(1)? } else { other.clone() };
-            let result = a.product(&b)?;
-            if result.shape() == shape { Ok(result) } else { result.into_shape(&shape) }
-        })
+        op("matmul", || self.lowered()?.multiply(&other.lowered()?))
     }
 
     /// `self @ weight.T + bias`, for a weight of shape `[outputs, inputs]`.
     #[track_caller]
     pub fn linear<'a>(&self, weight: &Tensor, bias: impl Into<Option<&'a Tensor>>) -> Result<Tensor> {
         op("linear", || {
-            let (bias, shape) = (bias.into(), weight.shape());
-            let fits = shape.len() == 2 && self.shape().last() == shape.last();
-            ensure!(fits, "an input of shape {:?} doesn't fit a weight of shape {shape:?}", self.shape());
+            let (x, weight, bias) = (self.lowered()?, weight.lowered()?, bias.into().map(Tensor::lowered).transpose()?);
+            let shape = weight.shape();
+            let fits = shape.len() == 2 && x.shape().last() == shape.last();
+            ensure!(fits, "an input of shape {:?} doesn't fit a weight of shape {shape:?}", x.shape());
             let result = unrecorded(|| {
-                let product = self.matmul(&weight.t()?)?;
-                let Some(bias) = bias else { return Ok(product) };
-                self.check_same_dtype(bias)?;
+                let product = x.matmul(&weight.t()?)?;
+                let Some(bias) = &bias else { return Ok(product) };
+                x.check_same_dtype(bias)?;
                 let fits = bias.layout().broadcast(product.shape()).is_some();
                 ensure!(fits, "a bias of shape {:?} doesn't fit a weight of shape {shape:?}", bias.shape());
                 product + bias
             })?;
-            result.gradient_for(self, [weight], |grad, [weight]| grad.matmul(weight));
-            result.gradient_for(weight, [self], |grad, [x]| grad.as_rows()?.t()?.matmul(&x.as_rows()?));
-            if let Some(bias) = bias {
+            result.gradient_for(&x, [&weight], |grad, [weight]| grad.matmul(weight));
+            result.gradient_for(&weight, [&x], |grad, [x]| grad.as_rows()?.t()?.matmul(&x.as_rows()?));
+            if let Some(bias) = &bias {
                 result.gradient_for(bias, [], |grad, []| Ok(grad.clone()));
             }
             Ok(result)
         })
+    }
+
+    fn multiply(&self, other: &Tensor) -> Result<Tensor> {
+        self.check_same_dtype(other)?;
+        self.check_number()?;
+        let (left, right) = (self.shape(), other.shape());
+        let (depth, rank) = (left.last(), right.len());
+        ensure!(
+            depth.is_some() && depth == right.get(rank.saturating_sub(2)),
+            "shapes {left:?} and {right:?} can't be multiplied"
+        );
+        let batch = broadcast_shapes(&left[..left.len().saturating_sub(2)], &right[..rank.saturating_sub(2)])?;
+        let rows = &left[left.len().saturating_sub(2)..left.len() - 1];
+        let shape = [&batch, rows, &right[(rank - 1).max(1)..]].concat();
+
+        // Against one matrix, a batch is just more rows.
+        let a = if rank <= 2 || self.ndim() == 1 { self.as_rows()? } else { self.clone() };
+        let b = if rank == 1 { other.unsqueeze(1)? } else { other.clone() };
+        let result = a.product(&b)?;
+        if result.shape() == shape { Ok(result) } else { result.into_shape(&shape) }
     }
 
     /// A matrix with this tensor's last dimension as its columns.

@@ -18,23 +18,34 @@ macro_rules! in_place {
 
 mod activation;
 mod arithmetic;
+mod attention;
 mod compare;
 mod conv;
+mod dropout;
 mod gather;
 mod interpolate;
 mod join;
+mod length;
 mod linalg;
 mod loss;
 mod matmul;
+mod matrix;
+mod norm;
 mod operators;
+mod pad;
 mod pool;
+mod rectifier;
 mod reduce;
 mod scatter;
 mod sort;
+mod trigonometry;
 mod unary;
 
+pub use attention::AttentionOptions;
 pub use conv::ConvOptions;
 pub use interpolate::Resize;
 pub use linalg::*;
 pub use loss::{ClassLoss, Reduction};
+pub use norm::NormOptions;
+pub use pad::PadMode;
 pub use pool::PoolOptions;

@@ -1,12 +1,34 @@
 //! Mathematical functions of one element.
 
-use std::f64::consts::{FRAC_2_SQRT_PI, LN_2};
+use std::f64::consts::{FRAC_2_SQRT_PI, LN_2, LN_10};
 
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
 use crate::tensor::{Tensor, op};
 
+/// The functions that `autocast` computes in `f32`.
+const NEED_RANGE: [&str; 14] = [
+    "acos",
+    "asin",
+    "cosh",
+    "erfinv",
+    "exp",
+    "expm1",
+    "log",
+    "log10",
+    "log1p",
+    "log2",
+    "reciprocal",
+    "rsqrt",
+    "sinh",
+    "tan",
+];
+
 impl Tensor {
+    fn operand_of(&self, name: &str) -> Result<Tensor> {
+        if NEED_RANGE.contains(&name) { self.widened() } else { Ok(self.clone()) }
+    }
+
     /// The op `name`, a function with fractional results whose gradient `rule` gives from its input.
     #[track_caller]
     pub(super) fn saving_input(
@@ -15,8 +37,9 @@ impl Tensor {
         rule: fn(&Tensor, &Tensor) -> Result<Tensor>,
     ) -> Result<Tensor> {
         op(name, || {
-            let result = self.map(name, self.dtype().or_float())?;
-            result.gradient_for(self, [self], move |grad, [x]| rule(grad, x));
+            let x = self.operand_of(name)?;
+            let result = x.map(name, x.dtype().or_float())?;
+            result.gradient_for(&x, [&x], move |grad, [x]| rule(grad, x));
             Ok(result)
         })
     }
@@ -29,8 +52,9 @@ impl Tensor {
         rule: fn(&Tensor, &Tensor) -> Result<Tensor>,
     ) -> Result<Tensor> {
         op(name, || {
-            let result = self.map(name, self.dtype().or_float())?;
-            result.gradient_for(self, [&result], move |grad, [y]| rule(grad, y));
+            let x = self.operand_of(name)?;
+            let result = x.map(name, x.dtype().or_float())?;
+            result.gradient_for(&x, [&result], move |grad, [y]| rule(grad, y));
             Ok(result)
         })
     }
@@ -136,6 +160,12 @@ impl Tensor {
         self.saving_result("exp", |grad, y| grad * y)
     }
 
+    /// 2 to the power of each element.
+    #[track_caller]
+    pub fn exp2(&self) -> Result<Tensor> {
+        self.saving_result("exp2", |grad, y| grad * (y * LN_2))
+    }
+
     /// `exp(x) - 1`, accurate near zero.
     #[track_caller]
     pub fn expm1(&self) -> Result<Tensor> {
@@ -154,34 +184,57 @@ impl Tensor {
         self.saving_input("log2", |grad, x| grad / (x * LN_2))
     }
 
+    /// The base-10 logarithm of each element.
+    #[track_caller]
+    pub fn log10(&self) -> Result<Tensor> {
+        self.saving_input("log10", |grad, x| grad / (x * LN_10))
+    }
+
     /// `log(1 + x)`, accurate near zero.
     #[track_caller]
     pub fn log1p(&self) -> Result<Tensor> {
         self.saving_input("log1p", |grad, x| grad / (x + 1.0))
     }
 
-    /// The sine of each element.
-    #[track_caller]
-    pub fn sin(&self) -> Result<Tensor> {
-        self.saving_input("sin", |grad, x| grad * x.cos())
-    }
-
-    /// The cosine of each element.
-    #[track_caller]
-    pub fn cos(&self) -> Result<Tensor> {
-        self.saving_input("cos", |grad, x| grad * x.sin()?.neg())
-    }
-
-    /// The hyperbolic tangent of each element.
-    #[track_caller]
-    pub fn tanh(&self) -> Result<Tensor> {
-        self.saving_result("tanh", |grad, y| grad * (1.0 - y.square()?))
-    }
-
     /// The error function of each element.
     #[track_caller]
     pub fn erf(&self) -> Result<Tensor> {
         self.saving_input("erf", |grad, x| grad * FRAC_2_SQRT_PI * x.square()?.neg()?.exp()?)
+    }
+
+    /// The inverse of [`erf`](Tensor::erf) for each element.
+    #[track_caller]
+    pub fn erfinv(&self) -> Result<Tensor> {
+        self.saving_input("erfinv", |grad, x| grad / FRAC_2_SQRT_PI * x.erfinv()?.square()?.exp()?)
+    }
+
+    /// This tensor with zero for each NaN, and its dtype's largest or smallest number for each infinity.
+    #[track_caller]
+    pub fn nan_to_num(&self) -> Result<Tensor> {
+        op("nan_to_num", || self.nan_to_num_with(0.0, None, None))
+    }
+
+    /// [`nan_to_num`](Tensor::nan_to_num), with other replacements.
+    #[track_caller]
+    pub fn nan_to_num_with(
+        &self,
+        nan: f64,
+        infinity: impl Into<Option<f64>>,
+        negative_infinity: impl Into<Option<f64>>,
+    ) -> Result<Tensor> {
+        op("nan_to_num", || {
+            let largest: f64 = match self.dtype() {
+                DType::F32 => f32::MAX.into(),
+                DType::F16 => half::f16::MAX.into(),
+                DType::BF16 => half::bf16::MAX.into(),
+                _ => return self.copy(),
+            };
+            let (high, low) = (infinity.into().unwrap_or(largest), negative_infinity.into().unwrap_or(-largest));
+            let result =
+                self.in_f32(|x| x.isfinite()?.choose(x, x.isnan()?.choose(nan, x.gt(0)?.choose(high, low))))?;
+            result.gradient_for(self, [self], |grad, [x]| grad * x.isfinite());
+            Ok(result)
+        })
     }
 }
 
@@ -198,12 +251,13 @@ in_place! {
     rsqrt_ = rsqrt();
     reciprocal_ = reciprocal();
     exp_ = exp();
+    exp2_ = exp2();
     expm1_ = expm1();
     log_ = log();
     log2_ = log2();
+    log10_ = log10();
     log1p_ = log1p();
-    sin_ = sin();
-    cos_ = cos();
-    tanh_ = tanh();
     erf_ = erf();
+    erfinv_ = erfinv();
+    nan_to_num_ = nan_to_num();
 }

@@ -19,6 +19,7 @@ use parking_lot::{Mutex, MutexGuard};
 pub use self::create::{Data, TensorOptions};
 pub use self::index::{Ellipsis, Index, NewAxis};
 pub(crate) use self::map::{Arg, map, promote};
+pub(crate) use self::random::Draw;
 pub(crate) use self::storage::{Storage, Watch};
 use crate::autograd::Lineage;
 use crate::dtype::DType;

@@ -5,6 +5,8 @@ use std::ops::Range;
 use super::{Tensor, TensorOptions, op};
 use crate::dtype::{DType, Scalar};
 use crate::error::{Result, ensure};
+use crate::executor::Device;
+use crate::generator::Generator;
 use crate::graph::{Function, Operand};
 use crate::layout::{Layout, check_shape};
 
@@ -66,6 +68,47 @@ impl Tensor {
     pub fn randn_like(&self) -> Result<Tensor> {
         op("randn_like", || Tensor::randn(self.shape(), self))
     }
+
+    /// Uniform random integers in `range`, with this tensor's shape, dtype and device.
+    #[track_caller]
+    pub fn randint_like(&self, range: Range<i64>) -> Result<Tensor> {
+        op("randint_like", || Tensor::randint(range, self.shape(), self))
+    }
+
+    /// Fills this tensor with uniform random numbers in `[low, high)`, and returns it.
+    #[track_caller]
+    pub fn uniform_(&self, low: f64, high: f64) -> Result<Tensor> {
+        op("uniform_", || self.uniform_with_(low, high, self.device().generator()))
+    }
+
+    /// [`uniform_`](Tensor::uniform_), drawing from `generator`.
+    #[track_caller]
+    pub fn uniform_with_(&self, low: f64, high: f64, generator: &Generator) -> Result<Tensor> {
+        op("uniform_", || {
+            self.check_float()?;
+            ensure!(low <= high && ((high - low) as f32).is_finite(), "{low}..{high} is not a finite range");
+            let unit = Tensor::rand(self.shape(), (self.device(), generator))?;
+            let values = ((unit * (high - low))? + low)?.to_dtype(self.dtype())?;
+            // Rounding can reach the upper end.
+            self.copy_(values.ge(high)?.choose(low, &values))
+        })
+    }
+
+    /// Fills this tensor with normal random numbers, and returns it.
+    #[track_caller]
+    pub fn normal_(&self, mean: f64, std: f64) -> Result<Tensor> {
+        op("normal_", || self.normal_with_(mean, std, self.device().generator()))
+    }
+
+    /// [`normal_`](Tensor::normal_), drawing from `generator`.
+    #[track_caller]
+    pub fn normal_with_(&self, mean: f64, std: f64, generator: &Generator) -> Result<Tensor> {
+        op("normal_", || {
+            self.check_float()?;
+            ensure!(std >= 0.0, "a standard deviation can't be {std}");
+            self.copy_((Tensor::randn(self.shape(), (self.device(), generator))? * std)? + mean)
+        })
+    }
 }
 
 fn float_dtype(options: &TensorOptions<'_>) -> Result<DType> {
@@ -84,8 +127,35 @@ fn draw(
 ) -> Result<Tensor> {
     check_shape(shape)?;
     options.device.check_size(shape, dtype)?;
-    let words = options.generator.unwrap_or(options.device.generator()).draw();
-    let scalars = words.iter().chain(parameters).map(|&word| Operand::Scalar(word, DType::I32));
-    let operands = [Operand::Position(Layout::dense(shape))].into_iter().chain(scalars).collect();
-    Tensor::generate(options.device, Function::Named(name), operands, shape, dtype)
+    let draw = Draw::next(options.generator.unwrap_or(options.device.generator()));
+    draw.numbers(name, parameters, options.device, Layout::dense(shape), dtype)
+}
+
+/// One draw from a generator. Any part of it can be computed any number of times.
+#[derive(Clone, Copy)]
+pub(crate) struct Draw([u32; 4]);
+
+impl Draw {
+    pub fn next(generator: &Generator) -> Draw {
+        Draw(generator.draw())
+    }
+
+    /// The uniform numbers in `[0, 1)` at `places`.
+    pub fn uniform(self, device: &Device, places: Layout) -> Result<Tensor> {
+        self.numbers("uniform", &[f32::MANTISSA_DIGITS], device, places, DType::F32)
+    }
+
+    fn numbers(
+        self,
+        name: &'static str,
+        parameters: &[u32],
+        device: &Device,
+        places: Layout,
+        dtype: DType,
+    ) -> Result<Tensor> {
+        let shape = places.shape.clone();
+        let scalars = self.0.iter().chain(parameters).map(|&word| Operand::Scalar(word, DType::I32));
+        let operands = [Operand::Position(places)].into_iter().chain(scalars).collect();
+        Tensor::generate(device, Function::Named(name), operands, &shape, dtype)
+    }
 }
