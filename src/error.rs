@@ -94,6 +94,19 @@ pub enum Error {
         bound: usize,
     },
 
+    /// A matrix was singular, was not positive definite, or held NaN, and the op has no result for such a matrix. It is
+    /// reported by a later read.
+    #[error("{}: matrix {matrix} of the batch {reason}\n  called by {site}", site.op())]
+    #[non_exhaustive]
+    Factorization {
+        /// The op that was given the matrix.
+        site: Site,
+        /// What was wrong with it, such as `is singular`.
+        reason: &'static str,
+        /// The first such matrix, counted in row-major order over the batch.
+        matrix: usize,
+    },
+
     /// No usable adapter was found.
     #[error("{reason}")]
     #[non_exhaustive]

@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 use super::uses::{self, Use};
 use crate::backend::Limits;
 use crate::dtype::DType;
-use crate::graph::{Function, Id, Inst, Op, Program, Source, View};
+use crate::graph::{Function, Id, Inst, Method, Op, Program, Source, View};
 use crate::kernels::{Access, Anchor, Expr, Group, Output, Prologue, Step, Term};
 
 /// Bounds on a kernel's size, which keep its compilation quick. A contraction repeats its epilogue many times.
@@ -40,6 +40,7 @@ pub(super) fn fuse(program: &Program, limits: &Limits) -> Vec<Group> {
             Op::Input | Op::Empty => {}
             Op::Map(function) => fuser.map(inst, function),
             Op::Write => fuser.write(inst),
+            Op::Factor { method, .. } => fuser.factor(inst, method),
             _ => fuser.anchor(inst),
         }
     }
@@ -115,6 +116,27 @@ impl Fuser<'_> {
     }
 
     fn anchor(&mut self, inst: &Inst) {
+        let group = self.start_anchored(inst, inst.len());
+        let mut expr = Expr::default();
+        expr.push(Step::Anchor, inst.dtype);
+        self.join(group, self.dense(self.now, expr));
+    }
+
+    /// The results of one factorisation share a group. Its length is 0, so nothing else joins it.
+    fn factor(&mut self, inst: &Inst, method: Method) {
+        let is_sibling = |output: &Output| {
+            let other = &self.insts[output.value];
+            matches!(other.op, Op::Factor { method: theirs, .. } if theirs == method)
+                && other.op != inst.op
+                && other.sources == inst.sources
+        };
+        let last = self.groups.len().checked_sub(1).filter(|&last| self.groups[last].outputs.iter().all(is_sibling));
+        let group = last.unwrap_or_else(|| self.start_anchored(inst, 0));
+        self.groups[group].outputs.push(Output { value: self.now, term: 0, access: Access::default(), base: None });
+        self.places[self.now] = Place::Group(group);
+    }
+
+    fn start_anchored(&mut self, inst: &Inst, len: usize) -> usize {
         let view = |source: &Source| match source {
             Source::Read(_, view) | Source::Position(view) => view.clone(),
             Source::Scalar(..) => View::dense(&[]),
@@ -128,10 +150,7 @@ impl Fuser<'_> {
         let exprs: Vec<_> = self.within_limits(inst, |fuser| inst.sources.iter().map(|s| operand(fuser, s)).collect());
         let operands =
             inst.sources.iter().zip(exprs).map(|(source, expr)| Prologue { view: view(source), expr }).collect();
-        let group = self.start(inst.len(), Some(Anchor { op: inst.op.clone(), shape: inst.shape.clone(), operands }));
-        let mut expr = Expr::default();
-        expr.push(Step::Anchor, inst.dtype);
-        self.join(group, self.dense(self.now, expr));
+        self.start(len, Some(Anchor { op: inst.op.clone(), shape: inst.shape.clone(), operands }))
     }
 
     // Expressions.

@@ -27,8 +27,8 @@ pub(super) struct Faults {
 /// A read that has been started. It sees the value as it was then.
 pub(crate) struct Reading {
     download: Box<dyn Download>,
-    /// Each has a word at the end of the download.
-    checks: Vec<Arc<Check>>,
+    /// Each with the bytes that its verdict takes at the end of the download.
+    checks: Vec<(Arc<Check>, usize)>,
     wanted: Range<usize>,
 }
 
@@ -46,9 +46,11 @@ impl Reading {
     fn poll(&mut self, context: &mut Context<'_>) -> Poll<Result<Vec<u8>>> {
         self.download.poll(context).map(|bytes| {
             let mut bytes = bytes?;
-            let verdicts = bytes[bytes.len() - 4 * self.checks.len()..].chunks_exact(4);
-            self.checks.iter().zip(verdicts).for_each(|(check, word)| check.settle(word != [0; 4]));
-            self.checks.iter().try_for_each(|check| check.verdict().map(drop))?;
+            for (check, len) in self.checks.iter().rev() {
+                let verdict = bytes.drain(bytes.len() - len..);
+                check.settle(verdict.as_slice().chunks_exact(4).position(|word| word != [0; 4]));
+            }
+            self.checks.iter().try_for_each(|(check, _)| check.verdict().map(drop))?;
             bytes.truncate(self.wanted.end);
             bytes.drain(..self.wanted.start);
             Ok(bytes)
@@ -145,8 +147,8 @@ impl Device {
         let (mut checks, mut verdicts) = (Vec::new(), Vec::new());
         for check in candidates {
             if let Some(verdict) = check.verdict()? {
+                checks.push((check, 4 * verdict.len()));
                 verdicts.push((self.force(&verdict)?, verdict));
-                checks.push(check);
             }
         }
         let mut ranges = Vec::with_capacity(verdicts.len() + 1);
@@ -156,7 +158,7 @@ impl Device {
             ranges.push((buffer.memory(), start as u64..bytes.end.next_multiple_of(4) as u64));
             wanted = bytes.start - start..bytes.end - start;
         }
-        ranges.extend(verdicts.iter().map(|(buffer, _)| (buffer.memory(), 0..4)));
+        ranges.extend(verdicts.iter().map(|(buffer, verdict)| (buffer.memory(), 0..4 * verdict.len() as u64)));
         Ok(Reading { download: self.0.backend.download(&ranges)?, checks, wanted })
     }
 }

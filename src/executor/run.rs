@@ -98,16 +98,19 @@ impl Device {
     fn launch(&self, slots: &Slots, kernel: &Kernel, pipeline: &Pipeline, words: &[u32]) -> Result<()> {
         let buffers: SmallVec<[_; 8]> =
             kernel.buffers.iter().map(|&buffer| Ok(slot(slots, buffer)?.memory())).collect::<Result<_>>()?;
-        let words: SmallVec<[u32; 32]> = kernel.arguments.iter().map(|argument| argument.evaluate(words)).collect();
-        self.0.backend.launch(&Dispatch {
-            pipeline,
-            buffers: &buffers,
-            words: &words,
-            grid: kernel.grid,
-            work: kernel.work,
-        })?;
+        for pass in 0..kernel.passes {
+            let words: SmallVec<[u32; 32]> =
+                kernel.arguments.iter().map(|argument| argument.evaluate(words, pass)).collect();
+            self.0.backend.launch(&Dispatch {
+                pipeline,
+                buffers: &buffers,
+                words: &words,
+                grid: kernel.grid,
+                work: kernel.work,
+            })?;
+        }
         let mut counters = self.0.counters.lock();
-        counters.dispatches += 1;
+        counters.dispatches += kernel.passes as u64;
         counters.bytes_read += kernel.bytes_read;
         counters.bytes_written += kernel.bytes_written;
         Ok(())

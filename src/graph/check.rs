@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use super::Value;
 use crate::error::{Error, Result};
 
-/// An error that applies if a one-element value turns out not to be zero.
+/// An error that applies if any element of an `i32` value turns out not to be zero.
 pub(crate) struct Check {
     error: Error,
     state: Mutex<State>,
@@ -16,7 +16,7 @@ pub(crate) struct Check {
 enum State {
     Open(Value),
     Passed,
-    Failed,
+    Failed(Error),
 }
 
 impl Check {
@@ -29,12 +29,20 @@ impl Check {
         match &*self.state.lock() {
             State::Open(verdict) => Ok(Some(verdict.clone())),
             State::Passed => Ok(None),
-            State::Failed => Err(self.error.clone()),
+            State::Failed(error) => Err(error.clone()),
         }
     }
 
-    pub fn settle(&self, failed: bool) {
-        let verdict = std::mem::replace(&mut *self.state.lock(), if failed { State::Failed } else { State::Passed });
+    /// `failure` is the verdict's first element that is not zero.
+    pub fn settle(&self, failure: Option<usize>) {
+        let state = match (failure, self.error.clone()) {
+            (None, _) => State::Passed,
+            (Some(matrix), Error::Factorization { site, reason, .. }) => {
+                State::Failed(Error::Factorization { site, reason, matrix })
+            }
+            (Some(_), error) => State::Failed(error),
+        };
+        let verdict = std::mem::replace(&mut *self.state.lock(), state);
         drop(verdict);
     }
 
@@ -43,7 +51,7 @@ impl Check {
     }
 
     fn has_failed(&self) -> bool {
-        matches!(*self.state.lock(), State::Failed)
+        matches!(*self.state.lock(), State::Failed(_))
     }
 }
 

@@ -4,11 +4,13 @@
 //! a new value. A [`Program`] is the structure of some pending values, without their buffers and run-time numbers.
 
 mod check;
+mod factor;
 mod op;
 mod program;
 mod value;
 
 pub(crate) use check::{Check, Guards};
+pub(crate) use factor::Method;
 pub(crate) use op::*;
 pub(crate) use program::{Capture, Id, Inst, Program, Slot, Source, View};
 pub(crate) use value::{Operand, Recipe, Value, WeakValue};

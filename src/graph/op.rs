@@ -2,6 +2,8 @@
 
 use smallvec::SmallVec;
 
+use super::Method;
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Op {
     /// A value that is already computed.
@@ -32,6 +34,18 @@ pub(crate) enum Op {
     /// holds the sum of each `block` rows.
     SegmentSum {
         block: usize,
+    },
+    /// One of the results of factoring the `f32` matrices `[.., m, n]`. Those that follow one another with the same
+    /// operands are one kernel. Operand 1, if there is one, is an `Empty` of their own, which the kernel works in.
+    Factor {
+        method: Method,
+        part: usize,
+    },
+    /// Solves the small triangular systems `[.., n, n]` for the right-hand sides `[.., n, k]`. With `unit`, the
+    /// diagonal counts as ones.
+    Substitute {
+        upper: bool,
+        unit: bool,
     },
 }
 
@@ -220,14 +234,14 @@ impl Op {
     /// Whether operand `index` must be read from memory, because it is read at random or many times over.
     pub fn needs_stored(&self, index: usize) -> bool {
         match self {
-            Op::Map(Function::Take) | Op::Write => index == 0,
+            Op::Map(Function::Take) | Op::Write | Op::Substitute { .. } => index == 0,
             Op::Map(_) | Op::Reduce(_) | Op::Scan(_) => false,
             Op::WindowArgmax(window) | Op::Unpool(window) => window.kernel != window.stride,
             Op::Resample(resample) => {
                 resample.axes.iter().any(|axis| (axis.output > axis.input) != resample.transposed)
             }
             Op::SegmentSum { .. } => index > 0,
-            Op::Input | Op::Empty | Op::Contract(_) | Op::Merge { .. } | Op::Bounds => true,
+            Op::Input | Op::Empty | Op::Contract(_) | Op::Merge { .. } | Op::Bounds | Op::Factor { .. } => true,
         }
     }
 

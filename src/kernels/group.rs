@@ -93,7 +93,7 @@ impl Expr {
 
 #[derive(Debug)]
 pub(crate) struct Group {
-    /// The elements for which `body` runs.
+    /// The elements for which `body` runs. A factorisation has none: it stores each of its outputs itself.
     pub len: usize,
     pub anchor: Option<Anchor>,
     /// Every invocation does all of its loads before any of its stores.

@@ -9,6 +9,7 @@ pub(crate) mod contract;
 mod elementwise;
 mod group;
 mod hooks;
+pub(crate) mod linalg;
 mod pool;
 pub(crate) mod reduce;
 pub(crate) mod resample;
@@ -35,7 +36,7 @@ pub(crate) struct Context<'a> {
     pub specialize: bool,
 }
 
-/// One dispatch, ready to be compiled.
+/// One group's kernel, ready to be compiled.
 pub(crate) struct Kernel {
     pub name: &'static str,
     pub source: String,
@@ -43,6 +44,8 @@ pub(crate) struct Kernel {
     pub writable: Vec<bool>,
     pub arguments: Vec<Argument>,
     pub grid: [u32; 2],
+    /// How many times it is launched, one after another, on the same buffers.
+    pub passes: usize,
     pub work: u64,
     pub bytes_read: u64,
     pub bytes_written: u64,
@@ -53,14 +56,17 @@ pub(crate) enum Argument {
     Fixed(u32),
     Word(Slot),
     Offset(Offset),
+    /// A word for each pass.
+    PerPass(Vec<u32>),
 }
 
 impl Argument {
-    pub fn evaluate(&self, words: &[u32]) -> u32 {
+    pub fn evaluate(&self, words: &[u32], pass: usize) -> u32 {
         match self {
             Argument::Fixed(word) => *word,
             Argument::Word(slot) => words[*slot],
             Argument::Offset(offset) => offset.evaluate(words),
+            Argument::PerPass(words) => words[pass],
         }
     }
 }
@@ -78,6 +84,8 @@ pub(crate) fn build(group: &Group, context: &Context<'_>) -> Kernel {
         Op::Merge { run, ways } => sort::build_merge(shader, anchor, *run, *ways),
         Op::Bounds => sort::build_bounds(shader, anchor),
         Op::SegmentSum { block } => sort::build_segment_sum(shader, anchor, *block),
+        Op::Factor { method, .. } => linalg::build_factor(shader, anchor, *method),
+        Op::Substitute { upper, unit } => linalg::build_substitute(shader, anchor, *upper, *unit),
         Op::Input | Op::Empty | Op::Map(_) | Op::Write => elementwise::build(shader),
     }
 }

@@ -171,6 +171,7 @@ impl<'a> Shader<'a> {
             writable: self.bindings.iter().map(|binding| binding.writes).collect(),
             arguments: self.arguments.into_iter().map(|(argument, _)| argument).collect(),
             grid,
+            passes: 1,
             work: (launch.work + group.len * (16 + group.body.steps().len())) as u64,
             bytes_read: (prologue_bytes + group.body.bytes_read(group.len)) as u64,
             bytes_written: (group.len * stored.sum::<usize>()) as u64,

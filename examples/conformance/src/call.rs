@@ -4,13 +4,14 @@ use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
-use rushlight::Scalar;
 use rushlight::prelude::*;
+use rushlight::{Scalar, SparseCoo};
 use serde_json::Value as Json;
 
 #[derive(Clone)]
 pub enum Value {
     Tensor(Tensor),
+    Sparse(SparseCoo),
     Optimizer(Rc<RefCell<dyn Optimizer>>),
 }
 
@@ -107,6 +108,7 @@ arguments! {
     Scalar: |json, _| json.as_bool().map(Scalar::from).or(json.as_i64().map(Scalar::from)).or(number(json).ok().map(Scalar::from));
     Value: |json, call| call.values.get(json.as_str()?).cloned();
     Tensor: |json, call| if let Value::Tensor(tensor) = Value::read(json, call)? { Some(tensor) } else { None };
+    SparseCoo: |json, call| if let Value::Sparse(sparse) = Value::read(json, call)? { Some(sparse) } else { None };
     Either: |json, call| Tensor::read(json, call).map(Either::Tensor).or(Scalar::read(json, call).map(Either::Scalar));
     DType: |json, _| [DType::F32, DType::F16, DType::BF16, DType::I32, DType::U8, DType::Bool].into_iter().find(|dtype| *json == dtype.to_string());
     Reduction: |json, _| [("mean", Reduction::Mean), ("sum", Reduction::Sum), ("none", Reduction::None)].into_iter().find(|(name, _)| json == name).map(|(_, reduction)| reduction);
