@@ -3,6 +3,7 @@
 //! The first two are programs that tracing compilers tend to break. The others are real mistakes: they fail in both
 //! modes, with an error that names the line that saved a tensor and the line that changed it, and then run fixed.
 
+use rushlight::SparseCoo;
 use rushlight::prelude::*;
 
 /// A program returns a line that tells what it computed. Its flag applies the fix.
@@ -11,7 +12,7 @@ type Program = fn(&Device, bool) -> Result<String>;
 fn main() -> Result<()> {
     let device = Device::new()?;
     println!("adapter: {}", device.info());
-    let tour: [(&str, Program, Option<&str>); 5] = [
+    let tour: [(&str, Program, Option<&str>); 6] = [
         ("Resize a slice of x, normalise x in place, then backward", resize_then_normalize, None),
         ("Under no_grad, add to a view of a parameter and return the view", update_through_a_view, None),
         (
@@ -21,6 +22,7 @@ fn main() -> Result<()> {
         ),
         ("ReLU in place on the result of a ReLU", relu_after_relu, Some("make the second ReLU out of place")),
         ("Assign to columns of a saved result", rescale_columns, Some("assign to a copy")),
+        ("Assign to a slice of an SVD's output", rescale_singular_vectors, Some("assign to a copy")),
     ];
     for (number, (title, program, fix)) in (1..).zip(tour) {
         println!("\n{number}. {title}");
@@ -111,6 +113,17 @@ fn rescale_columns(device: &Device, fixed: bool) -> Result<String> {
     m.slice(s![.., .., ..2])?.copy_(m.slice(s![.., .., ..2])?.copy()? * 10.0)?;
     m.sum(..)?.backward()?;
     gradient_of("x", &x)
+}
+
+fn rescale_singular_vectors(device: &Device, fixed: bool) -> Result<String> {
+    let values = Tensor::randn([45_000], device)?.requires_grad_(true)?;
+    let cell = Tensor::arange(0..45_000, device)?;
+    let indices = Tensor::stack(&[cell.floor_divide(9)?, cell.floor_divide(3)?.remainder(3)?, cell.remainder(3)?], 0)?;
+    let (u, _, vh) = SparseCoo::new(&indices, &values, [5000, 3, 3])?.to_dense()?.svd()?;
+    let u = if fixed { u.copy()? } else { u };
+    u.slice(s![.., ..2])?.copy_(u.slice(s![.., ..2])?.copy()? * 10.0)?;
+    u.matmul(&vh)?.mean(..)?.backward()?;
+    gradient_of("the values", &values)
 }
 
 fn gradient_of(name: &str, leaf: &Tensor) -> Result<String> {

@@ -84,6 +84,35 @@ pub enum Error {
         site: Site,
     },
 
+    /// Under [`detect_anomaly`](crate::detect_anomaly), an op made a NaN.
+    #[error("the {} of {} holds NaN\n  called by {site}", if *backward { "gradient" } else { "result" }, site.op())]
+    #[non_exhaustive]
+    Anomaly {
+        /// The op, where the forward pass called it.
+        site: Site,
+        /// Whether the NaN came from its gradient rule.
+        backward: bool,
+    },
+
+    /// [`gradcheck`](crate::gradcheck) found a gradient that differs from the function's slope.
+    #[error(
+        "the gradient of element {element} of input {input} is {analytical:.5}, and finite differences give \
+         {numerical:.5}\n  called by {site}"
+    )]
+    #[non_exhaustive]
+    GradientMismatch {
+        /// The check.
+        site: Site,
+        /// Which input.
+        input: usize,
+        /// Which of its elements, in row-major order.
+        element: usize,
+        /// What backward gave.
+        analytical: f64,
+        /// What finite differences gave.
+        numerical: f64,
+    },
+
     /// An index in a tensor was out of range. It is reported by a later read.
     #[error("{}: an index is outside 0..{bound}\n  called by {site}", site.op())]
     #[non_exhaustive]

@@ -1,8 +1,24 @@
 //! The state of a stream of random numbers. The numbers themselves are made on the device.
 
+use std::cell::RefCell;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+
+use crate::site::OnExit;
+
+/// The words of a draw's number and of its seed, low word first.
+pub(crate) type Draw = [u32; 4];
+
+enum Log {
+    Recording(Vec<Draw>),
+    Replaying(std::vec::IntoIter<Draw>),
+}
+
+thread_local! {
+    /// The scopes that this thread is in, innermost last.
+    static LOGS: RefCell<Vec<Log>> = const { RefCell::new(Vec::new()) };
+}
 
 /// A seeded source of random tensors. The same seed gives the same numbers in every mode and on every device.
 /// `Clone` copies the handle: both advance together.
@@ -50,11 +66,47 @@ impl Generator {
         *self.0.lock() = state;
     }
 
-    /// Takes the next draw, as the words of its number and of the seed, low word first.
-    pub(crate) fn draw(&self) -> [u32; 4] {
+    /// Takes the next draw, or the one that is being replayed.
+    pub(crate) fn draw(&self) -> Draw {
+        LOGS.with_borrow_mut(|logs| {
+            let replay = logs.iter().rposition(|log| matches!(log, Log::Replaying(_)));
+            let logs = &mut logs[replay.unwrap_or(0)..];
+            let replayed = if let Some(Log::Replaying(draws)) = logs.first_mut() { draws.next() } else { None };
+            let draw = replayed.unwrap_or_else(|| self.advance());
+            for log in logs {
+                if let Log::Recording(draws) = log {
+                    draws.push(draw);
+                }
+            }
+            draw
+        })
+    }
+
+    fn advance(&self) -> Draw {
         let mut state = self.0.lock();
         let GeneratorState { seed, draws } = *state;
         state.draws = draws.wrapping_add(1);
         [draws as u32, (draws >> 32) as u32, seed as u32, (seed >> 32) as u32]
     }
+}
+
+/// Runs `body`, and returns what it draws from any generator too.
+pub(crate) fn record_draws<T>(body: impl FnOnce() -> T) -> (T, Vec<Draw>) {
+    with_log(Log::Recording(Vec::new()), || {
+        let result = body();
+        let draws = LOGS
+            .with_borrow(|logs| if let Some(Log::Recording(draws)) = logs.last() { draws.clone() } else { Vec::new() });
+        (result, draws)
+    })
+}
+
+/// Runs `body` with recorded draws in place of new ones. No generator advances.
+pub(crate) fn replay_draws<T>(draws: &[Draw], body: impl FnOnce() -> T) -> T {
+    with_log(Log::Replaying(Vec::from(draws).into_iter()), body)
+}
+
+fn with_log<T>(log: Log, body: impl FnOnce() -> T) -> T {
+    LOGS.with_borrow_mut(|logs| logs.push(log));
+    let _restore = OnExit(|| drop(LOGS.with_borrow_mut(Vec::pop)));
+    body()
 }

@@ -32,6 +32,7 @@ mod autograd;
 mod backend;
 mod cache;
 mod compiler;
+pub mod data;
 mod dtype;
 mod error;
 mod executor;
@@ -45,7 +46,10 @@ pub mod optim;
 mod site;
 mod tensor;
 
-pub use autograd::{Backward, Hook, autocast, enable_grad, grad, is_grad_enabled, no_grad, preserve_saved};
+pub use autograd::{
+    Backward, BackwardContext, ForwardContext, Function, GradCheck, Hook, autocast, checkpoint, detect_anomaly,
+    enable_grad, grad, gradcheck, is_grad_enabled, no_grad, preserve_saved,
+};
 pub use backend::{AdapterInfo, AdapterKind};
 pub use dtype::{DType, Element, Scalar};
 pub use error::{Error, Result, VersionConflict};
@@ -63,7 +67,8 @@ pub mod prelude {
     pub use crate::nn::*;
     pub use crate::optim::*;
     pub use crate::{
-        Backward, ClassLoss, ConvOptions, DType, Device, Ellipsis, Error, Generator, NewAxis, PoolOptions, Reduction,
-        Resize, Result, Tensor, autocast, compile, keepdim, module, no_grad, preserve_saved, s,
+        AttentionOptions, Backward, ClassLoss, ConvOptions, DType, Device, Ellipsis, Error, Generator, NewAxis,
+        NormOptions, PadMode, PoolOptions, Reduction, Resize, Result, Tensor, autocast, compile, keepdim, module,
+        no_grad, preserve_saved, s,
     };
 }

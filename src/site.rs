@@ -101,6 +101,13 @@ pub(crate) fn in_op<T>(name: &'static str, location: &'static Location<'static>,
     body()
 }
 
+/// A type's name without its path and parameters.
+pub(crate) fn short_name<T: ?Sized>() -> &'static str {
+    let full = std::any::type_name::<T>();
+    let path = full.split('<').next().unwrap_or(full);
+    path.rsplit("::").next().unwrap_or(path)
+}
+
 /// Counts this thread as inside the layer at `path` until the guard is dropped.
 pub(crate) fn in_module(path: &Name) -> impl Drop {
     let mut outer = CONTEXT.with_borrow_mut(|context| context.module.replace(path.clone()));

@@ -166,7 +166,7 @@ fn an_optimizer_step_copies_no_parameter() -> Result<()> {
 fn a_running_sum_does_not_hold_all_its_terms() -> Result<()> {
     let device = device();
     let x = Tensor::rand([64, 64], &device)?;
-    let sum = || (0..30).try_fold(x.zeros_like()?, |total, _| total + x.matmul(&x))?.sum(..);
+    let sum = || (0..30).try_fold(x.zeros_like()?, |total, _| total + x.matmul(&x));
     let eager = counted(&device, sum).1;
     let compiled = counted(&device, || compile(sum)).1;
     assert!(compiled.peak_bytes <= eager.peak_bytes, "{compiled:?} {eager:?}");

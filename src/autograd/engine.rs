@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
 use super::accumulate::Accumulator;
+use super::anomaly::check_gradient;
 use super::mode::{is_grad_enabled, recording, without_autocast};
 use super::tape::{Branch, Call, Edge, GradSlot, Gradients, Kind, Node, Port};
 use crate::error::{Error, Result, ensure};
@@ -138,7 +139,7 @@ impl Pass<'_> {
         }
         for (target, found) in self.targets.unwrap_or_default().iter().zip(&mut self.found) {
             if target.node.age == age {
-                *found = grads[target.output].as_ref().map(own).transpose()?;
+                *found = grads[target.output].as_ref().map(Tensor::copy).transpose()?;
             }
         }
         match &node.kind {
@@ -159,6 +160,12 @@ impl Pass<'_> {
                 let saved: SmallVec<[Tensor; 2]> =
                     saved.iter().map(|saved| saved.unpack(node)).collect::<Result<_>>()?;
                 results = rule(&Call { grads, saved: &saved, wanted: &wanted })?;
+                results
+                    .iter()
+                    .zip(&wanted)
+                    .filter(|(_, wanted)| **wanted)
+                    .flat_map(|(grad, _)| grad)
+                    .try_for_each(|grad| check_gradient(grad, &node.site))?;
                 ran = true;
             }
             results.resize(edges.len(), None);
@@ -184,16 +191,11 @@ fn edges(node: &Node) -> SmallVec<[Option<Edge>; 2]> {
     }
 }
 
-/// A gradient in a storage of its own, which its holder may write to.
-fn own(grad: &Tensor) -> Result<Tensor> {
-    grad.copy()
-}
-
-/// Adds to a tensor's `grad`: in place, unless the sum must itself be differentiable.
+/// Adds to a tensor's `grad`, which has a storage of its own: in place, unless the sum must itself be differentiable.
 pub(super) fn add_to(slot: &GradSlot, grad: &Tensor) -> Result<()> {
     let mut slot = slot.lock();
     *slot = Some(match &*slot {
-        None => own(grad)?,
+        None => grad.copy()?,
         Some(total) if is_grad_enabled() => total.add(grad)?,
         Some(total) => total.add_(grad)?,
     });

@@ -4,7 +4,11 @@
 //! view needs no rule of its own, and N row views cost N rows.
 
 mod accumulate;
+mod anomaly;
+mod checkpoint;
 mod engine;
+mod function;
+mod gradcheck;
 mod lineage;
 mod mode;
 mod record;
@@ -12,6 +16,11 @@ mod saved;
 mod surface;
 mod tape;
 
+pub(crate) use anomaly::checking_results;
+pub use anomaly::detect_anomaly;
+pub use checkpoint::checkpoint;
+pub use function::{BackwardContext, ForwardContext, Function};
+pub use gradcheck::{GradCheck, gradcheck};
 pub(crate) use lineage::Lineage;
 pub(crate) use mode::without_autocast;
 pub use mode::{autocast, enable_grad, is_grad_enabled, no_grad, preserve_saved};

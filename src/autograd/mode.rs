@@ -50,7 +50,7 @@ pub fn preserve_saved<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
 /// Runs `body` in mixed precision: products, convolutions and attention in `dtype`, and ops that need range or
 /// accuracy (softmax, norms, losses, sums, exponentials and logarithms) in `f32`. Parameters keep their own dtype.
 ///
-/// `DType::F32` turns it off for an inner scope. With `f16`, scale the loss with a `GradScaler`.
+/// `DType::F32` turns it off for an inner scope. With `f16`, scale the loss with a [`GradScaler`](crate::optim::GradScaler).
 ///
 /// ```
 /// # use rushlight::prelude::*;
@@ -68,9 +68,17 @@ pub fn autocast<T>(dtype: DType, body: impl FnOnce() -> Result<T>) -> Result<T> 
     with_flag(&AUTOCAST, Some(dtype), body)
 }
 
+pub(super) fn autocast_dtype() -> Option<DType> {
+    AUTOCAST.get()
+}
+
+pub(super) fn casting<T>(dtype: Option<DType>, body: impl FnOnce() -> T) -> T {
+    with_flag(&AUTOCAST, dtype, body)
+}
+
 /// Runs `body` with every op in its operands' own dtype.
 pub(crate) fn without_autocast<T>(body: impl FnOnce() -> T) -> T {
-    with_flag(&AUTOCAST, None, body)
+    casting(None, body)
 }
 
 impl Tensor {
@@ -93,7 +101,7 @@ pub(super) fn recording<T>(on: bool, body: impl FnOnce() -> T) -> T {
     with_flag(&RECORDING, on, body)
 }
 
-fn with_flag<V: Copy, T>(flag: &'static LocalKey<Cell<V>>, value: V, body: impl FnOnce() -> T) -> T {
+pub(super) fn with_flag<V: Copy, T>(flag: &'static LocalKey<Cell<V>>, value: V, body: impl FnOnce() -> T) -> T {
     let outer = flag.replace(value);
     let _restore = OnExit(|| flag.set(outer));
     body()

@@ -8,7 +8,7 @@ mod run;
 mod stats;
 
 pub use device::{Device, DeviceBuilder};
-pub(crate) use pending::hold;
 pub use pending::{compile, with_variants};
+pub(crate) use pending::{hold, is_held, settle};
 pub(crate) use read::Reading;
 pub use stats::Stats;

@@ -85,6 +85,21 @@ pub(crate) fn hold<T>(body: impl FnOnce() -> T) -> T {
     result
 }
 
+/// Whether this thread is inside an op.
+pub(crate) fn is_held() -> bool {
+    OPS.get() > 0
+}
+
+/// Runs this thread's pending work, and returns those of its values that something still holds.
+pub(crate) fn settle() -> Vec<(Device, Value)> {
+    let mut held = Vec::new();
+    for (device, values) in PENDING.take() {
+        device.run(&values, false);
+        held.extend(values.iter().filter_map(WeakValue::upgrade).map(|value| (device.clone(), value)));
+    }
+    held
+}
+
 /// Runs this thread's pending work, and returns the devices that had some.
 pub(super) fn flush() -> SmallVec<[Device; 1]> {
     UPLOADED.set(0);

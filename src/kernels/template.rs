@@ -139,7 +139,7 @@ mod tests {
     fn linking_adds_what_is_called_once() {
         let mut source = String::from("maximum_f32(a, minimum_f32(b, c))");
         link(&mut source);
-        assert_eq!(source.matches("fn is_nan(").count(), 1);
+        assert_eq!(source.matches("fn ordered(").count(), 1);
         assert!(!source.contains("tanh"));
     }
 }

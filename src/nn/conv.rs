@@ -1,108 +1,168 @@
 //! Convolutional layers.
 
-use super::{Layer, uniform_parameter};
+use std::marker::PhantomData;
+
+use super::{Layer, default_bound, uniform_parameter};
 use crate::error::{Result, ensure};
 use crate::layout::Shape;
-use crate::ops::ConvOptions;
+use crate::ops::{ConvOptions, PadMode};
 use crate::tensor::args::{PerDim, per_dim};
 use crate::tensor::{Tensor, TensorOptions, op};
 
-/// A convolution over `[batch, channels, height, width]`. See [`Tensor::conv2d`].
-///
-/// ```
-/// # use rushlight::prelude::*;
-/// # let device = Device::new()?;
-/// let conv = Conv2d::builder(1, 16, 3).padding(1).build(&device)?;
-/// assert_eq!(conv.forward(&Tensor::rand([2, 1, 28, 28], &device)?)?.shape(), [2, 16, 28, 28]);
-/// # Ok::<(), Error>(())
-/// ```
-#[derive(Debug)]
-pub struct Conv2d {
-    /// `[outputs, inputs / groups, kernel height, kernel width]`.
-    pub weight: Tensor,
-    /// `[outputs]`.
-    pub bias: Option<Tensor>,
-    geometry: ConvOptions,
-}
-
 /// See [`Conv2d::builder`].
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 #[must_use]
-pub struct ConvBuilder {
+pub struct ConvBuilder<L> {
     inputs: usize,
     outputs: usize,
     kernel: Shape,
-    geometry: ConvOptions,
+    geometry: Geometry,
     bias: bool,
+    layer: PhantomData<L>,
 }
 
-impl Conv2d {
-    /// A layer with a bias, stride 1 and no padding, initialised as PyTorch's is.
-    #[track_caller]
-    pub fn new<'a>(
-        inputs: usize,
-        outputs: usize,
-        kernel_size: impl PerDim,
-        options: impl Into<TensorOptions<'a>>,
-    ) -> Result<Conv2d> {
-        Conv2d::builder(inputs, outputs, kernel_size).build(options)
-    }
-
-    /// Starts a layer with other options.
-    pub fn builder(inputs: usize, outputs: usize, kernel_size: impl PerDim) -> ConvBuilder {
-        ConvBuilder { inputs, outputs, kernel: kernel_size.sizes(), geometry: ConvOptions::new(), bias: true }
-    }
+#[derive(Clone, Debug)]
+struct Geometry {
+    options: ConvOptions,
+    /// What fills the padding, if not zeros.
+    padding_mode: Option<PadMode>,
 }
 
-impl ConvBuilder {
+impl<L> ConvBuilder<L> {
     /// See [`ConvOptions::stride`].
     pub fn stride(self, stride: impl PerDim) -> Self {
-        ConvBuilder { geometry: self.geometry.stride(stride), ..self }
+        self.with(|options| options.stride(stride))
     }
 
     /// See [`ConvOptions::padding`].
     pub fn padding(self, padding: impl PerDim) -> Self {
-        ConvBuilder { geometry: self.geometry.padding(padding), ..self }
+        self.with(|options| options.padding(padding))
+    }
+
+    /// See [`ConvOptions::output_padding`].
+    pub fn output_padding(self, output_padding: impl PerDim) -> Self {
+        self.with(|options| options.output_padding(output_padding))
     }
 
     /// See [`ConvOptions::dilation`].
     pub fn dilation(self, dilation: impl PerDim) -> Self {
-        ConvBuilder { geometry: self.geometry.dilation(dilation), ..self }
+        self.with(|options| options.dilation(dilation))
     }
 
     /// See [`ConvOptions::groups`].
     pub fn groups(self, groups: usize) -> Self {
-        ConvBuilder { geometry: self.geometry.groups(groups), ..self }
+        self.with(|options| options.groups(groups))
     }
 
-    /// Whether it has a bias. It does by default.
-    pub fn bias(self, bias: bool) -> Self {
-        ConvBuilder { bias, ..self }
+    /// What fills the padding: zeros by default, and always for a transposed convolution.
+    pub fn padding_mode(mut self, mode: PadMode) -> Self {
+        self.geometry.padding_mode = Some(mode).filter(|mode| *mode != PadMode::Constant(0.0));
+        self
     }
 
-    /// Makes the layer.
-    #[track_caller]
-    pub fn build<'a>(self, options: impl Into<TensorOptions<'a>>) -> Result<Conv2d> {
-        op("Conv2d", || {
-            let (ConvBuilder { inputs, outputs, geometry, .. }, options) = (&self, options.into());
-            let groups = geometry.groups;
-            let divides = groups > 0 && inputs % groups == 0 && outputs % groups == 0;
-            ensure!(divides, "{inputs} input and {outputs} output channels can't be split into {groups} groups");
-            geometry.window(2, &self.kernel)?;
-            let shape = [&[*outputs, inputs / groups], &per_dim("kernel size", &self.kernel, 2)?[..]].concat();
-            let fan_in = shape[1..].iter().copied().fold(1, usize::saturating_mul);
-            let weight = uniform_parameter(&shape, fan_in, options)?;
-            let bias = self.bias.then(|| uniform_parameter(&[*outputs], fan_in, options)).transpose()?;
-            Ok(Conv2d { weight, bias, geometry: geometry.clone() })
-        })
+    setters! {
+        /// Whether it has a bias. It does by default.
+        bias: bool;
+    }
+
+    fn with(mut self, change: impl FnOnce(ConvOptions) -> ConvOptions) -> Self {
+        self.geometry.options = change(self.geometry.options);
+        self
+    }
+
+    fn parameters(
+        &self,
+        rank: usize,
+        transposed: bool,
+        options: TensorOptions<'_>,
+    ) -> Result<(Tensor, Option<Tensor>)> {
+        let (inputs, outputs, groups) = (self.inputs, self.outputs, self.geometry.options.groups);
+        let divides = groups > 0 && inputs % groups == 0 && outputs % groups == 0;
+        ensure!(divides, "{inputs} input and {outputs} output channels can't be split into {groups} groups");
+        ensure!(
+            !transposed || self.geometry.padding_mode.is_none(),
+            "a transposed convolution can only pad with zeros"
+        );
+        self.geometry.options.window(rank, &self.kernel)?;
+        let channels = if transposed { [inputs, outputs / groups] } else { [outputs, inputs / groups] };
+        let shape = [&channels, &per_dim("kernel size", &self.kernel, rank)?[..]].concat();
+        let bound = default_bound(shape[1..].iter().copied().fold(1, usize::saturating_mul));
+        let weight = uniform_parameter(&shape, bound, options)?;
+        Ok((weight, self.bias.then(|| uniform_parameter(&[outputs], bound, options)).transpose()?))
     }
 }
 
-crate::module!(Conv2d { weight, bias });
-
-impl Layer for Conv2d {
-    #[track_caller]
-    fn forward(&self, input: &Tensor) -> Result<Tensor> {
-        input.conv2d(&self.weight, &self.bias, self.geometry.clone())
+impl Geometry {
+    /// The input and the options with which to convolve it.
+    fn prepare(&self, input: &Tensor, rank: usize) -> Result<(Tensor, ConvOptions)> {
+        let Some(mode) = self.padding_mode else { return Ok((input.clone(), self.options.clone())) };
+        let pads: Vec<usize> =
+            per_dim("padding", &self.options.padding, rank)?.iter().rev().flat_map(|&pad| [pad, pad]).collect();
+        Ok((input.pad(pads, mode)?, self.options.clone().padding(0)))
     }
+}
+
+macro_rules! convolutions {
+    ($($(#[$doc:meta])* $layer:ident = $op:ident, rank: $rank:literal, transposed: $transposed:literal, $shape:literal;)*) => {$(
+        #[doc = concat!("[`Tensor::", stringify!($op), "`] as a layer.")]
+        $(#[$doc])*
+        #[derive(Debug)]
+        pub struct $layer {
+            #[doc = $shape]
+            pub weight: Tensor,
+            /// `[outputs]`.
+            pub bias: Option<Tensor>,
+            geometry: Geometry,
+        }
+
+        impl $layer {
+            /// A layer with a bias, stride 1 and no padding.
+            #[track_caller]
+            pub fn new<'a>(inputs: usize, outputs: usize, kernel_size: impl PerDim, options: impl Into<TensorOptions<'a>>) -> Result<$layer> {
+                $layer::builder(inputs, outputs, kernel_size).build(options)
+            }
+
+            /// Starts a layer with other options.
+            pub fn builder(inputs: usize, outputs: usize, kernel_size: impl PerDim) -> ConvBuilder<$layer> {
+                let geometry = Geometry { options: ConvOptions::new(), padding_mode: None };
+                ConvBuilder { inputs, outputs, kernel: kernel_size.sizes(), geometry, bias: true, layer: PhantomData }
+            }
+        }
+
+        impl ConvBuilder<$layer> {
+            /// Makes the layer.
+            #[track_caller]
+            pub fn build<'a>(self, options: impl Into<TensorOptions<'a>>) -> Result<$layer> {
+                let (weight, bias) = op(stringify!($layer), || self.parameters($rank, $transposed, options.into()))?;
+                Ok($layer { weight, bias, geometry: self.geometry })
+            }
+        }
+
+        crate::module!($layer { weight, bias; geometry });
+
+        impl Layer for $layer {
+            #[track_caller]
+            fn forward(&self, input: &Tensor) -> Result<Tensor> {
+                op(stringify!($op), || {
+                    let (input, options) = self.geometry.prepare(input, $rank)?;
+                    input.$op(&self.weight, &self.bias, options)
+                })
+            }
+        }
+    )*};
+}
+
+convolutions! {
+    Conv1d = conv1d, rank: 1, transposed: false, "`[outputs, inputs / groups, kernel]`.";
+    ///
+    /// ```
+    /// # use rushlight::prelude::*;
+    /// # let device = Device::new()?;
+    /// let conv = Conv2d::builder(1, 16, 3).padding(1).build(&device)?;
+    /// assert_eq!(conv.forward(&Tensor::rand([2, 1, 28, 28], &device)?)?.shape(), [2, 16, 28, 28]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    Conv2d = conv2d, rank: 2, transposed: false, "`[outputs, inputs / groups, kernel height, kernel width]`.";
+    ConvTranspose1d = conv_transpose1d, rank: 1, transposed: true, "`[inputs, outputs / groups, kernel]`.";
+    ConvTranspose2d = conv_transpose2d, rank: 2, transposed: true, "`[inputs, outputs / groups, kernel height, kernel width]`.";
 }

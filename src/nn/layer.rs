@@ -1,11 +1,12 @@
 //! Modules that map a tensor to a tensor.
 
 use super::Module;
+use super::copy::BoxedLayer;
 use crate::error::Result;
 use crate::tensor::Tensor;
 
 /// A [`Module`] that maps one tensor to another, and so can go in a [`Sequential`](super::Sequential).
-pub trait Layer: Module {
+pub trait Layer: Module + BoxedLayer {
     /// Computes the layer's output.
     fn forward(&self, input: &Tensor) -> Result<Tensor>;
 
@@ -18,7 +19,10 @@ pub trait Layer: Module {
     }
 }
 
-impl<L: Layer + ?Sized> Layer for Box<L> {
+impl<L: Layer + ?Sized> Layer for Box<L>
+where
+    Box<L>: Module,
+{
     #[track_caller]
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
         (**self).forward_from_caller(input)

@@ -1,6 +1,6 @@
-//! The fully connected layer.
+//! The fully connected layer, and the activation with a learnt slope.
 
-use super::{Layer, uniform_parameter};
+use super::{Layer, constant_parameter, default_bound, uniform_parameter};
 use crate::error::Result;
 use crate::tensor::{Tensor, TensorOptions, op};
 
@@ -24,7 +24,7 @@ pub struct LinearBuilder {
 }
 
 impl Linear {
-    /// A layer with a bias, initialised as PyTorch's is.
+    /// A layer with a bias.
     #[track_caller]
     pub fn new<'a>(inputs: usize, outputs: usize, options: impl Into<TensorOptions<'a>>) -> Result<Linear> {
         Linear::builder(inputs, outputs).build(options)
@@ -46,9 +46,9 @@ impl LinearBuilder {
     #[track_caller]
     pub fn build<'a>(self, options: impl Into<TensorOptions<'a>>) -> Result<Linear> {
         op("Linear", || {
-            let options = options.into();
-            let weight = uniform_parameter(&[self.outputs, self.inputs], self.inputs, options)?;
-            let bias = self.bias.then(|| uniform_parameter(&[self.outputs], self.inputs, options)).transpose()?;
+            let (options, bound) = (options.into(), default_bound(self.inputs));
+            let weight = uniform_parameter(&[self.outputs, self.inputs], bound, options)?;
+            let bias = self.bias.then(|| uniform_parameter(&[self.outputs], bound, options)).transpose()?;
             Ok(Linear { weight, bias })
         })
     }
@@ -60,5 +60,30 @@ impl Layer for Linear {
     #[track_caller]
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
         input.linear(&self.weight, &self.bias)
+    }
+}
+
+/// [`Tensor::prelu`] as a layer.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct PRelu {
+    /// The slopes, 0.25 at first.
+    pub weight: Tensor,
+}
+
+impl PRelu {
+    /// A layer with one slope, or with one for each channel.
+    #[track_caller]
+    pub fn new<'a>(slopes: usize, options: impl Into<TensorOptions<'a>>) -> Result<PRelu> {
+        op("PRelu", || Ok(PRelu { weight: constant_parameter(&[slopes], 0.25, options.into())? }))
+    }
+}
+
+crate::module!(PRelu { weight });
+
+impl Layer for PRelu {
+    #[track_caller]
+    fn forward(&self, input: &Tensor) -> Result<Tensor> {
+        input.prelu(&self.weight)
     }
 }

@@ -1,24 +1,79 @@
 //! Layers, and the traits that models implement.
+//!
+//! Layers have PyTorch's defaults, initialisation, and names and layouts of parameters. `new` takes what PyTorch
+//! requires, and `builder` the rest. Both end with where the layer goes: `&device`, or any other
+//! [`TensorOptions`](crate::TensorOptions).
 
+/// Defines a builder's setters, each of which sets the field of its name.
+macro_rules! setters {
+    ($($(#[$doc:meta])* $field:ident: $type:ty;)*) => {$(
+        $(#[$doc])*
+        pub fn $field(mut self, $field: $type) -> Self {
+            self.$field = $field;
+            self
+        }
+    )*};
+}
+
+mod attention;
+mod checkpointed;
 mod conv;
+mod copy;
+mod dropout;
+mod embedding;
+mod field;
+pub mod init;
 mod layer;
 mod linear;
 mod module;
+mod norm;
+mod recurrent;
 mod sequential;
 mod stateless;
+mod summary;
+mod transformer;
 
-pub use conv::{Conv2d, ConvBuilder};
+use std::panic::Location;
+
+pub use attention::{Masks, MultiheadAttention, MultiheadAttentionBuilder};
+pub use checkpointed::Checkpointed;
+pub use conv::{Conv1d, Conv2d, ConvBuilder, ConvTranspose1d, ConvTranspose2d};
+pub use copy::Copier;
+pub use dropout::{Dropout, Dropout2d};
+pub use embedding::{Embedding, EmbeddingBuilder};
+pub use field::{Buffer, Field, Mode};
 pub use layer::Layer;
-pub use linear::{Linear, LinearBuilder};
-pub use module::{Buffer, Field, Mode, Module, Visitor};
+pub use linear::{Linear, LinearBuilder, PRelu};
+pub use module::{Module, Visitor};
+pub use norm::{BatchNorm, GroupNorm, InstanceNorm, LayerNorm, NormBuilder, RmsNorm};
+pub use recurrent::{Gru, Lstm, RecurrentBuilder};
 pub use sequential::Sequential;
 pub use stateless::*;
+pub use summary::Summary;
+pub use transformer::{TransformerEncoderLayer, TransformerEncoderLayerBuilder};
 
+use crate::dtype::DType;
 use crate::error::Result;
+use crate::site::in_op;
 use crate::tensor::{Tensor, TensorOptions};
 
-/// A parameter as PyTorch starts those of linear and convolutional layers: uniform within `1 / sqrt(fan_in)`.
-fn uniform_parameter(shape: &[usize], fan_in: usize, options: TensorOptions<'_>) -> Result<Tensor> {
-    let bound = if fan_in == 0 { 0.0 } else { (fan_in as f64).sqrt().recip() };
-    ((Tensor::rand(shape, options)? * (2.0 * bound))? - bound)?.requires_grad_(true)
+/// Runs the many ops of a layer under its name and its caller's line. Unlike one op's, they run one by one.
+#[track_caller]
+fn as_layer<T>(name: &'static str, body: impl FnOnce() -> Result<T>) -> Result<T> {
+    in_op(name, Location::caller(), body)
+}
+
+/// A parameter that is uniform within `bound`.
+fn uniform_parameter(shape: &[usize], bound: f64, options: TensorOptions<'_>) -> Result<Tensor> {
+    let unit = Tensor::rand(shape, TensorOptions { dtype: None, ..options })?;
+    ((unit * (2.0 * bound))? - bound)?.to_dtype(options.dtype.unwrap_or(DType::F32))?.requires_grad_(true)
+}
+
+fn constant_parameter(shape: &[usize], value: f64, options: TensorOptions<'_>) -> Result<Tensor> {
+    Tensor::full(shape, value, options)?.requires_grad_(true)
+}
+
+/// The bound within which PyTorch starts the parameters of a layer whose outputs each see `fan_in` inputs.
+fn default_bound(fan_in: usize) -> f64 {
+    if fan_in == 0 { 0.0 } else { (fan_in as f64).sqrt().recip() }
 }

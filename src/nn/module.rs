@@ -1,20 +1,39 @@
-//! Walking a model's named parameters, buffers and children.
-
-use std::ops::Deref;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+//! The trait that every part of a model implements, and the walk over a model's fields.
 
 use rustc_hash::FxHashSet;
 
-use crate::site::Name;
-use crate::tensor::Tensor;
+use super::Field;
+use super::copy::{BoxedModule, Copier};
+use super::summary::{Row, Summary};
+use crate::dtype::DType;
+use crate::error::{Result, invalid};
+use crate::executor::Device;
+use crate::site::{Name, short_name};
+use crate::tensor::{Tensor, op};
 
 /// Something that holds parameters, buffers or other modules. [`module!`](crate::module) implements it for a struct.
 ///
 /// Names are PyTorch's: fields and list positions, joined by dots. Any walk over a model, such as
 /// [`parameters`](Module::parameters), also teaches its tensors and containers their names, which errors then use.
-pub trait Module: Send + Sync {
+pub trait Module: BoxedModule + Send + Sync + 'static {
     /// Shows each of its fields to `visitor`.
     fn visit(&self, visitor: &mut Visitor);
+
+    /// Builds another of itself from what `copier` makes of each field. Without it, the module can't be copied.
+    fn rebuild(&self, _copier: &mut Copier) -> Result<Self>
+    where
+        Self: Sized,
+    {
+        Err(invalid!(
+            "{} can't be copied: list all of its fields in module!, or implement rebuild",
+            short_name::<Self>()
+        ))
+    }
+
+    /// What [`summary`](Module::summary) calls it: its type's name, by default.
+    fn describe(&self) -> String {
+        short_name::<Self>().into()
+    }
 
     /// Its parameters. One that appears under several names is listed once.
     fn parameters(&self) -> Vec<Tensor> {
@@ -23,12 +42,12 @@ pub trait Module: Send + Sync {
 
     /// Its parameters with their names. One that appears under several is listed under the first.
     fn named_parameters(&self) -> Vec<(String, Tensor)> {
-        Visitor::walk(self, None).parameters
+        Visitor::default().walk(self).parameters
     }
 
     /// Its buffers with their names.
     fn named_buffers(&self) -> Vec<(String, Tensor)> {
-        Visitor::walk(self, None).buffers
+        Visitor::default().walk(self).buffers
     }
 
     /// Clears the gradients of its parameters.
@@ -38,19 +57,66 @@ pub trait Module: Send + Sync {
 
     /// Puts it and its children in training mode, in which they start.
     fn train(&self) {
-        Visitor::walk(self, Some(true));
+        Visitor { training: Some(true), ..Visitor::default() }.walk(self);
     }
 
     /// Puts it and its children in evaluation mode.
     fn eval(&self) {
-        Visitor::walk(self, Some(false));
+        Visitor { training: Some(false), ..Visitor::default() }.walk(self);
+    }
+
+    /// Stops its parameters from needing gradients, and clears those that they have, so that optimizers skip them.
+    #[track_caller]
+    fn freeze(&self) -> Result<()> {
+        self.zero_grad();
+        op("freeze", || self.parameters().iter().try_for_each(|parameter| parameter.requires_grad_(false).map(drop)))
+    }
+
+    /// Makes its parameters need gradients.
+    #[track_caller]
+    fn unfreeze(&self) -> Result<()> {
+        op("unfreeze", || self.parameters().iter().try_for_each(|parameter| parameter.requires_grad_(true).map(drop)))
+    }
+
+    /// A table of its modules and parameters, to print.
+    fn summary(&self) -> Summary {
+        Summary::new(self.describe(), Visitor { rows: Some(Vec::new()), ..Visitor::default() }.walk(self))
+    }
+
+    /// A copy with parameters and buffers of its own, and no gradients. Tied weights stay tied within it.
+    #[track_caller]
+    fn deep_copy(&self) -> Result<Self>
+    where
+        Self: Sized,
+    {
+        op("deep_copy", || self.rebuild(&mut Copier::new(None, None)))
+    }
+
+    /// A [`deep_copy`](Module::deep_copy) whose floating-point parameters and buffers have `dtype`.
+    #[track_caller]
+    fn to_dtype(&self, dtype: DType) -> Result<Self>
+    where
+        Self: Sized,
+    {
+        op("to_dtype", || self.rebuild(&mut Copier::new(Some(dtype), None)))
+    }
+
+    /// A [`deep_copy`](Module::deep_copy) on `device`.
+    #[track_caller]
+    fn to(&self, device: &Device) -> Result<Self>
+    where
+        Self: Sized,
+    {
+        op("to", || self.rebuild(&mut Copier::new(None, Some(device.clone()))))
     }
 }
 
-/// Implements [`Module`] for a struct, from the names of the fields that are part of the model.
+/// Implements [`Module`] for a struct, from the names of its fields.
 ///
-/// A field may be any [`Field`]: a `Tensor` (a parameter), a [`Buffer`], a [`Mode`], another module, or a `Vec`, array
-/// or `Option` of these. Leave other fields out.
+/// Before a `;` come the fields that are part of the model. Each is a [`Field`]: a `Tensor` (a parameter), a
+/// [`Buffer`](crate::nn::Buffer), a [`Mode`](crate::nn::Mode), another module, or a `Vec`, array or `Option` of these.
+/// After it come the others, which a deep copy clones. A field that is not listed is a compile error, so no parameter is
+/// left out by mistake.
 ///
 /// ```
 /// # use rushlight::prelude::*;
@@ -59,7 +125,7 @@ pub trait Module: Send + Sync {
 ///     gain: Option<Tensor>,
 ///     label: String,
 /// }
-/// module!(Net { layers, gain });
+/// module!(Net { layers, gain; label });
 ///
 /// # let device = Device::new()?;
 /// let net = Net { layers: vec![Linear::new(4, 2, &device)?], gain: None, label: "small".into() };
@@ -68,18 +134,33 @@ pub trait Module: Send + Sync {
 /// # Ok::<(), Error>(())
 /// ```
 ///
-/// A generic struct names its parameters and their bounds first: `module!(impl[L: Layer] Residual<L> { inner })`.
+/// If the other fields can't be cloned, write `module!(Net { layers, gain; .. })`; the model then can't be copied. A
+/// generic struct names its parameters and their bounds first: `module!(impl[L: Layer] Residual<L> { inner })`.
 #[macro_export]
 macro_rules! module {
-    (impl[$($generics:tt)*] $type:ty { $($field:tt),* $(,)? }) => {
+    (impl[$($generics:tt)*] $type:ty { $($field:ident),* $(,)? ; .. }) => {
         impl<$($generics)*> $crate::nn::Module for $type {
             fn visit(&self, _visitor: &mut $crate::nn::Visitor) {
                 $(_visitor.field(stringify!($field), &self.$field);)*
             }
         }
     };
-    ($type:ty { $($field:tt),* $(,)? }) => {
-        $crate::module!(impl[] $type { $($field),* });
+    (impl[$($generics:tt)*] $type:ty { $($field:ident),* $(,)? $(; $($other:ident),* $(,)?)? }) => {
+        impl<$($generics)*> $crate::nn::Module for $type {
+            fn visit(&self, _visitor: &mut $crate::nn::Visitor) {
+                $(_visitor.field(stringify!($field), &self.$field);)*
+            }
+
+            fn rebuild(&self, _copier: &mut $crate::nn::Copier) -> $crate::Result<Self> {
+                Ok(Self {
+                    $($field: _copier.field(&self.$field)?,)*
+                    $($($other: ::std::clone::Clone::clone(&self.$other),)*)?
+                })
+            }
+        }
+    };
+    ($type:ty { $($fields:tt)* }) => {
+        $crate::module!(impl[] $type { $($fields)* });
     };
 }
 
@@ -87,10 +168,12 @@ macro_rules! module {
 #[derive(Debug, Default)]
 pub struct Visitor {
     path: String,
-    training: Option<bool>,
     seen: FxHashSet<usize>,
-    parameters: Vec<(String, Tensor)>,
-    buffers: Vec<(String, Tensor)>,
+    pub(super) training: Option<bool>,
+    pub(super) parameters: Vec<(String, Tensor)>,
+    pub(super) buffers: Vec<(String, Tensor)>,
+    /// The modules that have been met, if a summary is being made.
+    pub(super) rows: Option<Vec<Row>>,
 }
 
 impl Visitor {
@@ -103,14 +186,20 @@ impl Visitor {
         self.path.truncate(outer);
     }
 
-    fn walk(module: &(impl Module + ?Sized), training: Option<bool>) -> Visitor {
-        let mut visitor = Visitor { training, ..Visitor::default() };
-        module.visit(&mut visitor);
-        visitor
+    fn walk(mut self, module: &(impl Module + ?Sized)) -> Visitor {
+        module.visit(&mut self);
+        self
+    }
+
+    pub(super) fn module(&mut self, module: &(impl Module + ?Sized)) {
+        if let Some(rows) = &mut self.rows {
+            rows.push(Row { path: self.path.clone(), description: module.describe() });
+        }
+        module.visit(self);
     }
 
     /// The tensor with its path, if this is the first time that it is seen.
-    fn entry(&mut self, tensor: &Tensor) -> Option<(String, Tensor)> {
+    pub(super) fn entry(&mut self, tensor: &Tensor) -> Option<(String, Tensor)> {
         self.seen.insert(tensor.identity()).then(|| {
             tensor.storage().offer_name(&self.path);
             (self.path.clone(), tensor.clone())
@@ -119,93 +208,5 @@ impl Visitor {
 
     pub(super) fn offer_path(&self, name: &Name) {
         name.offer(&self.path);
-    }
-}
-
-/// What a [`Module`] can hold.
-pub trait Field: sealed::Field {}
-
-impl<T: sealed::Field + ?Sized> Field for T {}
-
-pub(super) mod sealed {
-    pub trait Field {
-        fn accept(&self, visitor: &mut super::Visitor);
-    }
-}
-
-impl<M: Module + ?Sized> sealed::Field for M {
-    fn accept(&self, visitor: &mut Visitor) {
-        self.visit(visitor);
-    }
-}
-
-impl<M: Module + ?Sized> Module for Box<M> {
-    fn visit(&self, visitor: &mut Visitor) {
-        (**self).visit(visitor);
-    }
-}
-
-impl sealed::Field for Tensor {
-    fn accept(&self, visitor: &mut Visitor) {
-        let entry = visitor.entry(self);
-        visitor.parameters.extend(entry);
-    }
-}
-
-impl<F: Field> sealed::Field for Option<F> {
-    fn accept(&self, visitor: &mut Visitor) {
-        self.iter().for_each(|field| field.accept(visitor));
-    }
-}
-
-impl<F: Field> sealed::Field for Vec<F> {
-    fn accept(&self, visitor: &mut Visitor) {
-        self.iter().enumerate().for_each(|(index, field)| visitor.field(index, field));
-    }
-}
-
-impl<F: Field, const N: usize> sealed::Field for [F; N] {
-    fn accept(&self, visitor: &mut Visitor) {
-        self.iter().enumerate().for_each(|(index, field)| visitor.field(index, field));
-    }
-}
-
-/// A tensor that belongs to a model and is not trained, such as a running mean.
-#[derive(Debug)]
-pub struct Buffer(pub Tensor);
-
-impl Deref for Buffer {
-    type Target = Tensor;
-
-    fn deref(&self) -> &Tensor {
-        &self.0
-    }
-}
-
-impl sealed::Field for Buffer {
-    fn accept(&self, visitor: &mut Visitor) {
-        let entry = visitor.entry(self);
-        visitor.buffers.extend(entry);
-    }
-}
-
-/// A field that tells a module whether it is training. [`Module::train`] and [`Module::eval`] set it.
-#[derive(Debug, Default)]
-pub struct Mode {
-    evaluating: AtomicBool,
-}
-
-impl Mode {
-    /// Whether the module is in training mode, as it is at first.
-    pub fn is_training(&self) -> bool {
-        !self.evaluating.load(Relaxed)
-    }
-}
-
-impl sealed::Field for Mode {
-    fn accept(&self, visitor: &mut Visitor) {
-        if let Some(training) = visitor.training {
-            self.evaluating.store(!training, Relaxed);
-        }
     }
 }

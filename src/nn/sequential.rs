@@ -1,8 +1,10 @@
 //! Layers that run one after another.
 
 use std::fmt;
+use std::sync::Arc;
 
-use super::{Layer, Module, Visitor};
+use super::field::sealed;
+use super::{Copier, Layer, Module, Visitor};
 use crate::error::Result;
 use crate::site::{Name, in_module};
 use crate::tensor::Tensor;
@@ -26,7 +28,8 @@ struct Child {
     path: Name,
 }
 
-struct Closure<F>(F);
+/// A function as a layer. Copies share it, which is why it must hold no parameters.
+struct Closure<F>(Arc<F>);
 
 impl Sequential {
     /// No layers yet.
@@ -36,8 +39,12 @@ impl Sequential {
 
     /// Appends a layer.
     #[must_use]
-    pub fn push(mut self, layer: impl Layer + 'static) -> Sequential {
-        let child = Child { layer: Box::new(layer), path: Name::default() };
+    pub fn push(self, layer: impl Layer) -> Sequential {
+        self.append(Box::new(layer))
+    }
+
+    fn append(mut self, layer: Box<dyn Layer>) -> Sequential {
+        let child = Child { layer, path: Name::default() };
         Visitor::default().field(self.children.len(), &child);
         self.children.push(child);
         self
@@ -46,7 +53,7 @@ impl Sequential {
     /// Appends a function that has no parameters.
     #[must_use]
     pub fn push_fn(self, function: impl Fn(&Tensor) -> Result<Tensor> + Send + Sync + 'static) -> Sequential {
-        self.push(Closure(function))
+        self.push(Closure(Arc::new(function)))
     }
 
     /// The layers, in order.
@@ -58,6 +65,10 @@ impl Sequential {
 impl Module for Sequential {
     fn visit(&self, visitor: &mut Visitor) {
         self.children.iter().enumerate().for_each(|(index, child)| visitor.field(index, child));
+    }
+
+    fn rebuild(&self, copier: &mut Copier) -> Result<Sequential> {
+        self.children.iter().try_fold(Sequential::new(), |copy, child| Ok(copy.append(copier.field(child)?.layer)))
     }
 }
 
@@ -80,16 +91,26 @@ impl fmt::Debug for Sequential {
     }
 }
 
-impl Module for Child {
-    fn visit(&self, visitor: &mut Visitor) {
+impl sealed::Field for Child {
+    fn accept(&self, visitor: &mut Visitor) {
         visitor.offer_path(&self.path);
-        self.layer.visit(visitor);
+        self.layer.accept(visitor);
+    }
+
+    fn copied(&self, copier: &mut Copier) -> Result<Child> {
+        Ok(Child { layer: copier.field(&self.layer)?, path: Name::default() })
     }
 }
 
-crate::module!(impl[F: Send + Sync] Closure<F> {});
+impl<F: Send + Sync + 'static> Module for Closure<F> {
+    fn visit(&self, _: &mut Visitor) {}
 
-impl<F: Fn(&Tensor) -> Result<Tensor> + Send + Sync> Layer for Closure<F> {
+    fn rebuild(&self, _: &mut Copier) -> Result<Self> {
+        Ok(Closure(self.0.clone()))
+    }
+}
+
+impl<F: Fn(&Tensor) -> Result<Tensor> + Send + Sync + 'static> Layer for Closure<F> {
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
         (self.0)(input)
     }

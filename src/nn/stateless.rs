@@ -2,8 +2,10 @@
 
 use super::Layer;
 use crate::error::Result;
-use crate::ops::PoolOptions;
+use crate::layout::Shape;
+use crate::ops::{PoolOptions, Resize};
 use crate::tensor::Tensor;
+use crate::tensor::args::PerDim;
 
 macro_rules! activations {
     ($($layer:ident = $op:ident;)*) => {$(
@@ -29,35 +31,60 @@ activations! {
     Silu = silu;
     Sigmoid = sigmoid;
     Tanh = tanh;
+    Mish = mish;
+    Softplus = softplus;
+    Hardswish = hardswish;
+    Relu6 = relu6;
 }
 
-macro_rules! pools {
-    ($($layer:ident = $op:ident;)*) => {$(
+macro_rules! with_a_setting {
+    ($($layer:ident($name:ident: $given:ty => $kept:ty = $keep:expr) = $op:ident($pass:expr);)*) => {$(
         #[doc = concat!("[`Tensor::", stringify!($op), "`] as a layer.")]
         #[derive(Clone, Debug)]
-        pub struct $layer(PoolOptions);
+        pub struct $layer {
+            $name: $kept,
+        }
 
         impl $layer {
-            /// Takes a kernel size, or all the options.
-            pub fn new(options: impl Into<PoolOptions>) -> Self {
-                Self(options.into())
+            /// Takes the op's argument.
+            pub fn new($name: $given) -> Self {
+                $layer { $name: $keep }
             }
         }
 
-        crate::module!($layer {});
+        crate::module!($layer { ; $name });
 
         impl Layer for $layer {
             #[track_caller]
             fn forward(&self, input: &Tensor) -> Result<Tensor> {
-                input.$op(self.0.clone())
+                let $name = &self.$name;
+                input.$op($pass)
             }
         }
     )*};
 }
 
-pools! {
-    MaxPool2d = max_pool2d;
-    AvgPool2d = avg_pool2d;
+with_a_setting! {
+    LeakyRelu(slope: f64 => f64 = slope) = leaky_relu(*slope);
+    Elu(alpha: f64 => f64 = alpha) = elu(*alpha);
+    Softmax(dim: isize => isize = dim) = softmax(*dim);
+    LogSoftmax(dim: isize => isize = dim) = log_softmax(*dim);
+    MaxPool2d(options: impl Into<PoolOptions> => PoolOptions = options.into()) = max_pool2d(options.clone());
+    AvgPool2d(options: impl Into<PoolOptions> => PoolOptions = options.into()) = avg_pool2d(options.clone());
+    AdaptiveAvgPool2d(size: impl PerDim => Shape = size.sizes()) = adaptive_avg_pool2d(&size[..]);
+    Upsample(resize: Resize => Resize = resize) = interpolate(resize.clone());
+}
+
+/// Returns its input.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Identity;
+
+crate::module!(Identity {});
+
+impl Layer for Identity {
+    fn forward(&self, input: &Tensor) -> Result<Tensor> {
+        Ok(input.clone())
+    }
 }
 
 /// Merges every dimension after the batch into one.

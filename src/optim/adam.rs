@@ -2,8 +2,9 @@
 
 use std::marker::PhantomData;
 
+use super::counter::Counter;
 use super::groups::{Groups, Update, check_range, zero_state};
-use super::{Optimizer, ParamGroup, groups_in};
+use super::{Optimizer, ParamGroup, builds, groups_in};
 use crate::error::Result;
 use crate::tensor::{Tensor, op};
 
@@ -46,10 +47,10 @@ struct Core {
 }
 
 #[derive(Debug)]
-struct Moments {
-    mean: Tensor,
+pub(super) struct Moments {
+    pub mean: Tensor,
     square: Tensor,
-    steps: u64,
+    steps: Counter,
 }
 
 impl<O> AdamBuilder<O> {
@@ -74,32 +75,17 @@ impl<O> AdamBuilder<O> {
 
 macro_rules! adam {
     ($name:ident, weight_decay: $weight_decay:expr, decoupled: $decoupled:expr) => {
-        impl $name {
-            /// An optimizer with the default settings.
-            #[track_caller]
-            pub fn new(parameters: impl IntoIterator<Item = Tensor>, lr: f64) -> Result<$name> {
-                $name::builder().build(parameters, lr)
-            }
-
-            /// Starts an optimizer with other settings.
-            pub fn builder() -> AdamBuilder<$name> {
-                let settings =
-                    Settings { betas: (0.9, 0.999), eps: 1e-8, weight_decay: $weight_decay, decoupled: $decoupled };
-                AdamBuilder { settings, optimizer: PhantomData }
-            }
-        }
+        builds!($name, AdamBuilder<$name>, {
+            let settings =
+                Settings { betas: (0.9, 0.999), eps: 1e-8, weight_decay: $weight_decay, decoupled: $decoupled };
+            AdamBuilder { settings, optimizer: PhantomData }
+        });
 
         impl AdamBuilder<$name> {
-            /// Makes the optimizer.
-            #[track_caller]
-            pub fn build(self, parameters: impl IntoIterator<Item = Tensor>, lr: f64) -> Result<$name> {
-                self.build_groups([ParamGroup::new(parameters, lr)])
-            }
-
-            /// Makes the optimizer over several groups.
-            #[track_caller]
-            pub fn build_groups(self, groups: impl IntoIterator<Item = ParamGroup>) -> Result<$name> {
-                op(stringify!($name), || Core::new(self.settings, groups.into_iter().collect()).map($name))
+            fn finish(self, groups: Vec<ParamGroup>) -> Result<$name> {
+                let settings = self.settings;
+                Moments::check(settings.betas, settings.eps)?;
+                Ok($name(Core { settings, state: Groups::new(groups, settings.weight_decay, Moments::new)? }))
             }
         }
 
@@ -117,32 +103,32 @@ macro_rules! adam {
 adam!(Adam, weight_decay: 0.0, decoupled: false);
 adam!(AdamW, weight_decay: 0.01, decoupled: true);
 
-impl Core {
-    fn new(settings: Settings, groups: Vec<ParamGroup>) -> Result<Core> {
-        check_range("beta1", settings.betas.0, 0.0..1.0)?;
-        check_range("beta2", settings.betas.1, 0.0..1.0)?;
-        check_range("eps", settings.eps, 0.0..f64::INFINITY)?;
-        Ok(Core { settings, state: Groups::new(groups, settings.weight_decay, Moments::new)? })
-    }
-}
-
 impl Moments {
-    fn new(parameter: &Tensor) -> Result<Moments> {
-        Ok(Moments { mean: zero_state(parameter)?, square: zero_state(parameter)?, steps: 0 })
+    pub fn check((beta1, beta2): (f64, f64), eps: f64) -> Result<()> {
+        check_range("beta1", beta1, 0.0..1.0)?;
+        check_range("beta2", beta2, 0.0..1.0)?;
+        check_range("eps", eps, 0.0..f64::INFINITY)
+    }
+
+    pub fn new(parameter: &Tensor) -> Result<Moments> {
+        Ok(Moments { mean: zero_state(parameter)?, square: zero_state(parameter)?, steps: Counter::Host(0) })
+    }
+
+    /// Takes in a gradient, and returns Adam's step for a learning rate of 1.
+    pub fn advance(&mut self, grad: &Tensor, (beta1, beta2): (f64, f64), eps: f64) -> Result<Tensor> {
+        self.steps.advance(grad.device())?;
+        self.mean.lerp_(grad, 1.0 - beta1)?;
+        self.square.mul_(beta2)?.add_(grad.square()? * (1.0 - beta2))?;
+        let spread = ((self.square.sqrt()? * &self.steps.bias(beta2, -0.5)?)? + eps)?;
+        (&self.mean / spread)? * &self.steps.bias(beta1, -1.0)?
     }
 }
 
 impl Settings {
     fn apply(&self, update: Update<'_, Moments>) -> Result<()> {
         let grad = if self.decoupled { update.grad.clone() } else { update.penalized()? };
-        let (Update { parameter, state, lr, weight_decay, .. }, (beta1, beta2)) = (update, self.betas);
-        state.steps += 1;
-        state.mean.lerp_(&grad, 1.0 - beta1)?;
-        state.square.mul_(beta2)?.add_(grad.square()? * (1.0 - beta2))?;
-        let unbiased = |beta: f64| 1.0 - beta.powf(state.steps as f64);
-        let spread = ((state.square.sqrt()? * unbiased(beta2).sqrt().recip())? + self.eps)?;
-        let change = ((&state.mean / spread)? * (lr / unbiased(beta1)))?;
-        let kept = if self.decoupled { 1.0 - lr * weight_decay } else { 1.0 };
-        parameter.update(|old| old * kept - change).map(drop)
+        let kept = if self.decoupled { 1.0 - update.lr * update.weight_decay } else { 1.0 };
+        let change = (update.state.advance(&grad, self.betas, self.eps)? * update.lr)?;
+        update.parameter.update(|old| old * kept - change).map(drop)
     }
 }

@@ -1,17 +1,61 @@
 //! Optimizers. Each follows PyTorch's algorithm and defaults, and its step fuses inside `compile`.
 
 mod adam;
+mod clip;
+mod counter;
 mod groups;
+mod rmsprop;
+mod scaler;
+mod schedule;
 mod sgd;
+mod shampoo;
 
 pub use adam::{Adam, AdamBuilder, AdamW};
+pub use clip::{clip_grad_norm, clip_grad_value};
 pub use groups::ParamGroup;
+pub use rmsprop::{RmsProp, RmsPropBuilder};
+pub use scaler::{GradScaler, GradScalerBuilder};
+pub use schedule::{Schedule, Scheduler};
 pub use sgd::{Sgd, SgdBuilder};
+pub use shampoo::{Shampoo, ShampooBuilder};
 
 use crate::error::Result;
 use crate::tensor::Tensor;
 
 /// Updates parameters in place from their gradients.
+///
+/// One of your own needs only the public API:
+///
+/// ```
+/// # use rushlight::prelude::*;
+/// struct SignSgd(Vec<ParamGroup>);
+///
+/// impl Optimizer for SignSgd {
+///     fn step(&mut self) -> Result<()> {
+///         for group in &self.0 {
+///             for parameter in group.parameters() {
+///                 let Some(grad) = parameter.grad() else { continue };
+///                 no_grad(|| parameter.sub_(grad.sign()? * group.lr()))?;
+///             }
+///         }
+///         Ok(())
+///     }
+///
+///     fn groups(&self) -> &[ParamGroup] {
+///         &self.0
+///     }
+///
+///     fn groups_mut(&mut self) -> &mut [ParamGroup] {
+///         &mut self.0
+///     }
+/// }
+///
+/// let x = Tensor::new([3.0, -2.0], &Device::new()?)?.requires_grad_(true)?;
+/// let mut optimizer = SignSgd(vec![ParamGroup::new([x.clone()], 0.5)]);
+/// compile(|| x.square()?.sum(..)?.backward().and_then(|()| optimizer.step()))?;
+/// assert_eq!(x.to_vec::<f32>()?, [2.5, -1.5]);
+/// # Ok::<(), Error>(())
+/// ```
 pub trait Optimizer: Send + Sync {
     /// Updates every parameter that has a gradient. A version error that this causes names the caller's line.
     #[track_caller]
@@ -52,4 +96,36 @@ macro_rules! groups_in {
     };
 }
 
-use groups_in;
+/// Defines an optimizer's constructors, given its builder's defaults. The builder's `finish` checks and makes it.
+macro_rules! builds {
+    ($optimizer:ident, $builder:ty, $defaults:expr) => {
+        impl $optimizer {
+            /// An optimizer with the default settings.
+            #[track_caller]
+            pub fn new(parameters: impl IntoIterator<Item = Tensor>, lr: f64) -> Result<$optimizer> {
+                $optimizer::builder().build(parameters, lr)
+            }
+
+            /// Starts an optimizer with other settings.
+            pub fn builder() -> $builder {
+                $defaults
+            }
+        }
+
+        impl $builder {
+            /// Makes the optimizer.
+            #[track_caller]
+            pub fn build(self, parameters: impl IntoIterator<Item = Tensor>, lr: f64) -> Result<$optimizer> {
+                self.build_groups([ParamGroup::new(parameters, lr)])
+            }
+
+            /// Makes the optimizer over several groups.
+            #[track_caller]
+            pub fn build_groups(self, groups: impl IntoIterator<Item = ParamGroup>) -> Result<$optimizer> {
+                op(stringify!($optimizer), || self.finish(groups.into_iter().collect()))
+            }
+        }
+    };
+}
+
+use {builds, groups_in};

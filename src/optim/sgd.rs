@@ -1,7 +1,8 @@
 //! Stochastic gradient descent.
 
-use super::groups::{Groups, check_range, zero_state};
-use super::{Optimizer, ParamGroup, groups_in};
+use super::counter::Counter;
+use super::groups::{Groups, Update, check_range, zero_state};
+use super::{Optimizer, ParamGroup, builds, groups_in};
 use crate::error::{Result, ensure};
 use crate::tensor::{Tensor, op};
 
@@ -15,7 +16,7 @@ pub struct Sgd {
 #[derive(Debug)]
 struct Momentum {
     velocity: Tensor,
-    started: bool,
+    steps: Counter,
 }
 
 /// See [`Sgd::builder`].
@@ -28,18 +29,7 @@ pub struct SgdBuilder {
     nesterov: bool,
 }
 
-impl Sgd {
-    /// Plain gradient descent.
-    #[track_caller]
-    pub fn new(parameters: impl IntoIterator<Item = Tensor>, lr: f64) -> Result<Sgd> {
-        Sgd::builder().build(parameters, lr)
-    }
-
-    /// Starts an optimizer with other settings.
-    pub fn builder() -> SgdBuilder {
-        SgdBuilder::default()
-    }
-}
+builds!(Sgd, SgdBuilder, SgdBuilder::default());
 
 impl SgdBuilder {
     /// The share of the last update that is kept.
@@ -62,50 +52,36 @@ impl SgdBuilder {
         SgdBuilder { nesterov, ..self }
     }
 
-    /// Makes the optimizer.
-    #[track_caller]
-    pub fn build(self, parameters: impl IntoIterator<Item = Tensor>, lr: f64) -> Result<Sgd> {
-        self.build_groups([ParamGroup::new(parameters, lr)])
-    }
-
-    /// Makes the optimizer over several groups.
-    #[track_caller]
-    pub fn build_groups(self, groups: impl IntoIterator<Item = ParamGroup>) -> Result<Sgd> {
-        op("Sgd", || {
-            check_range("momentum", self.momentum, 0.0..f64::INFINITY)?;
-            ensure!(
-                !self.nesterov || (self.momentum > 0.0 && self.dampening == 0.0),
-                "nesterov needs momentum and no dampening"
-            );
-            let state =
-                Groups::new(groups.into_iter().collect(), self.weight_decay, |parameter| self.start(parameter))?;
-            Ok(Sgd { settings: self, state })
-        })
+    fn finish(self, groups: Vec<ParamGroup>) -> Result<Sgd> {
+        check_range("momentum", self.momentum, 0.0..f64::INFINITY)?;
+        ensure!(
+            !self.nesterov || (self.momentum > 0.0 && self.dampening == 0.0),
+            "nesterov needs momentum and no dampening"
+        );
+        Ok(Sgd { settings: self, state: Groups::new(groups, self.weight_decay, |parameter| self.start(parameter))? })
     }
 
     fn start(&self, parameter: &Tensor) -> Result<Option<Momentum>> {
-        (self.momentum != 0.0).then(|| Ok(Momentum { velocity: zero_state(parameter)?, started: false })).transpose()
+        (self.momentum != 0.0)
+            .then(|| Ok(Momentum { velocity: zero_state(parameter)?, steps: Counter::Host(0) }))
+            .transpose()
+    }
+
+    fn apply(&self, update: Update<'_, Option<Momentum>>) -> Result<()> {
+        let mut direction = update.penalized()?;
+        if let Some(Momentum { velocity, steps }) = update.state {
+            steps.advance(velocity.device())?;
+            let velocity = velocity.mul_(self.momentum)?.add_(&direction * &steps.pick(1.0, 1.0 - self.dampening)?)?;
+            direction = if self.nesterov { (direction + velocity * self.momentum)? } else { velocity };
+        }
+        update.parameter.sub_(direction * update.lr).map(drop)
     }
 }
 
 impl Optimizer for Sgd {
     fn step(&mut self) -> Result<()> {
-        let settings = self.settings;
-        op("Sgd::step", || {
-            self.state.step(
-                |parameter| settings.start(parameter),
-                |update| {
-                    let mut direction = update.penalized()?;
-                    if let Some(Momentum { velocity, started }) = update.state {
-                        let share = if std::mem::replace(started, true) { 1.0 - settings.dampening } else { 1.0 };
-                        let velocity = velocity.mul_(settings.momentum)?.add_(&direction * share)?;
-                        direction =
-                            if settings.nesterov { (direction + velocity * settings.momentum)? } else { velocity };
-                    }
-                    update.parameter.sub_(direction * update.lr).map(drop)
-                },
-            )
-        })
+        let Sgd { settings, state } = self;
+        op("Sgd::step", || state.step(|parameter| settings.start(parameter), |update| settings.apply(update)))
     }
 
     groups_in!(state);

@@ -1,6 +1,7 @@
 //! The tensor handle: storage, views, writes, and moving data in and out.
 
 pub(crate) mod args;
+mod conditional;
 mod create;
 mod display;
 mod index;
@@ -16,15 +17,16 @@ use std::sync::Arc;
 
 use parking_lot::{Mutex, MutexGuard};
 
+pub(crate) use self::conditional::{unless, writes_are_conditional};
 pub use self::create::{Data, TensorOptions};
 pub use self::index::{Ellipsis, Index, NewAxis};
 pub(crate) use self::map::{Arg, map, promote};
 pub(crate) use self::random::Draw;
 pub(crate) use self::storage::{Storage, Watch};
-use crate::autograd::Lineage;
+use crate::autograd::{Lineage, checking_results};
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
-use crate::executor::{Device, hold};
+use crate::executor::{Device, hold, is_held};
 use crate::graph::{Op, Operand, Value};
 use crate::layout::{Layout, resolve_dim};
 use crate::site::in_op;
@@ -56,7 +58,8 @@ struct Inner {
 /// runs as one when it returns.
 #[track_caller]
 pub(crate) fn op<T>(name: &'static str, body: impl FnOnce() -> Result<T>) -> Result<T> {
-    in_op(name, Location::caller(), || hold(body))
+    let outermost = !is_held();
+    in_op(name, Location::caller(), || hold(|| if outermost { checking_results(body) } else { body() }))
 }
 
 impl Tensor {

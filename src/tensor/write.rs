@@ -4,7 +4,7 @@ use smallvec::smallvec;
 
 use super::args::Operand;
 use super::args::sealed::Input;
-use super::{Tensor, op};
+use super::{Tensor, conditional, op};
 use crate::dtype::Scalar;
 use crate::error::{Error, Result, ensure};
 use crate::graph::{self, Op};
@@ -72,7 +72,7 @@ impl Tensor {
 
     /// `source` is a new result with this tensor's shape and dtype. See `record_write` for `derived`.
     fn write(&self, source: Tensor, derived: bool) -> Result<Tensor> {
-        let (new, region) = (source.cast(self.dtype())?.value(), self.layout());
+        let (new, region) = (conditional::effective(self, &source)?.value(), self.layout());
         self.storage().write(|old| {
             if region.is_whole(old.len()) {
                 return Ok(new);

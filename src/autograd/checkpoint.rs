@@ -1,0 +1,140 @@
+//! Activation checkpointing.
+//!
+//! The function is recorded as usual, so gradients reach whatever it uses. But each tensor that its ops save is replaced
+//! by a ticket, and the first ticket that backward redeems runs the function again to get them all.
+
+use std::cell::RefCell;
+use std::panic::Location;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use parking_lot::Mutex;
+
+use super::mode::{autocast_dtype, casting, enable_grad, is_grad_enabled, is_preserving};
+use super::saved::Saved;
+use crate::dtype::DType;
+use crate::error::{Result, invalid};
+use crate::generator::{Draw, record_draws, replay_draws};
+use crate::site::{OnExit, Site, in_op};
+use crate::tensor::Tensor;
+
+type Body = dyn Fn(&[Tensor]) -> Result<Tensor> + Send + Sync;
+
+struct Segment {
+    body: Box<Body>,
+    site: Site,
+    /// Each input without its history, what watches it, and whether it needed a gradient.
+    inputs: Vec<(Tensor, Saved, bool)>,
+    autocast: Option<DType>,
+    draws: Mutex<Vec<Draw>>,
+    issued: AtomicUsize,
+    /// What the last run saved, until each is redeemed.
+    recomputed: Mutex<Vec<Option<Tensor>>>,
+}
+
+/// A claim on one tensor that a segment saves.
+#[derive(Clone)]
+pub(super) struct Ticket {
+    segment: Arc<Segment>,
+    index: usize,
+}
+
+enum Run {
+    First(Arc<Segment>),
+    Again(Vec<Option<Tensor>>),
+}
+
+thread_local! {
+    static RUNS: RefCell<Vec<Run>> = const { RefCell::new(Vec::new()) };
+}
+
+/// Runs `function` on `inputs` without keeping what its ops save, and runs it again when backward needs that.
+///
+/// The second run gets the same random numbers and the same `autocast` setting, and must do the same ops. Gradients
+/// reach the parameters that `function` captures too. For a layer, [`Checkpointed`](crate::nn::Checkpointed) is simpler.
+/// Under [`preserve_saved`](crate::preserve_saved) everything is kept, since a second run could see changed parameters.
+///
+/// ```
+/// # use rushlight::{prelude::*, checkpoint};
+/// # let device = Device::new()?;
+/// let x = Tensor::rand([1000], &device)?.requires_grad_(true)?;
+/// let y = checkpoint(|inputs| inputs[0].exp()?.dropout(0.5)?.sin(), &[&x])?;
+/// y.sum(..)?.backward()?;
+/// # Ok::<(), Error>(())
+/// ```
+#[track_caller]
+pub fn checkpoint(
+    function: impl Fn(&[Tensor]) -> Result<Tensor> + Send + Sync + 'static,
+    inputs: &[&Tensor],
+) -> Result<Tensor> {
+    let arguments: Vec<Tensor> = inputs.iter().map(|&input| input.clone()).collect();
+    if !is_grad_enabled() || is_preserving() {
+        return function(&arguments);
+    }
+    let segment = Arc::new(Segment {
+        body: Box::new(function),
+        site: in_op("checkpoint", Location::caller(), Site::current),
+        inputs: inputs.iter().map(|input| (input.detach(), Saved::constant(input), input.requires_grad())).collect(),
+        autocast: autocast_dtype(),
+        draws: Mutex::default(),
+        issued: AtomicUsize::new(0),
+        recomputed: Mutex::default(),
+    });
+    let (result, draws) = record_draws(|| during(Run::First(segment.clone()), || (segment.body)(&arguments)).0);
+    *segment.draws.lock() = draws;
+    result
+}
+
+/// Runs `body`, and returns what it saved if this is a second run.
+fn during<T>(run: Run, body: impl FnOnce() -> T) -> (T, Vec<Option<Tensor>>) {
+    RUNS.with_borrow_mut(|runs| runs.push(run));
+    let _restore = OnExit(|| drop(RUNS.with_borrow_mut(Vec::pop)));
+    let result = body();
+    (
+        result,
+        RUNS.with_borrow_mut(|runs| {
+            if let Some(Run::Again(saved)) = runs.last_mut() { std::mem::take(saved) } else { Vec::new() }
+        }),
+    )
+}
+
+/// Sees each tensor that is saved, and returns a ticket if that should be kept instead.
+pub(super) fn intercept(tensor: &Tensor) -> Option<Ticket> {
+    RUNS.with_borrow_mut(|runs| match runs.last_mut()? {
+        Run::First(segment) => Some(Ticket { index: segment.issued.fetch_add(1, Relaxed), segment: segment.clone() }),
+        Run::Again(saved) => {
+            saved.push(Some(tensor.snapshot()));
+            None
+        }
+    })
+}
+
+impl Ticket {
+    pub fn check_inputs(&self) -> Result<()> {
+        self.segment.inputs.iter().try_for_each(|(_, saved, _)| saved.check(&self.segment.site))
+    }
+
+    pub fn redeem(&self, dtype: DType, shape: &[usize]) -> Result<Tensor> {
+        let segment = &self.segment;
+        let take = || segment.recomputed.lock().get_mut(self.index)?.take();
+        if let Some(tensor) = take() {
+            return Ok(tensor);
+        }
+        let saved = segment.run_again()?;
+        let same_count = saved.len() == segment.issued.load(Relaxed);
+        *segment.recomputed.lock() = saved;
+        take()
+            .filter(|tensor| same_count && tensor.dtype() == dtype && tensor.shape() == shape)
+            .ok_or_else(|| invalid!("the function given to {} did other ops when it was run again", segment.site))
+    }
+}
+
+impl Segment {
+    fn run_again(&self) -> Result<Vec<Option<Tensor>>> {
+        let input = |(tensor, _, tracked): &(Tensor, Saved, bool)| tensor.detach().requires_grad_(*tracked);
+        let (inputs, draws) = (self.inputs.iter().map(input).collect::<Result<Vec<_>>>()?, self.draws.lock().clone());
+        let body = || casting(self.autocast, || enable_grad(|| (self.body)(&inputs).map(drop)));
+        let (outcome, saved) = replay_draws(&draws, || during(Run::Again(Vec::new()), body));
+        outcome.map(|()| saved)
+    }
+}

@@ -1,0 +1,170 @@
+//! Shuffles and batches a dataset, one batch ahead, on a thread.
+
+use std::sync::{Arc, mpsc};
+use std::thread::{self, JoinHandle};
+
+use super::{Dataset, Sample};
+use crate::error::{Error, Result, ensure};
+use crate::executor::Device;
+use crate::tensor::op;
+
+type Batch<D> = <<D as Dataset>::Item as Sample>::Batch;
+
+/// Gives a dataset's batches. Each `for batch in &mut loader` is one epoch.
+#[derive(Debug)]
+pub struct DataLoader<D> {
+    dataset: Arc<D>,
+    device: Device,
+    batch_size: usize,
+    seed: Option<u64>,
+    drop_last: bool,
+    epoch: u64,
+}
+
+/// The batches of one epoch. After a sample's error it goes on with the next batch.
+#[derive(Debug)]
+pub struct Batches<B> {
+    /// Declared before the worker, so that the worker finds it closed and ends.
+    receiver: mpsc::Receiver<Result<B>>,
+    worker: Worker,
+    left: usize,
+}
+
+/// A thread that is waited for when this is dropped.
+#[derive(Debug)]
+struct Worker(Option<std::io::Result<JoinHandle<()>>>);
+
+impl<D: Dataset> DataLoader<D> {
+    /// A loader that gives the samples in order. The last batch may be smaller.
+    #[track_caller]
+    pub fn new(dataset: D, batch_size: usize, device: &Device) -> Result<DataLoader<D>> {
+        op("DataLoader", || {
+            ensure!(batch_size > 0, "the batch size must be at least 1");
+            Ok(DataLoader {
+                dataset: Arc::new(dataset),
+                device: device.clone(),
+                batch_size,
+                seed: None,
+                drop_last: false,
+                epoch: 0,
+            })
+        })
+    }
+
+    /// Gives each epoch another order, which depends only on `seed` and the epoch's number.
+    #[must_use]
+    pub fn shuffle(self, seed: u64) -> Self {
+        DataLoader { seed: Some(seed), ..self }
+    }
+
+    /// Leaves out a last batch that isn't full.
+    #[must_use]
+    pub fn drop_last(self, drop_last: bool) -> Self {
+        DataLoader { drop_last, ..self }
+    }
+
+    /// The dataset.
+    pub fn dataset(&self) -> &D {
+        &self.dataset
+    }
+
+    /// The number of batches in an epoch.
+    pub fn len(&self) -> usize {
+        if self.drop_last { self.dataset.len() / self.batch_size } else { self.dataset.len().div_ceil(self.batch_size) }
+    }
+
+    /// Whether an epoch has no batches.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Sets the number of the next epoch, which counts from 0.
+    pub fn set_epoch(&mut self, epoch: u64) {
+        self.epoch = epoch;
+    }
+
+    /// Starts the next epoch.
+    pub fn epoch(&mut self) -> Batches<Batch<D>> {
+        let mut order: Vec<usize> = (0..self.dataset.len()).collect();
+        if let Some(seed) = self.seed {
+            permute(&mut order, mix(mix(seed).wrapping_add(self.epoch)));
+        }
+        self.epoch = self.epoch.wrapping_add(1);
+
+        let (dataset, device, batch_size, left) =
+            (self.dataset.clone(), self.device.clone(), self.batch_size, self.len());
+        // With no room in the channel, the worker holds one finished batch until it is asked for.
+        let (sender, receiver) = mpsc::sync_channel(0);
+        let work = move || {
+            drop(
+                order
+                    .chunks(batch_size)
+                    .take(left)
+                    .try_for_each(|indices| sender.send(dataset.batch(indices, &device))),
+            )
+        };
+        Batches {
+            receiver,
+            worker: Worker(Some(thread::Builder::new().name("rushlight-loader".into()).spawn(work))),
+            left,
+        }
+    }
+}
+
+impl<D: Dataset> IntoIterator for &mut DataLoader<D> {
+    type Item = Result<Batch<D>>;
+    type IntoIter = Batches<Batch<D>>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.epoch()
+    }
+}
+
+impl<B> Iterator for Batches<B> {
+    type Item = Result<B>;
+
+    fn next(&mut self) -> Option<Result<B>> {
+        self.left = self.left.checked_sub(1)?;
+        Some(self.receiver.recv().unwrap_or_else(|_| {
+            self.left = 0;
+            Err(Error::other(format!("the data loader's thread stopped: {}", self.worker.finish().unwrap_or_default())))
+        }))
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        (self.left.min(1), Some(self.left))
+    }
+}
+
+impl Worker {
+    /// Waits for the thread, and tells what went wrong with it.
+    fn finish(&mut self) -> Option<String> {
+        let panic = match self.0.take()? {
+            Ok(handle) => handle.join().err()?,
+            Err(error) => return Some(error.to_string()),
+        };
+        let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        Some(format!("the dataset panicked: {}", message.unwrap_or("without a message")))
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        self.finish();
+    }
+}
+
+/// A Fisher-Yates shuffle, on the host because the dataset is.
+fn permute(order: &mut [usize], key: u64) {
+    for last in (1..order.len()).rev() {
+        let random = mix(key.wrapping_add((last as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15)));
+        order.swap(last, ((u128::from(random) * (last as u128 + 1)) >> 64) as usize);
+    }
+}
+
+/// SplitMix64's output function.
+fn mix(word: u64) -> u64 {
+    let word = (word ^ (word >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    let word = (word ^ (word >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+    word ^ (word >> 31)
+}

@@ -1,0 +1,34 @@
+//! Datasets, and a loader that shuffles and batches them on a thread.
+//!
+//! ```
+//! use rushlight::data::{DataLoader, Dataset};
+//! # use rushlight::prelude::*;
+//!
+//! struct Squares;
+//!
+//! impl Dataset for Squares {
+//!     type Item = ([f32; 1], f32);
+//!
+//!     fn len(&self) -> usize {
+//!         10
+//!     }
+//!
+//!     fn get(&self, index: usize) -> Result<Self::Item> {
+//!         Ok(([index as f32], (index * index) as f32))
+//!     }
+//! }
+//!
+//! # let device = Device::new()?;
+//! let mut loader = DataLoader::new(Squares, 4, &device)?.shuffle(7).drop_last(true);
+//! for batch in &mut loader {
+//!     let (x, y) = batch?;
+//!     assert_eq!((x.shape(), y.shape()), (&[4, 1][..], &[4][..]));
+//! }
+//! # Ok::<(), Error>(())
+//! ```
+
+mod dataset;
+mod loader;
+
+pub use dataset::{Dataset, Sample};
+pub use loader::{Batches, DataLoader};

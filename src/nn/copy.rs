@@ -1,0 +1,88 @@
+//! Deep copies of models, also through `dyn`.
+
+use rustc_hash::FxHashMap;
+
+use super::{Field, Layer, Module, Visitor};
+use crate::dtype::DType;
+use crate::error::{Result, ensure};
+use crate::executor::Device;
+use crate::tensor::Tensor;
+
+/// Copies the fields of a model, for [`Module::rebuild`].
+#[derive(Debug)]
+pub struct Copier {
+    dtype: Option<DType>,
+    device: Option<Device>,
+    /// By the original's identity, so that tied weights stay tied.
+    copies: FxHashMap<usize, Tensor>,
+}
+
+impl Copier {
+    /// A copy of one field.
+    pub fn field<F: Field>(&mut self, field: &F) -> Result<F> {
+        field.copied(self)
+    }
+
+    pub(super) fn new(dtype: Option<DType>, device: Option<Device>) -> Copier {
+        Copier { dtype, device, copies: FxHashMap::default() }
+    }
+
+    pub(super) fn tensor(&mut self, original: &Tensor) -> Result<Tensor> {
+        if let Some(copy) = self.copies.get(&original.identity()) {
+            return Ok(copy.clone());
+        }
+        let dtype = self.dtype.filter(|_| original.dtype().is_float()).unwrap_or(original.dtype());
+        ensure!(dtype.is_float() == original.dtype().is_float(), "a model's floats can't be converted to {dtype}");
+        let copy = original.cast(dtype)?.to(self.device.as_ref().unwrap_or(original.device()))?;
+        self.copies.insert(original.identity(), copy.requires_grad_(original.requires_grad())?);
+        Ok(copy)
+    }
+}
+
+/// Lets a `dyn Module` rebuild itself. Every module has it.
+pub trait BoxedModule {
+    #[doc(hidden)]
+    fn rebuild_module(&self, copier: &mut Copier) -> Result<Box<dyn Module>>;
+}
+
+/// Lets a `dyn Layer` rebuild itself. Every layer has it.
+pub trait BoxedLayer {
+    #[doc(hidden)]
+    fn rebuild_layer(&self, copier: &mut Copier) -> Result<Box<dyn Layer>>;
+}
+
+impl<M: Module> BoxedModule for M {
+    fn rebuild_module(&self, copier: &mut Copier) -> Result<Box<dyn Module>> {
+        Ok(Box::new(self.rebuild(copier)?))
+    }
+}
+
+impl<L: Layer> BoxedLayer for L {
+    fn rebuild_layer(&self, copier: &mut Copier) -> Result<Box<dyn Layer>> {
+        Ok(Box::new(self.rebuild(copier)?))
+    }
+}
+
+macro_rules! boxed {
+    ($([$($generics:tt)*] $inner:ty, $rebuild:expr;)*) => {$(
+        impl<$($generics)*> Module for Box<$inner> {
+            fn visit(&self, visitor: &mut Visitor) {
+                (**self).visit(visitor);
+            }
+
+            fn rebuild(&self, copier: &mut Copier) -> Result<Self> {
+                $rebuild(&**self, copier)
+            }
+
+            fn describe(&self) -> String {
+                (**self).describe()
+            }
+        }
+    )*};
+}
+
+boxed! {
+    [M: Module] M, |module: &M, copier| module.rebuild(copier).map(Box::new);
+    [] dyn Module, BoxedModule::rebuild_module;
+    [] dyn Layer, BoxedLayer::rebuild_layer;
+}

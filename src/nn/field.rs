@@ -1,0 +1,128 @@
+//! What a module can hold, and how each kind is visited and copied.
+
+use std::ops::Deref;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use super::{Copier, Module, Visitor};
+use crate::error::Result;
+use crate::tensor::Tensor;
+
+/// What a [`Module`] can hold: a `Tensor` (a parameter), a [`Buffer`], a [`Mode`], another module, or a `Vec`, array or
+/// `Option` of these.
+pub trait Field: sealed::Field {}
+
+impl<T: sealed::Field + ?Sized> Field for T {}
+
+pub(super) mod sealed {
+    use super::{Copier, Result, Visitor};
+
+    pub trait Field {
+        fn accept(&self, visitor: &mut Visitor);
+        fn copied(&self, copier: &mut Copier) -> Result<Self>
+        where
+            Self: Sized;
+    }
+}
+
+impl<M: Module + ?Sized> sealed::Field for M {
+    fn accept(&self, visitor: &mut Visitor) {
+        visitor.module(self);
+    }
+
+    fn copied(&self, copier: &mut Copier) -> Result<M>
+    where
+        M: Sized,
+    {
+        self.rebuild(copier)
+    }
+}
+
+impl sealed::Field for Tensor {
+    fn accept(&self, visitor: &mut Visitor) {
+        let entry = visitor.entry(self);
+        visitor.parameters.extend(entry);
+    }
+
+    fn copied(&self, copier: &mut Copier) -> Result<Tensor> {
+        copier.tensor(self)
+    }
+}
+
+impl<F: Field> sealed::Field for Option<F> {
+    fn accept(&self, visitor: &mut Visitor) {
+        self.iter().for_each(|field| field.accept(visitor));
+    }
+
+    fn copied(&self, copier: &mut Copier) -> Result<Self> {
+        self.as_ref().map(|field| field.copied(copier)).transpose()
+    }
+}
+
+impl<F: Field> sealed::Field for Vec<F> {
+    fn accept(&self, visitor: &mut Visitor) {
+        self.iter().enumerate().for_each(|(index, field)| visitor.field(index, field));
+    }
+
+    fn copied(&self, copier: &mut Copier) -> Result<Self> {
+        self.iter().map(|field| field.copied(copier)).collect()
+    }
+}
+
+impl<F: Field, const N: usize> sealed::Field for [F; N] {
+    fn accept(&self, visitor: &mut Visitor) {
+        self.iter().enumerate().for_each(|(index, field)| visitor.field(index, field));
+    }
+
+    fn copied(&self, copier: &mut Copier) -> Result<Self> {
+        let mut copies = self.iter().map(|field| field.copied(copier)).collect::<Result<Vec<F>>>()?;
+        Ok(std::array::from_fn(|_| copies.remove(0)))
+    }
+}
+
+/// A tensor that belongs to a model and is not trained, such as a running mean.
+#[derive(Debug)]
+pub struct Buffer(pub Tensor);
+
+impl Deref for Buffer {
+    type Target = Tensor;
+
+    fn deref(&self) -> &Tensor {
+        &self.0
+    }
+}
+
+impl sealed::Field for Buffer {
+    fn accept(&self, visitor: &mut Visitor) {
+        let entry = visitor.entry(self);
+        visitor.buffers.extend(entry);
+    }
+
+    fn copied(&self, copier: &mut Copier) -> Result<Buffer> {
+        copier.tensor(self).map(Buffer)
+    }
+}
+
+/// A field that tells a module whether it is training. [`Module::train`] and [`Module::eval`] set it.
+#[derive(Debug, Default)]
+pub struct Mode {
+    evaluating: AtomicBool,
+}
+
+impl Mode {
+    /// Whether the module is in training mode, as it is at first.
+    pub fn is_training(&self) -> bool {
+        !self.evaluating.load(Relaxed)
+    }
+}
+
+impl sealed::Field for Mode {
+    fn accept(&self, visitor: &mut Visitor) {
+        if let Some(training) = visitor.training {
+            self.evaluating.store(!training, Relaxed);
+        }
+    }
+
+    fn copied(&self, _: &mut Copier) -> Result<Mode> {
+        Ok(Mode { evaluating: AtomicBool::new(!self.is_training()) })
+    }
+}

@@ -1,0 +1,165 @@
+//! Loss scaling for `f16` training, decided on the device.
+
+use super::{Optimizer, ParamGroup};
+use crate::autograd::no_grad;
+use crate::dtype::DType;
+use crate::error::{Result, ensure};
+use crate::executor::Device;
+use crate::tensor::{Tensor, op, unless};
+
+/// Multiplies the loss so that small `f16` gradients don't vanish, and skips a step whose gradients overflow.
+///
+/// Nothing is read back. A skipped step still runs, on zero gradients, and each of its in-place writes keeps the old
+/// value. So it works with any [`Optimizer`] that updates its state in place.
+///
+/// ```
+/// # use rushlight::prelude::*;
+/// # let device = Device::new()?;
+/// # let (model, x) = (Linear::new(4, 4, &device)?, Tensor::rand([2, 4], &device)?);
+/// let mut optimizer = AdamW::new(model.parameters(), 1e-3)?;
+/// let mut scaler = GradScaler::new(&device)?;
+/// compile(|| {
+///     optimizer.zero_grad();
+///     let loss = autocast(DType::F16, || model.forward(&x)?.mse_loss(&x))?;
+///     scaler.scale(&loss)?.backward()?;
+///     scaler.step(&mut optimizer)?;
+///     scaler.update()
+/// })?;
+/// # Ok::<(), Error>(())
+/// ```
+#[derive(Debug)]
+pub struct GradScaler {
+    settings: GradScalerBuilder,
+    scale: Tensor,
+    /// The steps since the scale last changed.
+    streak: Tensor,
+    /// For each optimizer whose gradients have been unscaled since the last update: which one, and whether any overflowed.
+    unscaled: Vec<(usize, Tensor)>,
+}
+
+/// See [`GradScaler::builder`].
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct GradScalerBuilder {
+    init_scale: f64,
+    growth_factor: f64,
+    backoff_factor: f64,
+    growth_interval: u32,
+}
+
+impl GradScalerBuilder {
+    /// The first scale: 65,536 by default.
+    pub fn init_scale(self, init_scale: f64) -> Self {
+        GradScalerBuilder { init_scale, ..self }
+    }
+
+    /// The scale is multiplied by `factor` after `interval` steps without overflow: 2 and 2,000 by default.
+    pub fn growth(self, factor: f64, interval: u32) -> Self {
+        GradScalerBuilder { growth_factor: factor, growth_interval: interval, ..self }
+    }
+
+    /// The scale is multiplied by this after an overflow: 0.5 by default.
+    pub fn backoff_factor(self, backoff_factor: f64) -> Self {
+        GradScalerBuilder { backoff_factor, ..self }
+    }
+
+    /// Makes the scaler.
+    #[track_caller]
+    pub fn build(self, device: &Device) -> Result<GradScaler> {
+        op("GradScaler", || {
+            let shrinks = self.backoff_factor > 0.0 && self.backoff_factor < 1.0;
+            let sound = self.init_scale > 0.0 && self.growth_factor >= 1.0 && self.growth_interval > 0 && shrinks;
+            ensure!(sound, "the scale must be positive, grow by at least 1 and back off by less, unlike {self:?}");
+            let (scale, streak) = (Tensor::full([], self.init_scale, device)?, Tensor::full([], 0, device)?);
+            Ok(GradScaler { settings: self, scale, streak, unscaled: Vec::new() })
+        })
+    }
+}
+
+impl GradScaler {
+    /// A scaler with PyTorch's defaults.
+    #[track_caller]
+    pub fn new(device: &Device) -> Result<GradScaler> {
+        GradScaler::builder().build(device)
+    }
+
+    /// Starts a scaler with other settings.
+    pub fn builder() -> GradScalerBuilder {
+        GradScalerBuilder { init_scale: 65536.0, growth_factor: 2.0, backoff_factor: 0.5, growth_interval: 2000 }
+    }
+
+    /// The present scale, as a scalar on the device.
+    pub fn factor(&self) -> &Tensor {
+        &self.scale
+    }
+
+    /// `loss` times the scale, as `f32`.
+    #[track_caller]
+    pub fn scale(&self, loss: &Tensor) -> Result<Tensor> {
+        op("GradScaler::scale", || loss.to_dtype(DType::F32)? * &self.scale)
+    }
+
+    /// Divides the optimizer's gradients by the scale, to clip or inspect them. `step` does it if you haven't.
+    #[track_caller]
+    pub fn unscale(&mut self, optimizer: &(impl Optimizer + ?Sized)) -> Result<()> {
+        op("GradScaler::unscale", || {
+            ensure!(
+                self.overflow_of(optimizer).is_none(),
+                "these gradients have been unscaled already: call update() first"
+            );
+            self.unscale_once(optimizer).map(drop)
+        })
+    }
+
+    /// Steps the optimizer, unless one of its gradients is infinite or NaN.
+    #[track_caller]
+    pub fn step(&mut self, optimizer: &mut (impl Optimizer + ?Sized)) -> Result<()> {
+        op("GradScaler::step", || {
+            let overflow = self.unscale_once(optimizer)?;
+            no_grad(|| gradients(optimizer).try_for_each(|grad| grad.masked_fill_(&overflow, 0).map(drop)))?;
+            unless(&overflow, || optimizer.step())
+        })
+    }
+
+    /// Adjusts the scale for the next iteration. Call it once, after every optimizer's `step`.
+    #[track_caller]
+    pub fn update(&mut self) -> Result<()> {
+        op("GradScaler::update", || {
+            ensure!(!self.unscaled.is_empty(), "no optimizer has been stepped since the last update");
+            let GradScalerBuilder { growth_factor, backoff_factor, growth_interval, .. } = self.settings;
+            let none = Tensor::full([], false, self.scale.device())?;
+            let overflow = self.unscaled.drain(..).try_fold(none, |any, (_, overflow)| any.logical_or(&overflow))?;
+            let streak = overflow.choose(0, &self.streak + 1)?;
+            let (due, grown) = (streak.ge(growth_interval)?, (&self.scale * growth_factor)?);
+            let kept = due.logical_and(&grown.isfinite()?)?.choose(&grown, &self.scale)?;
+            self.scale.copy_(overflow.choose(&self.scale * backoff_factor, kept))?;
+            self.streak.copy_(due.choose(0, streak)).map(drop)
+        })
+    }
+
+    fn overflow_of(&self, optimizer: &(impl Optimizer + ?Sized)) -> Option<Tensor> {
+        self.unscaled.iter().find(|(which, _)| *which == identity(optimizer)).map(|(_, overflow)| overflow.clone())
+    }
+
+    fn unscale_once(&mut self, optimizer: &(impl Optimizer + ?Sized)) -> Result<Tensor> {
+        if let Some(overflow) = self.overflow_of(optimizer) {
+            return Ok(overflow);
+        }
+        let half = gradients(optimizer).find(|grad| grad.dtype() == DType::F16);
+        ensure!(half.is_none(), "unscaled f16 gradients would vanish: keep the parameters in f32, and use autocast");
+        let check =
+            |any: Tensor, grad: Tensor| any.logical_or(&grad.div_(&self.scale)?.isfinite()?.logical_not()?.any(..)?);
+        let overflow = no_grad(|| gradients(optimizer).try_fold(Tensor::full([], false, self.scale.device())?, check))?;
+        self.unscaled.push((identity(optimizer), overflow.clone()));
+        Ok(overflow)
+    }
+}
+
+fn gradients(optimizer: &(impl Optimizer + ?Sized)) -> impl Iterator<Item = Tensor> {
+    optimizer.groups().iter().flat_map(ParamGroup::parameters).filter_map(Tensor::grad)
+}
+
+/// Tells optimizers apart by their first parameter, which stays the same when one is moved.
+fn identity(optimizer: &(impl Optimizer + ?Sized)) -> usize {
+    optimizer.groups().iter().flat_map(ParamGroup::parameters).next().map_or(0, Tensor::identity)
+}
