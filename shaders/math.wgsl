@@ -57,6 +57,11 @@ fn floor_divide_i32(a: i32, b: i32) -> i32 {
 // Has the sign of the divisor.
 fn remainder_i32(a: i32, b: i32) -> i32 { return select(a - floor_divide_i32(a, b) * b, 0, b == 0); }
 
+fn fmod_i32(a: i32, b: i32) -> i32 {
+    let rest = remainder_i32(a, b);
+    return select(rest, rest - b, rest != 0 && (a < 0) != (b < 0));
+}
+
 // Has the sign of the dividend, and is exact: the significands are divided as integers, eight bits at a time.
 fn fmod_f32(a: f32, b: f32) -> f32 {
     let bits = vec2(magnitude_bits(a), magnitude_bits(b));

@@ -43,3 +43,10 @@ fn integer_i32(i: i32, draw_low: i32, draw_high: i32, seed_low: i32, seed_high: 
     let carry = upper.y + multiply_wide(bits.y, bitcast<u32>(count)).x < upper.y;
     return low + bitcast<i32>(upper.x + u32(carry));
 }
+
+// Exponential with rate 1, and never zero. The smallest of many such numbers matters, so they get 64 bits near zero.
+fn exponential_i32(i: i32, draw_low: i32, draw_high: i32, seed_low: i32, seed_high: i32) -> f32 {
+    let bits = philox(i, draw_low, draw_high, seed_low, seed_high);
+    let unit = f32(bits.x) * 0x1p-32f + f32(bits.y | 1u) * 0x1p-64f;
+    return -log1p_f32(-min(unit, 0.99999994));
+}

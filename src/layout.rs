@@ -75,6 +75,27 @@ impl Layout {
         (0..self.rank()).filter(|&d| self.strides[d] == 0 && self.shape[d] > 1).collect()
     }
 
+    /// Whether two elements may share a position.
+    pub fn overlaps(&self) -> bool {
+        self.overlap().is_some()
+    }
+
+    /// A dimension whose stride doesn't clear those with smaller strides, and how many of its steps would.
+    pub fn overlap(&self) -> Option<(usize, usize)> {
+        if self.is_contiguous() {
+            return None;
+        }
+        let mut reach = 0;
+        for dim in self.memory_order().into_iter().rev().filter(|&dim| self.shape[dim] > 1) {
+            let stride = self.strides[dim].unsigned_abs();
+            if stride <= reach {
+                return Some((dim, reach.checked_div(stride).map_or(self.shape[dim], |steps| steps + 1)));
+            }
+            reach += stride * (self.shape[dim] - 1);
+        }
+        None
+    }
+
     /// The dimensions from the largest stride to the smallest.
     pub fn memory_order(&self) -> Shape {
         let mut order: Shape = (0..self.rank()).collect();

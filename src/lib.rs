@@ -32,6 +32,7 @@ mod autograd;
 mod backend;
 mod cache;
 mod compiler;
+pub mod distributions;
 mod dtype;
 mod error;
 mod executor;

@@ -20,12 +20,12 @@ impl Accumulator {
         let (frame, mut region) = (&frame.layout, region.clone());
         if region != *frame {
             ensure!(
-                frame.expanded_dims().is_empty(),
-                "the gradient of an expanded view can't be told from those of its own views: call contiguous() on it"
+                !frame.overlaps(),
+                "the gradient of an overlapping view can't be told from those of its own views: call contiguous() on it"
             );
             region = region.expanded_dims().iter().fold(region, |region, &dim| region.slice(dim, 0, 1, 1));
             grad = grad.sum_to_size(&region.shape[..])?;
-            if region.numel() == frame.numel() && frame.is_contiguous() {
+            if region.numel() == frame.numel() && frame.is_contiguous() && !region.overlaps() {
                 grad = grad.permute(&region.memory_order()[..])?.reshape(&frame.shape[..])?;
                 region = frame.clone();
             }
@@ -39,7 +39,7 @@ impl Accumulator {
             (None, None) => zeros(frame, &grad)?,
             (Some(space), _) => space,
         };
-        space.strided(&region)?.add_(grad)?;
+        add_into(&space.strided(&region)?, &grad)?;
         self.space = Some(space);
         Ok(())
     }
@@ -57,6 +57,17 @@ impl Accumulator {
         space.strided(frame)?.copy_(grad)?;
         Ok(space)
     }
+}
+
+/// Windows that overlap are added in turns, each of which takes windows that don't.
+fn add_into(target: &Tensor, grad: &Tensor) -> Result<()> {
+    let Some((dim, period)) = target.layout().overlap() else { return target.add_(grad).map(drop) };
+    let size = target.shape()[dim];
+    (0..period.min(size)).try_for_each(|first| {
+        let turn =
+            |x: &Tensor| x.view_by(|layout| Ok(layout.slice(dim, first, (size - first).div_ceil(period), period)));
+        add_into(&turn(target)?, &turn(grad)?)
+    })
 }
 
 fn zeros(frame: &Layout, like: &Tensor) -> Result<Tensor> {

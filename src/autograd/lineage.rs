@@ -35,7 +35,7 @@ impl Lineage {
     /// A base without history, laid out by `layout` in a storage of `len` elements.
     pub fn base(layout: &Layout, len: usize) -> Lineage {
         // Elements that share memory still have separate gradients.
-        let own_space = layout.is_contiguous() || !layout.expanded_dims().is_empty();
+        let own_space = layout.is_contiguous() || layout.overlaps();
         let frame = if own_space { Layout::dense(&layout.shape) } else { Layout { offset: 0, ..layout.clone() } };
         let region = (!layout.is_whole(len) || layout.offset != 0).then(|| frame.clone());
         Lineage { base: Arc::new(Base { frame, history: Mutex::new(None) }), role: Role::Base, region, grad: None }

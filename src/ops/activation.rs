@@ -83,11 +83,12 @@ impl Tensor {
     #[track_caller]
     pub fn softmax(&self, dim: isize) -> Result<Tensor> {
         op("softmax", || {
-            let result = self.shifted(dim, |shifted| {
+            let x = self.widened()?;
+            let result = x.shifted(dim, |shifted| {
                 let weights = shifted.exp()?;
                 &weights / weights.sum(keepdim(dim))
             })?;
-            result.gradient_for(self, [&result], move |grad, [y]| y * (grad - (grad * y)?.sum(keepdim(dim))));
+            result.gradient_for(&x, [&result], move |grad, [y]| y * (grad - (grad * y)?.sum(keepdim(dim))));
             Ok(result)
         })
     }
@@ -96,8 +97,9 @@ impl Tensor {
     #[track_caller]
     pub fn log_softmax(&self, dim: isize) -> Result<Tensor> {
         op("log_softmax", || {
-            let result = self.shifted(dim, |shifted| shifted - shifted.exp()?.sum(keepdim(dim))?.log())?;
-            result.gradient_for(self, [&result], move |grad, [y]| grad - y.exp()? * grad.sum(keepdim(dim)));
+            let x = self.widened()?;
+            let result = x.shifted(dim, |shifted| shifted - shifted.exp()?.sum(keepdim(dim))?.log())?;
+            result.gradient_for(&x, [&result], move |grad, [y]| grad - y.exp()? * grad.sum(keepdim(dim)));
             Ok(result)
         })
     }

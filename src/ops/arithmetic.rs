@@ -90,19 +90,45 @@ impl Tensor {
     #[track_caller]
     pub fn pow(&self, exponent: impl Operand) -> Result<Tensor> {
         op("pow", || {
+            let base = self.widened()?;
             let exponent = match exponent.input()? {
-                Input::Scalar(exponent) => return self.pow_scalar(exponent),
-                Input::Tensor(exponent) => exponent,
+                Input::Scalar(exponent) => return base.pow_scalar(exponent),
+                Input::Tensor(exponent) => exponent.widened()?,
             };
-            let result = binary("pow", self, &exponent)?;
-            result.gradient_for(self, [self, &exponent], |grad, [a, b]| {
+            let result = binary("pow", &base, &exponent)?;
+            result.gradient_for(&base, [&base, &exponent], |grad, [a, b]| {
                 (grad * b * a.pow(b - 1.0)?)?.masked_fill(&b.eq(0)?, 0.0)
             });
-            result.gradient_for(&exponent, [self, &exponent, &result], |grad, [a, b, y]| {
+            result.gradient_for(&exponent, [&base, &exponent, &result], |grad, [a, b, y]| {
                 grad * (y * a.log())?.masked_fill(&a.eq(0)?.logical_and(&b.ge(0)?)?, 0.0)
             });
             Ok(result)
         })
+    }
+
+    /// `self / other`, rounded down. An integer divided by zero gives 0.
+    #[track_caller]
+    pub fn floor_divide(&self, other: impl Operand) -> Result<Tensor> {
+        op("floor_divide", || {
+            let other = other.input()?;
+            let result = self.whole_division("floor_divide", &other)?;
+            for input in [Some(self), other.tensor()].into_iter().flatten() {
+                result.gradient_for(input, [], |grad, []| grad.zeros_like());
+            }
+            Ok(result)
+        })
+    }
+
+    /// What [`floor_divide`](Tensor::floor_divide) leaves over, with the sign of `other`: Python's `%`.
+    #[track_caller]
+    pub fn remainder(&self, other: impl Operand) -> Result<Tensor> {
+        op("remainder", || self.left_over("remainder", other.input()?, |a, b| a.floor_divide(b)))
+    }
+
+    /// What a division that rounds towards zero leaves over, with the sign of `self`: Rust's `%`.
+    #[track_caller]
+    pub fn fmod(&self, other: impl Operand) -> Result<Tensor> {
+        op("fmod", || self.left_over("fmod", other.input()?, |a, b| (a / b)?.trunc()))
     }
 
     /// The larger of each pair of elements. NaN wins.
@@ -139,6 +165,30 @@ impl Tensor {
     #[track_caller]
     pub fn lerp(&self, end: &Tensor, weight: impl Operand) -> Result<Tensor> {
         op("lerp", || self + (end - self)? * weight)
+    }
+
+    fn whole_division(&self, name: &'static str, other: &Input) -> Result<Tensor> {
+        let dtype = promote(self.into(), other.into());
+        ensure!(dtype != DType::Bool, "it is not defined for bool");
+        ensure!(
+            dtype.is_float() || !matches!(other, Input::Scalar(n) if n.to_f64() == 0.0),
+            "integers can't be divided by 0"
+        );
+        binary(name, self, other)
+    }
+
+    fn left_over(
+        &self,
+        name: &'static str,
+        other: Input,
+        quotient: fn(&Tensor, &Tensor) -> Result<Tensor>,
+    ) -> Result<Tensor> {
+        let result = self.whole_division(name, &other)?;
+        result.gradient_for(self, [], |grad, []| Ok(grad.clone()));
+        if let Some(other) = other.tensor() {
+            result.gradient_for(other, [self, other], move |grad, [a, b]| grad.neg()? * quotient(a, b));
+        }
+        Ok(result)
     }
 
     fn pow_scalar(&self, exponent: Scalar) -> Result<Tensor> {
@@ -221,6 +271,9 @@ in_place! {
     mul_ = mul(other: impl Operand);
     div_ = div(other: impl Operand);
     pow_ = pow(exponent: impl Operand);
+    floor_divide_ = floor_divide(other: impl Operand);
+    remainder_ = remainder(other: impl Operand);
+    fmod_ = fmod(other: impl Operand);
     maximum_ = maximum(other: impl Operand);
     minimum_ = minimum(other: impl Operand);
     clamp_ = clamp(min: impl Into<Scalar>, max: impl Into<Scalar>);

@@ -58,6 +58,36 @@ impl Tensor {
         op("isfinite", || map("isfinite", &[self.into()], DType::F32, DType::Bool))
     }
 
+    /// Whether each element is within `1e-8 + 1e-5 * |other|` of `other`'s. NaN is close to nothing.
+    #[track_caller]
+    pub fn isclose(&self, other: &Tensor) -> Result<Tensor> {
+        op("isclose", || self.isclose_with(other, 1e-5, 1e-8))
+    }
+
+    /// Whether each element is within `atol + rtol * |other|` of `other`'s.
+    #[track_caller]
+    pub fn isclose_with(&self, other: &Tensor, rtol: f64, atol: f64) -> Result<Tensor> {
+        op("isclose", || {
+            self.check_same_dtype(other)?;
+            ensure!(rtol >= 0.0 && atol >= 0.0, "the tolerances {rtol} and {atol} can't be negative");
+            let (a, b) = (self.detach().to_dtype(DType::F32)?, other.detach().to_dtype(DType::F32)?);
+            let gap = (a - &b)?.abs()?;
+            gap.le((b.abs()? * rtol)? + atol)?.logical_and(&gap.isfinite()?)?.logical_or(&self.eq(other)?)
+        })
+    }
+
+    /// Whether [`isclose`](Tensor::isclose) holds everywhere. It waits for the device.
+    #[track_caller]
+    pub fn allclose(&self, other: &Tensor) -> Result<bool> {
+        op("allclose", || self.isclose(other)?.all(..)?.item())
+    }
+
+    /// Whether [`isclose_with`](Tensor::isclose_with) holds everywhere. It waits for the device.
+    #[track_caller]
+    pub fn allclose_with(&self, other: &Tensor, rtol: f64, atol: f64) -> Result<bool> {
+        op("allclose", || self.isclose_with(other, rtol, atol)?.all(..)?.item())
+    }
+
     /// Whether each element is zero.
     #[track_caller]
     pub fn logical_not(&self) -> Result<Tensor> {

@@ -109,12 +109,19 @@ impl Tensor {
             return Ok(self.detach());
         }
         ensure!(bound > 0, "a dimension of size 0 can't be indexed");
-        let outside = self.lt(0)?.logical_or(&self.ge(bound)?)?;
-        let verdict = outside.fold(Fold::Sum, &Reduced::new(&.., self.shape())?, DType::I32)?;
-        let check = Check::new(verdict.value(), Error::IndexOutOfRange { site: Site::current(), bound });
+        self.guarded(
+            &self.lt(0)?.logical_or(&self.ge(bound)?)?,
+            Error::IndexOutOfRange { site: Site::current(), bound },
+        )
+    }
+
+    /// An unrecorded copy that can be read only if none of `faults` is true. Otherwise the next read gives `error`.
+    pub(super) fn guarded(&self, faults: &Tensor, error: Error) -> Result<Tensor> {
+        let verdict = faults.fold(Fold::Sum, &Reduced::new(&.., faults.shape())?, DType::I32)?;
+        let check = Check::new(verdict.value(), error);
         self.device().watch(check.clone());
         let (copy, operands) = (Op::Map(Function::Cast), smallvec![self.operand()]);
-        let value = self.device().record_guarded(copy, self.shape(), DType::I32, operands, Guards::of(check))?;
+        let value = self.device().record_guarded(copy, self.shape(), self.dtype(), operands, Guards::of(check))?;
         Ok(Tensor::from_value(self.device(), value, self.shape()))
     }
 

@@ -189,7 +189,7 @@ impl Tensor {
                 return self.to_dtype(DType::F32)?.resample(filter, &axes)?.round()?.clamp(0, 255)?.to_dtype(DType::U8);
             }
             self.check_float()?;
-            self.resample(filter, &axes)
+            self.widened()?.resample(filter, &axes)
         })
     }
 

@@ -15,21 +15,27 @@ pub enum Reduction {
     Mean,
     /// Their sum.
     Sum,
+    /// Their sum, divided by the size of the first dimension.
+    BatchMean,
     /// They stay as they are.
     None,
 }
 
 impl Reduction {
-    fn apply(self, losses: Tensor) -> Result<Tensor> {
+    pub(super) fn apply(self, losses: Tensor) -> Result<Tensor> {
         match self {
             Reduction::Mean => losses.mean(..),
             Reduction::Sum => losses.sum(..),
+            Reduction::BatchMean => {
+                let batch = losses.shape().first().map_or(1.0, |&size| size as f64);
+                (losses.to_dtype(DType::F32)?.sum(..)? / batch)?.to_dtype(losses.dtype())
+            }
             Reduction::None => Ok(losses),
         }
     }
 }
 
-/// Options for [`Tensor::cross_entropy_with`]. A [`Reduction`] converts into them.
+/// Options for [`Tensor::cross_entropy_with`] and [`Tensor::nll_loss_with`]. A [`Reduction`] converts into them.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct ClassLoss {
@@ -147,6 +153,22 @@ impl Tensor {
         })
     }
 
+    /// The mean of minus these log-probabilities at their target classes. The shapes are as for
+    /// [`cross_entropy`](Tensor::cross_entropy).
+    #[track_caller]
+    pub fn nll_loss(&self, target: &Tensor) -> Result<Tensor> {
+        op("nll_loss", || self.nll_loss_with(target, Reduction::Mean))
+    }
+
+    /// [`nll_loss`](Tensor::nll_loss), with options.
+    #[track_caller]
+    pub fn nll_loss_with(&self, target: &Tensor, options: impl Into<ClassLoss>) -> Result<Tensor> {
+        op("nll_loss", || {
+            ensure!(!target.dtype().is_float(), "class targets must be integers, not {}", target.dtype());
+            options.into().of(&self.widened()?, self.class_dim()?, target)
+        })
+    }
+
     /// The mean squared difference from `target`.
     #[track_caller]
     pub fn mse_loss(&self, target: &Tensor) -> Result<Tensor> {
@@ -159,10 +181,72 @@ impl Tensor {
         op("mse_loss", || self.distance(target, reduction, |d| d.square(), |d| d * 2.0))
     }
 
+    /// The mean absolute difference from `target`.
+    #[track_caller]
+    pub fn l1_loss(&self, target: &Tensor) -> Result<Tensor> {
+        op("l1_loss", || self.l1_loss_with(target, Reduction::Mean))
+    }
+
+    /// [`l1_loss`](Tensor::l1_loss), with another reduction.
+    #[track_caller]
+    pub fn l1_loss_with(&self, target: &Tensor, reduction: Reduction) -> Result<Tensor> {
+        op("l1_loss", || self.distance(target, reduction, |d| d.abs(), |d| d.sign()))
+    }
+
+    /// The mean of a loss that is `d² / 2` for a difference `d` up to 1, and grows linearly from there.
+    #[track_caller]
+    pub fn huber_loss(&self, target: &Tensor) -> Result<Tensor> {
+        op("huber_loss", || self.huber_loss_with(target, Reduction::Mean, 1.0))
+    }
+
+    /// [`huber_loss`](Tensor::huber_loss), with another reduction, and turning linear at `delta`.
+    #[track_caller]
+    pub fn huber_loss_with(&self, target: &Tensor, reduction: Reduction, delta: f64) -> Result<Tensor> {
+        op("huber_loss", || {
+            ensure!(delta > 0.0, "delta must be positive, not {delta}");
+            self.huber(target, reduction, delta, 1.0)
+        })
+    }
+
+    /// The same as [`huber_loss`](Tensor::huber_loss).
+    #[track_caller]
+    pub fn smooth_l1_loss(&self, target: &Tensor) -> Result<Tensor> {
+        op("smooth_l1_loss", || self.smooth_l1_loss_with(target, Reduction::Mean, 1.0))
+    }
+
+    /// [`huber_loss_with`](Tensor::huber_loss_with) divided by `beta`, so that its slope far from the target is 1.
+    #[track_caller]
+    pub fn smooth_l1_loss_with(&self, target: &Tensor, reduction: Reduction, beta: f64) -> Result<Tensor> {
+        op("smooth_l1_loss", || {
+            ensure!(beta >= 0.0, "beta can't be {beta}");
+            if beta == 0.0 {
+                self.l1_loss_with(target, reduction)
+            } else {
+                self.huber(target, reduction, beta, beta.recip())
+            }
+        })
+    }
+
+    fn huber(&self, target: &Tensor, reduction: Reduction, delta: f64, scale: f64) -> Result<Tensor> {
+        let slope = move |d: &Tensor| d.clamp(-delta, delta)? * scale;
+        self.distance(target, reduction, |d| slope(d)? * (d - d.clamp(-delta, delta)? * 0.5), slope)
+    }
+
     fn class_dim(&self) -> Result<usize> {
         self.check_float()?;
         ensure!(self.ndim() > 0, "scores need a dimension of classes, and these are a scalar");
         Ok(usize::from(self.ndim() > 1))
+    }
+
+    pub(super) fn check_target(&self, target: &Tensor) -> Result<()> {
+        // PyTorch broadcasts with a warning. We can't warn, and [n, 1] against [n] is nearly always a mistake.
+        ensure!(
+            self.shape() == target.shape(),
+            "the input has shape {:?} and the target {:?}: expand one if that is meant",
+            self.shape(),
+            target.shape()
+        );
+        self.check_float()
     }
 
     /// A loss that is `value` of the difference from `target`. It saves the two tensors and nothing else.
@@ -173,17 +257,11 @@ impl Tensor {
         value: impl FnOnce(&Tensor) -> Result<Tensor>,
         slope: impl Fn(&Tensor) -> Result<Tensor> + Copy + Send + Sync + 'static,
     ) -> Result<Tensor> {
-        self.check_float()?;
-        // PyTorch broadcasts with a warning. We can't warn, and [n, 1] against [n] is nearly always a mistake.
-        ensure!(
-            self.shape() == target.shape(),
-            "the input has shape {:?} and the target {:?}: expand one if that is meant",
-            self.shape(),
-            target.shape()
-        );
-        let losses = unrecorded(|| value(&(self - target)?))?;
-        losses.gradient_for(self, [self, target], move |grad, [x, target]| grad * slope(&(x - target)?));
-        losses.gradient_for(target, [self, target], move |grad, [x, target]| grad * slope(&(x - target)?)?.neg());
+        let x = self.widened()?;
+        x.check_target(target)?;
+        let losses = unrecorded(|| value(&(&x - target)?))?;
+        losses.gradient_for(&x, [&x, target], move |grad, [x, target]| grad * slope(&(x - target)?));
+        losses.gradient_for(target, [&x, target], move |grad, [x, target]| grad * slope(&(x - target)?)?.neg());
         reduction.apply(losses)
     }
 }

@@ -1,6 +1,6 @@
 //! Diagonals, triangles and products of vectors.
 
-use crate::autograd::unrecorded;
+use crate::autograd::{unrecorded, without_autocast};
 use crate::dtype::DType;
 use crate::error::{Result, ensure, invalid};
 use crate::layout::check_shape;
@@ -76,7 +76,11 @@ impl Tensor {
     /// The inner product of two vectors.
     #[track_caller]
     pub fn dot(&self, other: &Tensor) -> Result<Tensor> {
-        op("dot", || self.check_vectors(other).and_then(|()| self.matmul(other)))
+        op("dot", || {
+            self.check_vectors(other)?;
+            let [a, b] = self.matched(other)?;
+            without_autocast(|| a.matmul(&b))
+        })
     }
 
     /// The matrix of the products of each element of this vector with each of `other`.

@@ -70,6 +70,18 @@ impl PoolOptions {
         PoolOptions { count_include_pad, ..self }
     }
 
+    /// These options for one dimension, as those for images of height 1.
+    fn along_rows(&self) -> Result<PoolOptions> {
+        let lift = |what, sizes: &Shape, neutral| per_dim(what, sizes, 1).map(|sizes| smallvec![neutral, sizes[0]]);
+        Ok(PoolOptions {
+            kernel: lift("kernel size", &self.kernel, 1)?,
+            stride: self.stride.as_ref().map(|stride| lift("stride", stride, 1)).transpose()?,
+            padding: lift("padding", &self.padding, 0)?,
+            dilation: lift("dilation", &self.dilation, 1)?,
+            ..*self
+        })
+    }
+
     /// The window, and the shape that it makes of `input`.
     fn plan(&self, input: &[usize]) -> Result<(Window, Shape)> {
         check_images(input)?;
@@ -173,6 +185,36 @@ impl Tensor {
                 &[0, 1].map(|axis| ResampleAxis::stretching(self.shape()[first + axis], size[axis])),
             )
         })
+    }
+
+    /// The maximum of each window of `[batch, channels, length]`, or of one such signal.
+    #[track_caller]
+    pub fn max_pool1d(&self, options: impl Into<PoolOptions>) -> Result<Tensor> {
+        op("max_pool1d", || self.pool_rows(|images| images.max_pool2d(options.into().along_rows()?)))
+    }
+
+    /// The mean of each window of `[batch, channels, length]`, or of one such signal.
+    #[track_caller]
+    pub fn avg_pool1d(&self, options: impl Into<PoolOptions>) -> Result<Tensor> {
+        op("avg_pool1d", || self.pool_rows(|images| images.avg_pool2d(options.into().along_rows()?)))
+    }
+
+    /// The means of windows that are sized to give `size` outputs along the length.
+    #[track_caller]
+    pub fn adaptive_avg_pool1d(&self, size: usize) -> Result<Tensor> {
+        op("adaptive_avg_pool1d", || self.pool_rows(|images| images.adaptive_avg_pool2d([1, size])))
+    }
+
+    /// Applies `pool` to signals, as images of height 1.
+    fn pool_rows(&self, pool: impl FnOnce(Tensor) -> Result<Tensor>) -> Result<Tensor> {
+        let shape = self.shape();
+        ensure!(
+            matches!(shape, [_, length] | [_, _, length] if *length > 0),
+            "the input must be [batch, channels, length] or one such signal, with elements, not shape {shape:?}"
+        );
+        let pooled = pool(self.unsqueeze(-2)?)?;
+        let length = pooled.size(-1)?;
+        pooled.into_shape(&[&shape[..shape.len() - 1], &[length]].concat())
     }
 
     fn window_maxima(&self, window: Window, shape: &[usize]) -> Result<Tensor> {

@@ -107,7 +107,8 @@ impl Tensor {
         })
     }
 
-    fn between(&self, low: f64, high: f64) -> Result<Tensor> {
+    /// Whether each element lies strictly between the two.
+    pub(super) fn between(&self, low: f64, high: f64) -> Result<Tensor> {
         self.gt(low)?.logical_and(&self.lt(high)?)
     }
 }

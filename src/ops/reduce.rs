@@ -25,9 +25,9 @@ impl Tensor {
     #[track_caller]
     pub fn sum(&self, dims: impl Dims) -> Result<Tensor> {
         op("sum", || {
-            let reduced = Reduced::new(&dims, self.shape())?;
-            let result = self.fold(Fold::Sum, &reduced, self.total_dtype())?;
-            result.gradient_for(self, [], move |grad, []| reduced.restore(grad)?.expand(&reduced.input[..]));
+            let (x, reduced) = (self.widened()?, Reduced::new(&dims, self.shape())?);
+            let result = x.fold(Fold::Sum, &reduced, x.total_dtype())?;
+            result.gradient_for(&x, [], move |grad, []| reduced.restore(grad)?.expand(&reduced.input[..]));
             Ok(result)
         })
     }
@@ -88,17 +88,41 @@ impl Tensor {
         })
     }
 
+    /// The sample standard deviation over `dims`: the square root of [`var`](Tensor::var).
+    #[track_caller]
+    pub fn std(&self, dims: impl Dims) -> Result<Tensor> {
+        op("std", || self.std_with(dims, 1))
+    }
+
+    /// The square root of [`var_with`](Tensor::var_with). Where it is zero, so is its gradient.
+    #[track_caller]
+    pub fn std_with(&self, dims: impl Dims, correction: usize) -> Result<Tensor> {
+        op("std_with", || {
+            self.check_float()?;
+            let reduced = Reduced::new(&dims, self.shape())?;
+            let freedom = reduced.count().saturating_sub(correction) as f64;
+            let result = self.in_f32(|x| x.var_with(&reduced, correction)?.sqrt())?;
+            result.gradient_for(self, [self, &result], move |grad, [x, y]| {
+                let (x, divisor) =
+                    (x.to_dtype(DType::F32)?, y.eq(0)?.choose(f64::INFINITY, y.to_dtype(DType::F32)? * freedom));
+                reduced.restore(&(grad / divisor)?)? * (&x - x.mean(&reduced.kept()))
+            });
+            Ok(result)
+        })
+    }
+
     /// `log(sum(exp(x)))` over `dims`, computed without overflow.
     #[track_caller]
     pub fn logsumexp(&self, dims: impl Dims) -> Result<Tensor> {
         op("logsumexp", || {
             let reduced = Reduced::new(&dims, self.shape())?;
-            let result = self.to_dtype(self.dtype().or_float())?.in_f32(|x| {
+            let input = self.to_dtype(self.dtype().or_float())?.widened()?;
+            let result = input.in_f32(|x| {
                 let peak = if x.numel() == 0 { x.sum(&reduced)? } else { x.amax(&reduced)? };
                 let peak = peak.masked_fill(&peak.isinf()?, 0.0)?;
                 (x - reduced.restore(&peak))?.exp()?.sum(&reduced)?.log()? + peak
             })?;
-            result.gradient_for(self, [self, &result], move |grad, [x, y]| {
+            result.gradient_for(&input, [&input, &result], move |grad, [x, y]| {
                 reduced.restore(grad)? * (x - reduced.restore(y))?.exp()
             });
             Ok(result)
@@ -153,12 +177,19 @@ impl Tensor {
         op("all", || self.logical_not()?.any(dims)?.logical_not())
     }
 
+    /// How many elements over `dims` are other than zero.
+    #[track_caller]
+    pub fn count_nonzero(&self, dims: impl Dims) -> Result<Tensor> {
+        op("count_nonzero", || self.ne(0)?.sum(dims))
+    }
+
     /// The running sum along `dim`. Integers and `bool` give `i32`.
     #[track_caller]
     pub fn cumsum(&self, dim: isize) -> Result<Tensor> {
         op("cumsum", || {
-            let result = self.scan(Fold::Sum, dim)?;
-            result.gradient_for(self, [], move |grad, []| grad.reverse_cumsum(dim));
+            let x = self.widened()?;
+            let result = x.scan(Fold::Sum, dim)?;
+            result.gradient_for(&x, [], move |grad, []| grad.reverse_cumsum(dim));
             Ok(result)
         })
     }
@@ -238,4 +269,8 @@ impl Tensor {
         });
         Ok((values, indices))
     }
+}
+
+in_place! {
+    cumsum_ = cumsum(dim: isize);
 }

@@ -12,7 +12,7 @@ use crate::tensor::{Tensor, op};
 
 /// Testing every contribution is quicker than sorting when there are this few of them, or this few tests in all.
 const FEW_CONTRIBUTIONS: usize = 4;
-const FEW_TESTS: usize = 1 << 18;
+pub(super) const FEW_TESTS: usize = 1 << 18;
 /// With more contributions than this, long segments are summed a block at a time.
 const LEAST_BLOCKED: usize = 1024;
 
@@ -22,12 +22,13 @@ impl Tensor {
     pub fn scatter_add(&self, dim: isize, index: &Tensor, source: &Tensor) -> Result<Tensor> {
         op("scatter_add", || {
             let dim = self.resolve(dim)?;
-            let (checked, source) = self.check_scatter(dim, index, source)?;
+            let [target, source] = self.matched(source)?;
+            let (checked, source) = target.check_scatter(dim, index, &source)?;
             let sums = source.deposit_saving(dim, &checked, self.shape()[dim], index)?;
             if sums.shape() == self.shape() {
-                return self + sums;
+                return target + sums;
             }
-            let result = self.copy()?;
+            let result = target.copy()?;
             result.cropped_to(index, Some(dim))?.add_(sums)?;
             result.into_shape(self.shape())
         })
@@ -38,17 +39,28 @@ impl Tensor {
     pub fn index_add(&self, dim: isize, index: &Tensor, source: &Tensor) -> Result<Tensor> {
         op("index_add", || {
             let dim = self.resolve(dim)?;
-            self.check_same_dtype(source)?;
-            let mut expected = Shape::from_slice(self.shape());
-            expected[dim] = index.numel();
-            ensure!(
-                source.shape() == &expected[..],
-                "the source must have shape {expected:?}, not {:?}",
-                source.shape()
-            );
-            let checked = self.checked_index(dim, index)?.along(dim, self.ndim())?;
-            self + source.deposit_saving(dim, &checked, self.shape()[dim], index)
+            self + source.deposit_saving(dim, &self.check_slices(dim, index, source)?, self.shape()[dim], index)
         })
+    }
+
+    /// Checks that `source` has a slice of this tensor for each element of `index`, and returns that along `dim`.
+    pub(super) fn check_slices(&self, dim: usize, index: &Tensor, source: &Tensor) -> Result<Tensor> {
+        self.check_same_dtype(source)?;
+        let mut expected = Shape::from_slice(self.shape());
+        expected[dim] = index.numel();
+        ensure!(source.shape() == &expected[..], "the source must have shape {expected:?}, not {:?}", source.shape());
+        self.checked_index(dim, index)?.along(dim, self.ndim())
+    }
+
+    /// The two operands of an op that needs one dtype. `autocast` widens them if they differ.
+    pub(super) fn matched(&self, other: &Tensor) -> Result<[Tensor; 2]> {
+        let pair = if self.dtype() == other.dtype() {
+            [self.clone(), other.clone()]
+        } else {
+            [self.widened()?, other.widened()?]
+        };
+        pair[0].check_same_dtype(&pair[1])?;
+        Ok(pair)
     }
 
     /// Returns the checked index, and the part of `source` that it covers.

@@ -1,9 +1,11 @@
 //! Sorting.
 
+use crate::autograd::unrecorded;
 use crate::dtype::DType;
-use crate::error::Result;
-use crate::graph::Op;
-use crate::tensor::Tensor;
+use crate::error::{Result, ensure};
+use crate::graph::{Axis, Op};
+use crate::tensor::args::{Reduced, keepdim};
+use crate::tensor::{Tensor, map, op};
 
 /// A row this short is sorted in one pass. A longer one starts from short runs, and merges a few at a time.
 const ONE_PASS: usize = 256;
@@ -11,6 +13,65 @@ const FIRST_RUN: usize = 32;
 const WAYS: usize = 4;
 
 impl Tensor {
+    /// The elements in order along `dim`, and the index that each had. Equal elements keep their order, and NaN
+    /// counts as the largest.
+    ///
+    /// ```
+    /// # use rushlight::prelude::*;
+    /// # let device = Device::new()?;
+    /// let (values, indices) = Tensor::new([5, 9, 5, 1], &device)?.sort(0, true)?;
+    /// assert_eq!((values.to_vec::<i32>()?, indices.to_vec::<i32>()?), (vec![9, 5, 5, 1], vec![1, 0, 2, 3]));
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[track_caller]
+    pub fn sort(&self, dim: isize, descending: bool) -> Result<(Tensor, Tensor)> {
+        op("sort", || self.with_values(dim, self.argsort(dim, descending)?))
+    }
+
+    /// The indices that [`sort`](Tensor::sort) gives.
+    #[track_caller]
+    pub fn argsort(&self, dim: isize, descending: bool) -> Result<Tensor> {
+        op("argsort", || {
+            let [dim] = Reduced::new(&dim, self.shape())?.dims[..] else { return Tensor::full([], 0, self.device()) };
+            unrecorded(|| {
+                let float = self.dtype().is_float();
+                let keys = if float {
+                    map("sort_key", &[self.into()], DType::F32, DType::I32)
+                } else {
+                    self.cast(DType::I32)
+                }?;
+                // Unlike negation, this reverses the order of all integers.
+                let keys = if descending { keys.rsub(-1)? } else { keys };
+                let Axis { outer, len, inner, .. } = Axis::of(self.shape(), dim..dim + 1);
+                let order = keys.view([outer, len, inner])?.t()?.reshape([outer * inner, len])?.sorting_order()?;
+                order.view([outer, inner, len])?.t()?.into_shape(self.shape())
+            })
+        })
+    }
+
+    /// The `k` largest elements along `dim`, from the largest down, and their indices. Of equals, the first comes first.
+    #[track_caller]
+    pub fn topk(&self, k: usize, dim: isize) -> Result<(Tensor, Tensor)> {
+        op("topk", || self.topk_with(k, dim, true))
+    }
+
+    /// [`topk`](Tensor::topk), or without `largest` the `k` smallest elements, from the smallest up.
+    #[track_caller]
+    pub fn topk_with(&self, k: usize, dim: isize, largest: bool) -> Result<(Tensor, Tensor)> {
+        op("topk", || {
+            ensure!(k <= self.size(dim)?, "dimension {dim} of shape {:?} doesn't have {k} elements", self.shape());
+            let indices = match (k, largest) {
+                (1, true) => self.argmax(keepdim(dim))?,
+                _ => self.argsort(dim, largest)?.narrow(dim, 0, k)?.copy()?,
+            };
+            self.with_values(dim, indices)
+        })
+    }
+
+    fn with_values(&self, dim: isize, indices: Tensor) -> Result<(Tensor, Tensor)> {
+        Ok((if self.ndim() == 0 { self.copy()? } else { self.pick(self.resolve(dim)?, &indices)? }, indices))
+    }
+
     /// For `i32` keys of shape `[rows, len]`, the positions that sort each row, with equal keys in their own order.
     pub(super) fn sorting_order(&self) -> Result<Tensor> {
         let [_, len] = self.dims()?;

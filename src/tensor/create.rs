@@ -220,6 +220,21 @@ impl Tensor {
         })
     }
 
+    /// `steps` evenly spaced numbers from `start` to `end`, both included, `f32` by default.
+    #[track_caller]
+    pub fn linspace<'a>(start: f64, end: f64, steps: usize, options: impl Into<TensorOptions<'a>>) -> Result<Tensor> {
+        op("linspace", || {
+            let (options, last) = (options.into(), steps.saturating_sub(1));
+            let dtype = options.dtype.unwrap_or(DType::F32);
+            ensure!(dtype.category() != Category::Bool, "a range can't be bool");
+            scalar_operand(start.into(), dtype).and(scalar_operand(end.into(), dtype))?;
+            let (index, step) = (Tensor::iota(options.device, steps)?, (end - start) / last.max(1) as f64);
+            // Each half counts from its own end, so that both ends are exact.
+            let (rising, falling) = ((&index * step)? + start, end - (index.rsub(last)? * step)?);
+            index.le(last / 2)?.choose(rising, falling)?.cast(dtype)
+        })
+    }
+
     /// `0..count` as `i32`.
     pub(crate) fn iota(device: &Device, count: usize) -> Result<Tensor> {
         check_shape(&[count])?;

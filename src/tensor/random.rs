@@ -145,6 +145,11 @@ impl Draw {
         self.numbers("uniform", &[f32::MANTISSA_DIGITS], device, places, DType::F32)
     }
 
+    /// Numbers from the exponential distribution with rate 1.
+    pub fn exponential(self, device: &Device, shape: &[usize]) -> Result<Tensor> {
+        self.numbers("exponential", &[], device, Layout::dense(shape), DType::F32)
+    }
+
     fn numbers(
         self,
         name: &'static str,

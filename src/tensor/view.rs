@@ -1,5 +1,7 @@
 //! Views: other layouts over the same storage.
 
+use std::borrow::Borrow;
+
 use super::args::{Dims, Ints, Reduced};
 use super::{Tensor, op};
 use crate::dtype::DType;
@@ -126,6 +128,51 @@ impl Tensor {
         })
     }
 
+    /// [`expand`](Tensor::expand) to the shape of `other`.
+    #[track_caller]
+    pub fn expand_as(&self, other: &Tensor) -> Result<Tensor> {
+        op("expand_as", || self.expand(other.shape()))
+    }
+
+    /// Views of the vectors, each laid along its own dimension and expanded over the others': PyTorch's
+    /// `indexing="ij"`.
+    #[track_caller]
+    pub fn meshgrid(vectors: &[impl Borrow<Tensor>]) -> Result<Vec<Tensor>> {
+        op("meshgrid", || {
+            let shape: Shape = vectors.iter().map(|vector| vector.borrow().numel()).collect();
+            let grid = |(dim, vector): (usize, &Tensor)| {
+                ensure!(vector.ndim() <= 1, "a grid is made of vectors, not of shape {:?}", vector.shape());
+                let own: Shape = (0..shape.len()).map(|d| if d == dim { shape[d] } else { 1 }).collect();
+                vector.view(&own[..])?.expand(&shape[..])
+            };
+            vectors.iter().map(Borrow::borrow).enumerate().map(grid).collect()
+        })
+    }
+
+    /// A view of windows of `size` elements of `dim`, `step` apart. `dim` runs over the windows, and a new last
+    /// dimension over their elements. If the windows overlap, the view can't be written to.
+    ///
+    /// ```
+    /// # use rushlight::prelude::*;
+    /// # let device = Device::new()?;
+    /// let windows = Tensor::arange(0..5, &device)?.unfold(0, 3, 2)?;
+    /// assert_eq!((windows.shape(), windows.to_vec::<i32>()?), (&[2, 3][..], vec![0, 1, 2, 2, 3, 4]));
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[track_caller]
+    pub fn unfold(&self, dim: isize, size: usize, step: usize) -> Result<Tensor> {
+        op("unfold", || {
+            let (axis, length) = (self.resolve(dim)?, self.size(dim)?);
+            ensure!(size <= length, "a window of {size} doesn't fit in dimension {dim} of shape {:?}", self.shape());
+            ensure!(step > 0, "the step between windows can't be 0");
+            self.view_by(|mut layout| {
+                layout.shape.push(size);
+                layout.strides.push(layout.strides[axis]);
+                Ok(layout.slice(axis, 0, (length - size) / step + 1, step))
+            })
+        })
+    }
+
     /// A view of `length` elements of `dim`, from `start`.
     #[track_caller]
     pub fn narrow(&self, dim: isize, start: isize, length: usize) -> Result<Tensor> {
@@ -231,6 +278,13 @@ impl Tensor {
     #[track_caller]
     pub fn to_dtype(&self, dtype: DType) -> Result<Tensor> {
         op("to_dtype", || if dtype == self.dtype() { Ok(self.clone()) } else { self.converted(dtype) })
+    }
+
+    /// The view that `permute(order)` turns into this tensor.
+    pub(crate) fn unpermute(&self, order: &[usize]) -> Result<Tensor> {
+        let mut inverse: Shape = (0..order.len()).collect();
+        inverse.sort_by_key(|&dim| order[dim]);
+        self.permute(&inverse[..])
     }
 
     /// The view `layout` of a flat tensor that is all of its storage.

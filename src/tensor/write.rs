@@ -38,6 +38,7 @@ impl Tensor {
             // Elements that share memory all get the same value, so an expanded tensor can be filled.
             let repeated = self.layout().expanded_dims();
             let distinct = repeated.iter().try_fold(self.clone(), |target, &dim| target.narrow(dim as isize, 0, 1))?;
+            distinct.check_no_overlap()?;
             distinct.write(distinct.full_like(value)?, false)?;
             Ok(self.clone())
         })
@@ -89,7 +90,7 @@ impl Tensor {
     }
 
     fn check_no_overlap(&self) -> Result<()> {
-        if self.numel() == 0 || self.layout().expanded_dims().is_empty() {
+        if !self.layout().overlaps() {
             return Ok(());
         }
         Err(Error::OverlappingWrite { site: Site::current(), shape: self.shape().to_vec() })

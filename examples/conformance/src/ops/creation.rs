@@ -20,6 +20,11 @@ pub fn run(call: &Call<'_>) -> Result<Option<Vec<Value>>> {
             call.or(2, "step", Scalar::Int(1))?,
             options()?,
         )?,
+        "linspace" => Tensor::linspace(call.get(0, "start")?, call.get(1, "end")?, call.get(2, "steps")?, options()?)?,
+        "eye" => Tensor::eye(call.get(0, "n")?, options()?)?,
+        "zeros_like" => call.tensor(0, "input")?.zeros_like()?,
+        "ones_like" => call.tensor(0, "input")?.ones_like()?,
+        "full_like" => call.tensor(0, "input")?.full_like(call.get::<Scalar>(1, "fill_value")?)?,
         _ => return Ok(None),
     }])
 }

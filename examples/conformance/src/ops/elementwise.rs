@@ -28,11 +28,18 @@ pub fn run(call: &Call<'_>) -> Result<Option<Vec<Value>>> {
     by_name!(
         neg neg_ abs abs_ sign sign_ floor floor_ ceil ceil_ round round_ trunc trunc_ square square_ sqrt sqrt_ rsqrt rsqrt_
         reciprocal reciprocal_ exp exp_ expm1 expm1_ log log_ log2 log2_ log1p log1p_ sin sin_ cos cos_ tanh tanh_ erf erf_
-        relu relu_ sigmoid sigmoid_ silu isnan isinf isfinite logical_not logical_not_ zero_: ()
+        relu relu_ sigmoid sigmoid_ silu silu_ gelu_ isnan isinf isfinite logical_not logical_not_ zero_ tan tan_ asin asin_
+        acos acos_ atan atan_ sinh sinh_ cosh cosh_ log10 log10_ exp2 exp2_ erfinv erfinv_ ndtr softplus logsigmoid mish mish_
+        relu6 relu6_ hardsigmoid hardsigmoid_ hardswish hardswish_ nan_to_num_: ()
     );
-    by_name!(logical_and logical_and_ logical_or logical_or_ logical_xor logical_xor_: (&call.tensor(1, "other")?));
+    by_name!(logical_and logical_and_ logical_or logical_or_ logical_xor logical_xor_ atan2 atan2_: (&call.tensor(1, "other")?));
     by_name!(masked_fill masked_fill_: (&call.tensor(1, "mask")?, call.get::<Scalar>(2, "value")?));
     by_name!(fill_: (call.get::<Scalar>(1, "value")?));
+    by_name!(leaky_relu leaky_relu_: (call.or(1, "negative_slope", 0.01)?));
+    by_name!(elu elu_: (call.or(1, "alpha", 1.0)?));
+    by_name!(hardtanh hardtanh_: (call.or(1, "min_val", -1.0)?, call.or(2, "max_val", 1.0)?));
+    by_name!(prelu: (&call.tensor(1, "weight")?));
+    with_operand!(remainder remainder_ fmod fmod_ floor_divide floor_divide_);
     with_operand!(add add_ sub sub_ rsub mul mul_ div div_ pow pow_ maximum minimum eq eq_ ne ne_ lt lt_ le le_ gt gt_ ge ge_ copy_);
 
     all([match call.op {
@@ -63,6 +70,15 @@ pub fn run(call: &Call<'_>) -> Result<Option<Vec<Value>>> {
             Either::Tensor(weight) => x()?.lerp(&call.tensor(1, "end")?, weight)?,
             Either::Scalar(weight) => x()?.lerp(&call.tensor(1, "end")?, weight)?,
         },
+        "lerp_" => x()?.lerp_(&call.tensor(1, "end")?, call.get::<f64>(2, "weight")?)?,
+        "nan_to_num" => x()?.nan_to_num_with(
+            call.or(1, "nan", 0.0)?,
+            call.optional::<f64>(2, "posinf")?,
+            call.optional::<f64>(3, "neginf")?,
+        )?,
+        "isclose" => {
+            x()?.isclose_with(&call.tensor(1, "other")?, call.or(2, "rtol", 1e-5)?, call.or(3, "atol", 1e-8)?)?
+        }
         _ => return Ok(None),
     }])
 }

@@ -1,9 +1,13 @@
 //! PyTorch's calls, as ours. Each family returns `None` for an op that isn't its own.
 
 mod creation;
+mod distributions;
 mod elementwise;
+mod indexing;
 mod layers;
 mod linalg;
+mod losses;
+mod norms;
 mod reductions;
 mod shapes;
 mod training;
@@ -15,8 +19,19 @@ use super::call::{Call, Value};
 type Family = fn(&Call<'_>) -> Result<Option<Vec<Value>>>;
 
 pub fn run(call: &Call<'_>) -> Result<Vec<Value>> {
-    let families: [Family; 7] =
-        [creation::run, training::run, elementwise::run, shapes::run, reductions::run, layers::run, linalg::run];
+    let families: [Family; 11] = [
+        creation::run,
+        training::run,
+        elementwise::run,
+        shapes::run,
+        reductions::run,
+        indexing::run,
+        layers::run,
+        norms::run,
+        losses::run,
+        distributions::run,
+        linalg::run,
+    ];
     for family in families {
         if let Some(results) = family(call)? {
             return Ok(results);

@@ -29,6 +29,35 @@ pub fn run(call: &Call<'_>) -> Result<Option<Vec<Value>>> {
         "cumsum" => x()?.cumsum(dim()?)?,
         "softmax" => x()?.softmax(dim()?)?,
         "log_softmax" => x()?.log_softmax(dim()?)?,
+        "std" => over_dims!(std_with, call.keyword("correction", 1)?),
+        "prod" => over_dims!(prod),
+        "count_nonzero" => over_dims!(count_nonzero),
+        "norm" => {
+            let (p, dims) = (call.or(1, "p", 2.0)?, call.or(2, "dim", Vec::<isize>::new())?);
+            if call.or(3, "keepdim", false)? { x()?.norm(p, keepdim(dims))? } else { x()?.norm(p, dims)? }
+        }
+        "normalize" => x()?.normalize_with(call.or(1, "p", 2.0)?, call.or(2, "dim", 1)?, call.or(3, "eps", 1e-12)?)?,
+        "cosine_similarity" => {
+            x()?.cosine_similarity_with(&call.tensor(1, "x2")?, call.or(2, "dim", 1)?, call.or(3, "eps", 1e-8)?)?
+        }
+        "trace" => x()?.trace()?,
+        "cumsum_" => x()?.cumsum_(dim()?)?,
+        "cumprod" => x()?.cumprod(dim()?)?,
+        "cumprod_" => x()?.cumprod_(dim()?)?,
+        "glu" => x()?.glu(call.or(1, "dim", -1)?)?,
+        "sort" | "argsort" => {
+            // Ours is always stable.
+            call.keyword("stable", true)?;
+            let (dim, descending) = (call.or(1, "dim", -1)?, call.or(2, "descending", false)?);
+            if call.op == "sort" {
+                return all(<[Tensor; 2]>::from(x()?.sort(dim, descending)?));
+            }
+            x()?.argsort(dim, descending)?
+        }
+        "topk" => {
+            let best = x()?.topk_with(call.get(1, "k")?, call.or(2, "dim", -1)?, call.or(3, "largest", true)?)?;
+            return all(<[Tensor; 2]>::from(best));
+        }
         _ => return Ok(None),
     }])
 }

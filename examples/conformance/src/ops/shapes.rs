@@ -1,7 +1,7 @@
-//! Views, copies that rearrange, and indexing.
+//! Views, and copies that rearrange.
 
-use rushlight::Index;
 use rushlight::prelude::*;
+use rushlight::{Index, PadMode};
 use serde_json::Value as Json;
 
 use super::{Call, Value, all, unknown};
@@ -11,6 +11,7 @@ pub fn run(call: &Call<'_>) -> Result<Option<Vec<Value>>> {
     let x = || call.tensor(0, "input");
     let ints = |name| call.get::<Vec<isize>>(1, name);
     let dim = || call.get::<isize>(1, "dim");
+    let diagonal = || call.or::<isize>(1, "diagonal", 0);
     all([match call.op {
         "index" => x()?.slice(subscript(call.get(1, "parts")?)?)?,
         "assign_" => match (call.get(1, "value")?, x()?.slice(subscript(call.get(2, "parts")?)?)?) {
@@ -39,14 +40,39 @@ pub fn run(call: &Call<'_>) -> Result<Option<Vec<Value>>> {
         "unbind" => return all(x()?.unbind(call.or(1, "dim", 0)?)?),
         "cat" => Tensor::cat(&call.get::<Vec<Tensor>>(0, "tensors")?, call.or(1, "dim", 0)?)?,
         "stack" => Tensor::stack(&call.get::<Vec<Tensor>>(0, "tensors")?, call.or(1, "dim", 0)?)?,
-        "gather" => x()?.gather(dim()?, &call.tensor(2, "index")?)?,
-        "index_select" => x()?.index_select(dim()?, &call.tensor(2, "index")?)?,
-        "scatter_add" => x()?.scatter_add(dim()?, &call.tensor(2, "index")?, &call.tensor(3, "src")?)?,
-        "scatter_add_" => x()?.scatter_add_(dim()?, &call.tensor(2, "index")?, &call.tensor(3, "src")?)?,
-        "index_add" => x()?.index_add(dim()?, &call.tensor(2, "index")?, &call.tensor(3, "source")?)?,
-        "index_add_" => x()?.index_add_(dim()?, &call.tensor(2, "index")?, &call.tensor(3, "source")?)?,
+        "expand_as" => x()?.expand_as(&call.tensor(1, "other")?)?,
+        "unfold" => x()?.unfold(dim()?, call.get(2, "size")?, call.get(3, "step")?)?,
+        "meshgrid" => match call.get::<String>(1, "indexing")?.as_str() {
+            "ij" => return all(Tensor::meshgrid(&call.get::<Vec<Tensor>>(0, "tensors")?)?),
+            other => return Err(unknown("indexing", other)),
+        },
+        "pad" => x()?.pad(ints("pad")?, pad_mode(call)?)?,
+        "repeat" => x()?.repeat(call.get::<Vec<usize>>(1, "repeats")?)?,
+        "repeat_interleave" => match call.get(1, "repeats")? {
+            Either::Tensor(repeats) => x()?.repeat_interleave_with(&repeats, call.get(2, "dim")?)?,
+            Either::Scalar(_) => x()?.repeat_interleave(call.get(1, "repeats")?, call.get(2, "dim")?)?,
+        },
+        "roll" => x()?.roll(ints("shifts")?, call.or(2, "dims", Vec::<isize>::new())?)?,
+        "pixel_shuffle" => x()?.pixel_shuffle(call.get(1, "upscale_factor")?)?,
+        "pixel_unshuffle" => x()?.pixel_unshuffle(call.get(1, "downscale_factor")?)?,
+        "tril" => x()?.tril(diagonal()?)?,
+        "tril_" => x()?.tril_(diagonal()?)?,
+        "triu" => x()?.triu(diagonal()?)?,
+        "triu_" => x()?.triu_(diagonal()?)?,
+        "diag" => x()?.diag(diagonal()?)?,
+        "diag_embed" => x()?.diag_embed(call.or(1, "offset", 0)?)?,
         _ => return Ok(None),
     }])
+}
+
+fn pad_mode(call: &Call<'_>) -> Result<PadMode> {
+    Ok(match call.or(2, "mode", String::from("constant"))?.as_str() {
+        "constant" => PadMode::Constant(call.or(3, "value", 0.0)?),
+        "reflect" => PadMode::Reflect,
+        "replicate" => PadMode::Replicate,
+        "circular" => PadMode::Circular,
+        other => return Err(unknown("mode", other)),
+    })
 }
 
 fn subscript(parts: Vec<Json>) -> Result<Vec<Index>> {

@@ -1,4 +1,4 @@
-//! Losses, autograd and optimizers.
+//! Autograd and optimizers.
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -10,8 +10,6 @@ use super::{Call, Value, all, unknown};
 
 pub fn run(call: &Call<'_>) -> Result<Option<Vec<Value>>> {
     let x = || call.tensor(0, "input");
-    let target = || call.tensor(1, "target");
-    let reduction = || call.keyword("reduction", Reduction::Mean);
     all([match call.op {
         "requires_grad_" => x()?.requires_grad_(call.or(1, "requires_grad", true)?)?,
         "detach" => x()?.detach(),
@@ -32,9 +30,6 @@ pub fn run(call: &Call<'_>) -> Result<Option<Vec<Value>>> {
             }
             return all([]);
         }
-        "cross_entropy" => x()?
-            .cross_entropy_with(&target()?, class_loss(call)?.label_smoothing(call.keyword("label_smoothing", 0.0)?))?,
-        "mse_loss" => x()?.mse_loss_with(&target()?, reduction()?)?,
         _ => return Ok(None),
     }])
 }
@@ -44,12 +39,6 @@ fn backward(call: &Call<'_>, position: usize, name: &str) -> Result<Backward> {
     let options =
         Backward::new().create_graph(create_graph).retain_graph(call.or(position + 1, "retain_graph", create_graph)?);
     Ok(call.or(position, name, Vec::<Tensor>::new())?.iter().fold(options, Backward::gradient))
-}
-
-fn class_loss(call: &Call<'_>) -> Result<ClassLoss> {
-    let options = ClassLoss::from(call.keyword("reduction", Reduction::Mean)?)
-        .ignore_index(call.keyword("ignore_index", -100isize)? as i32);
-    Ok(call.optional::<Tensor>(2, "weight")?.iter().fold(options, ClassLoss::weight))
 }
 
 fn optimizer(call: &Call<'_>) -> Result<Rc<RefCell<dyn Optimizer>>> {
