@@ -110,7 +110,7 @@ impl Tensor {
                 grad * (x.sigmoid()? * (1.0 - target) - (x.neg()?.sigmoid() * target * boost)?)
             });
             losses.gradient_for(&target, [&x, &boost], |grad, [x, boost]| {
-                grad * (x.softplus()? - x.logsigmoid() * boost)
+                grad.neg()? * (x.softplus()? + x.logsigmoid() * boost)
             });
             losses.gradient_for(&boost, [&x, &target], |grad, [x, target]| grad * x.logsigmoid()?.neg() * target);
             options.finish(losses)
