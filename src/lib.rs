@@ -33,6 +33,7 @@ mod backend;
 mod cache;
 mod compiler;
 pub mod data;
+pub mod distributions;
 mod dtype;
 mod error;
 mod executor;
