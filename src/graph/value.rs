@@ -24,6 +24,10 @@ pub(super) struct Node {
     pub state: Mutex<State>,
 }
 
+#[expect(
+    clippy::large_enum_variant,
+    reason = "nearly every value starts pending, and a box would be allocated for each"
+)]
 pub(super) enum State {
     Pending(Recipe),
     Done(Result<Arc<Buffer>>),
