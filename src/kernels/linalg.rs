@@ -21,7 +21,7 @@ const WORKGROUP_BYTES: usize = 16 << 10;
 const BYTES_PER_LANE: usize = 25;
 /// The most loop iterations of one invocation in one pass.
 const PASS_LOOPS: usize = 50_000;
-/// Jacobi's method converges in 3 sweeps for a tiny matrix, and in about 20 for a large, badly conditioned one.
+/// Jacobi's method stops early once it has converged, which takes far fewer sweeps than this.
 const SWEEPS: usize = 40;
 
 /// How the matrices of one size are factored.

@@ -10,8 +10,8 @@ use crate::site::Site;
 use crate::tensor::Tensor;
 
 impl Tensor {
-    /// The first `N` results of `method` on these `f32` matrices, unrecorded. With a `failure`, which says what is wrong
-    /// with a matrix that the method rejects, they can be read only if it rejects none.
+    /// The first `N` results of `method` on these `f32` matrices, unrecorded. With a `failure`, which says what is
+    /// wrong with a matrix that the method rejects, they can be read only if it rejects none.
     pub(super) fn factor<const N: usize>(&self, method: Method, failure: Option<&'static str>) -> Result<[Tensor; N]> {
         let (device, (batch, [m, n])) = (self.device(), self.matrix_shape()?);
         let parts = method.parts(m, n);
@@ -42,7 +42,13 @@ impl Tensor {
 
         let mut operands: SmallVec<[_; 2]> = smallvec![self.operand()];
         if let cells @ 1.. = scratch(method, m, n) {
-            operands.push(Tensor::uninitialized(device, &[self.numel() / (m * n), cells], DType::F32)?.operand());
+            let (count, fitting) = (self.numel() / (m * n), device.max_tensor_bytes() / (4 * cells as u64));
+            ensure!(
+                count as u64 <= fitting,
+                "this device can bind the workspace of at most {fitting} matrices of {m} x {n}, and there are {count}: \
+                 split the batch"
+            );
+            operands.push(Tensor::uninitialized(device, &[count, cells], DType::F32)?.operand());
         }
         let record = |part: usize, guards| {
             device.record_guarded(

@@ -57,8 +57,8 @@ impl Triangular {
 impl Tensor {
     /// The `x` for which `self @ x = b`, with the batches broadcast.
     ///
-    /// `b` holds vectors if it has one dimension, or this tensor's shape without the last. A singular matrix is reported
-    /// by the next read. A matrix can be as large as 1024 x 1024.
+    /// `b` holds vectors if it has one dimension, or this tensor's shape without the last. A singular matrix is
+    /// reported by the next read. A matrix can be as large as 1024 x 1024.
     ///
     /// ```
     /// # use rushlight::prelude::*;
@@ -109,7 +109,9 @@ impl Tensor {
         })
     }
 
-    /// The inverse of each matrix. A singular one is reported by the next read. A matrix can be as large as 1024 x 1024.
+    /// The inverse of each matrix. A singular one is reported by the next read.
+    ///
+    /// A matrix can be as large as 1024 x 1024.
     #[doc(alias = "inverse")]
     #[track_caller]
     pub fn inv(&self) -> Result<Tensor> {
