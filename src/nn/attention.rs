@@ -204,13 +204,16 @@ impl MultiheadAttention {
         })
     }
 
-    /// The attention weights of each head, before dropout: `[batch, heads, queries, keys]`.
+    /// The attention weights of each head, before dropout: `[batch, heads, queries, keys]`, without the batch for one
+    /// sequence.
     #[track_caller]
     pub fn weights(&self, query: &Tensor, key: &Tensor, masks: &Masks) -> Result<Tensor> {
         as_layer("MultiheadAttention", || {
             let [q, k] = self.project([query, key])?;
             let scores = (q.matmul(&k.t()?)? * (q.shape()[3] as f64).sqrt().recip())?;
-            masks.bias(&q, k.shape()[2], true)?.map_or(Ok(scores.clone()), |bias| &scores + bias)?.softmax(-1)
+            let bias = masks.bias(&q, k.shape()[2], true)?;
+            let weights = bias.map_or(Ok(scores.clone()), |bias| &scores + bias)?.softmax(-1)?;
+            if query.ndim() == 2 { weights.into_shape(&scores.shape()[1..]) } else { Ok(weights) }
         })
     }
 

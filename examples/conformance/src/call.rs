@@ -12,6 +12,7 @@ use serde_json::Value as Json;
 pub enum Value {
     Tensor(Tensor),
     Sparse(SparseCoo),
+    Layer(Rc<crate::ops::Built>),
     Optimizer(Rc<RefCell<dyn Optimizer>>),
 }
 

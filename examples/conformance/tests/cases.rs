@@ -31,11 +31,11 @@ macro_rules! suites {
     )*};
 }
 
-suites!(aliasing core in_place limits);
+suites!(aliasing core decompositions extras in_place layers limits linalg models);
 
 #[test]
 fn gpu_kernels_within_default_limits() {
-    check(&["core", "in_place", "limits"], Kernels::Gpu, true);
+    check(&["core", "in_place", "limits", "models"], Kernels::Gpu, true);
 }
 
 #[test]

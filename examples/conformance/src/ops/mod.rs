@@ -7,6 +7,7 @@ mod indexing;
 mod layers;
 mod linalg;
 mod losses;
+mod modules;
 mod norms;
 mod reductions;
 mod shapes;
@@ -14,12 +15,13 @@ mod training;
 
 use rushlight::prelude::*;
 
+pub use self::modules::Built;
 use super::call::{Call, Value};
 
 type Family = fn(&Call<'_>) -> Result<Option<Vec<Value>>>;
 
 pub fn run(call: &Call<'_>) -> Result<Vec<Value>> {
-    let families: [Family; 11] = [
+    let families: [Family; _] = [
         creation::run,
         training::run,
         elementwise::run,
@@ -31,6 +33,7 @@ pub fn run(call: &Call<'_>) -> Result<Vec<Value>> {
         losses::run,
         distributions::run,
         linalg::run,
+        modules::run,
     ];
     for family in families {
         if let Some(results) = family(call)? {

@@ -1,0 +1,172 @@
+//! `torch.nn` layers, as ours.
+
+use std::rc::Rc;
+
+use rushlight::prelude::*;
+
+use super::{Call, Value, all, unknown};
+
+/// A layer, with its type where it takes more than a tensor.
+pub enum Built {
+    Plain(Box<dyn Layer>),
+    Lstm(Lstm),
+    Gru(Gru),
+    Attention(MultiheadAttention),
+    Transformer(Box<TransformerEncoderLayer>),
+}
+
+impl Built {
+    fn layer(&self) -> &dyn Layer {
+        match self {
+            Built::Plain(layer) => layer,
+            Built::Lstm(layer) => layer,
+            Built::Gru(layer) => layer,
+            Built::Attention(layer) => layer,
+            Built::Transformer(layer) => layer,
+        }
+    }
+}
+
+pub fn run(call: &Call<'_>) -> Result<Option<Vec<Value>>> {
+    let built = || match call.get(0, "layer")? {
+        Value::Layer(built) => Ok(built),
+        _ => Err(Error::other("it needs a layer")),
+    };
+    match call.op {
+        "layer" => Ok(Some(vec![Value::Layer(Rc::new(build(call)?))])),
+        "forward" => all(forward(&*built()?, call)?),
+        "eval" => built().map(|built| built.layer().eval()).and_then(|()| all([])),
+        "state" => {
+            let built = built()?;
+            let (names, tensors): (Vec<_>, Vec<_>) =
+                built.layer().named_parameters().into_iter().chain(built.layer().named_buffers()).unzip();
+            if names == call.get::<Vec<String>>(1, "names")? {
+                all(tensors)
+            } else {
+                Err(Error::other(format!("the names are {names:?}")))
+            }
+        }
+        _ => Ok(None),
+    }
+}
+
+fn build(call: &Call<'_>) -> Result<Built> {
+    let (kind, device): (String, _) = (call.get(0, "kind")?, call.device);
+    let size = |position| call.get::<usize>(position, "");
+    let sizes = |name, default| call.keyword::<Vec<usize>>(name, vec![default]);
+    let (bias, batch_first, dropout) =
+        (|| call.keyword("bias", true), || call.keyword("batch_first", false), || call.keyword("dropout", 0.0));
+    macro_rules! plain {
+        ($builder:expr) => {
+            Built::Plain(Box::new($builder.build(device)?))
+        };
+    }
+    macro_rules! conv {
+        ($layer:ident) => {{
+            let builder =
+                $layer::builder(size(1)?, size(2)?, &call.get::<Vec<usize>>(3, "kernel_size")?[..]).bias(bias()?);
+            let builder = builder
+                .stride(&sizes("stride", 1)?[..])
+                .padding(&sizes("padding", 0)?[..])
+                .padding_mode(padding_mode(call)?);
+            let builder = builder.dilation(&sizes("dilation", 1)?[..]).output_padding(&sizes("output_padding", 0)?[..]);
+            plain!(builder.groups(call.keyword("groups", 1)?))
+        }};
+    }
+    macro_rules! tracking {
+        ($layer:ident, $default:expr) => {{
+            let builder = $layer::builder(size(1)?)
+                .affine(call.keyword("affine", $default)?)
+                .momentum(call.keyword("momentum", 0.1)?);
+            plain!(builder.track_running_stats(call.keyword("track_running_stats", $default)?))
+        }};
+    }
+    macro_rules! recurrent {
+        ($layer:ident) => {{
+            let builder = $layer::builder(size(1)?, size(2)?).num_layers(call.keyword("num_layers", 1)?).bias(bias()?);
+            Built::$layer(
+                builder
+                    .batch_first(batch_first()?)
+                    .bidirectional(call.keyword("bidirectional", false)?)
+                    .build(device)?,
+            )
+        }};
+    }
+    Ok(match kind.as_str() {
+        "Linear" => plain!(Linear::builder(size(1)?, size(2)?).bias(bias()?)),
+        "Conv1d" => conv!(Conv1d),
+        "Conv2d" => conv!(Conv2d),
+        "ConvTranspose1d" => conv!(ConvTranspose1d),
+        "ConvTranspose2d" => conv!(ConvTranspose2d),
+        "LayerNorm" => plain!(
+            LayerNorm::builder(&call.get::<Vec<usize>>(1, "")?[..]).eps(call.keyword("eps", 1e-5)?).bias(bias()?)
+        ),
+        "RMSNorm" => plain!(RmsNorm::builder(&call.get::<Vec<usize>>(1, "")?[..])),
+        "GroupNorm" => plain!(GroupNorm::builder(size(1)?, size(2)?)),
+        "BatchNorm1d" | "BatchNorm2d" => tracking!(BatchNorm, true),
+        "InstanceNorm1d" | "InstanceNorm2d" => tracking!(InstanceNorm, false),
+        "PReLU" => Built::Plain(Box::new(PRelu::new(size(1)?, device)?)),
+        "Embedding" => plain!(Embedding::builder(size(1)?, size(2)?).padding_idx(call.get(3, "padding_idx")?)),
+        "LSTM" => recurrent!(Lstm),
+        "GRU" => recurrent!(Gru),
+        "MultiheadAttention" => {
+            let builder = MultiheadAttention::builder(size(1)?, size(2)?).bias(bias()?).batch_first(batch_first()?);
+            Built::Attention(
+                builder.kdim(call.keyword("kdim", size(1)?)?).vdim(call.keyword("vdim", size(1)?)?).build(device)?,
+            )
+        }
+        "TransformerEncoderLayer" => {
+            let activation = match call.keyword("activation", String::from("relu"))?.as_str() {
+                "relu" => Tensor::relu,
+                "gelu" => Tensor::gelu,
+                other => return Err(unknown("activation", other)),
+            };
+            let builder = TransformerEncoderLayer::builder(size(1)?, size(2)?)
+                .dim_feedforward(call.keyword("dim_feedforward", 2048)?);
+            let builder = builder.dropout(dropout()?).activation(activation).batch_first(batch_first()?);
+            Built::Transformer(Box::new(builder.norm_first(call.keyword("norm_first", false)?).build(device)?))
+        }
+        other => return Err(unknown("layer", other)),
+    })
+}
+
+fn padding_mode(call: &Call<'_>) -> Result<PadMode> {
+    match call.keyword("padding_mode", String::from("zeros"))?.as_str() {
+        "zeros" => Ok(PadMode::Constant(0.0)),
+        "reflect" => Ok(PadMode::Reflect),
+        "replicate" => Ok(PadMode::Replicate),
+        "circular" => Ok(PadMode::Circular),
+        other => Err(unknown("padding mode", other)),
+    }
+}
+
+fn forward(built: &Built, call: &Call<'_>) -> Result<Vec<Tensor>> {
+    let x = call.tensor(1, "input")?;
+    // With `is_causal`, PyTorch wants the causal mask as well. Ours is made from the flag.
+    let masks = |attention, padding| {
+        let causal = call.keyword("is_causal", false)?;
+        let masks = call
+            .optional::<Tensor>(usize::MAX, attention)?
+            .iter()
+            .filter(|_| !causal)
+            .fold(Masks::new(), Masks::attn_mask);
+        Ok::<_, Error>(
+            call.optional::<Tensor>(usize::MAX, padding)?.iter().fold(masks, Masks::key_padding_mask).causal(causal),
+        )
+    };
+    Ok(match built {
+        Built::Plain(layer) => vec![layer.forward(&x)?],
+        Built::Lstm(lstm) => {
+            let state = call.or(2, "hx", Vec::<Tensor>::new())?;
+            let (outputs, (hidden, cell)) = lstm.run(&x, state.first().zip(state.get(1)))?;
+            vec![outputs, hidden, cell]
+        }
+        Built::Gru(gru) => <[Tensor; 2]>::from(gru.run(&x, call.optional(2, "hx")?.as_ref())?).into(),
+        Built::Attention(attention) => {
+            let (key, value, masks) =
+                (call.tensor(2, "key")?, call.tensor(3, "value")?, masks("attn_mask", "key_padding_mask")?);
+            vec![attention.attend(&x, &key, &value, &masks)?, attention.weights(&x, &key, &masks)?]
+        }
+        Built::Transformer(block) => vec![block.forward_with(&x, &masks("src_mask", "src_key_padding_mask")?)?],
+    })
+}

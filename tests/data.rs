@@ -1,0 +1,116 @@
+//! The data loader.
+
+mod common;
+
+use std::sync::Mutex;
+use std::sync::mpsc::{Sender, channel};
+
+use common::*;
+use rushlight::data::{DataLoader, Dataset};
+use rushlight::prelude::*;
+
+/// Each sample is its own index, and is what the function makes of it.
+struct Numbers<F>(usize, F);
+
+impl<F: Fn(usize) -> Result<()> + Send + Sync + 'static> Dataset for Numbers<F> {
+    type Item = usize;
+
+    fn len(&self) -> usize {
+        self.0
+    }
+
+    fn get(&self, index: usize) -> Result<usize> {
+        (self.1)(index).map(|()| index)
+    }
+}
+
+fn epoch<D: Dataset<Item = usize>>(loader: &mut DataLoader<D>) -> Vec<Vec<usize>> {
+    loader.into_iter().map(|batch| batch.unwrap().to_vec().unwrap()).collect()
+}
+
+#[test]
+fn batches_come_in_order_with_or_without_the_last() -> Result<()> {
+    let mut loader = DataLoader::new(Vec::from_iter(0..5usize), 2, &device())?;
+    assert_eq!((loader.len(), epoch(&mut loader)), (3, vec![vec![0, 1], vec![2, 3], vec![4]]));
+    assert_eq!(epoch(&mut loader.drop_last(true)), [[0, 1], [2, 3]]);
+    assert!(epoch(&mut DataLoader::new(Vec::new(), 2, &device())?).is_empty());
+    assert!(refusal(DataLoader::new(vec![1], 0, &device())).contains("at least 1"));
+    Ok(())
+}
+
+#[test]
+fn the_order_depends_on_the_seed_and_the_epoch_alone() -> Result<()> {
+    let device = device();
+    let shuffled = |seed| DataLoader::new(Vec::from_iter(0..50usize), 8, &device).map(|loader| loader.shuffle(seed));
+    let mut loader = shuffled(1)?;
+    let (first, second) = (epoch(&mut loader), epoch(&mut loader));
+    assert!(first != second && first == epoch(&mut shuffled(1)?) && first != epoch(&mut shuffled(2)?));
+    loader.set_epoch(1);
+    assert_eq!(epoch(&mut loader), second);
+    let mut all = first.concat();
+    all.sort_unstable();
+    assert_eq!(all, Vec::from_iter(0..50));
+    Ok(())
+}
+
+#[test]
+fn every_order_is_about_as_likely() -> Result<()> {
+    let mut loader = DataLoader::new(vec![0usize, 1, 2], 3, &device())?.shuffle(0);
+    let mut counts = std::collections::HashMap::new();
+    (0..600).for_each(|_| *counts.entry(epoch(&mut loader)).or_insert(0) += 1);
+    assert!(counts.len() == 6 && counts.values().all(|count| (65..=135).contains(count)), "{counts:?}");
+    Ok(())
+}
+
+#[test]
+fn tensors_and_tuples_are_batched() -> Result<()> {
+    let device = device();
+    let (x, y) = (Tensor::arange(0.0..12.0, &device)?.view([6, 2])?, Tensor::arange(0..6, &device)?);
+    for batch in &mut DataLoader::new((x.clone(), y.clone()), 4, &device)?.shuffle(3) {
+        let (x, y) = batch?;
+        assert_eq!(floats(&x.select(1, 0)?), floats(&(y * 2)?));
+    }
+    let samples = vec![(x.select(0, 5)?, [[1u8, 2]], true); 3];
+    let (tensors, arrays, flags) = DataLoader::new(samples, 3, &device)?.epoch().next().unwrap()?;
+    assert_eq!((tensors.shape(), arrays.shape(), flags.dtype()), (&[3, 2][..], &[3, 1, 2][..], DType::Bool));
+    assert!(
+        refusal(DataLoader::new((x, y.narrow(0, 0, 5)?), 2, &device)?.epoch().next().unwrap())
+            .contains("6 and 5 samples")
+    );
+    assert!(
+        refusal(DataLoader::new(vec![vec![1], vec![1, 2]], 2, &device)?.epoch().next().unwrap()).contains("ragged")
+    );
+    Ok(())
+}
+
+#[test]
+fn an_error_or_a_panic_in_a_sample_reaches_the_caller() -> Result<()> {
+    let fetch = |index| match index {
+        3 => Err(Error::other("sample 3 is unreadable")),
+        6 => panic!("sample 6 exploded"),
+        _ => Ok(()),
+    };
+    let batches = DataLoader::new(Numbers(10, fetch), 2, &device())?.epoch();
+    let outcomes: Vec<String> =
+        batches.map(|batch| batch.map_or_else(|error| error.to_string(), |batch| batch.to_string())).collect();
+    let panicked = "the data loader's thread stopped: the dataset panicked: sample 6 exploded";
+    assert_eq!(outcomes, ["tensor([0, 1])", "sample 3 is unreadable", "tensor([4, 5])", panicked]);
+    Ok(())
+}
+
+#[test]
+fn the_next_batch_is_prepared_unasked_and_no_more() -> Result<()> {
+    let (sender, fetched) = channel();
+    let sender: Mutex<Sender<usize>> = Mutex::new(sender);
+    let mut loader = DataLoader::new(
+        Numbers(100, move |index| sender.lock().unwrap().send(index).map_err(Error::other)),
+        1,
+        &device(),
+    )?;
+    let mut batches = loader.epoch();
+    batches.next().unwrap()?;
+    assert_eq!((fetched.recv(), fetched.recv()), (Ok(0), Ok(1)));
+    drop(batches);
+    assert_eq!(fetched.try_iter().count(), 0);
+    Ok(())
+}
