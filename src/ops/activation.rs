@@ -76,7 +76,8 @@ impl Tensor {
     /// The standard normal distribution function of each element.
     #[track_caller]
     pub fn ndtr(&self) -> Result<Tensor> {
-        self.saving_input("ndtr", |grad, x| grad * normal_density(x))
+        // PyTorch saves an intermediate, so the input may change. A copy costs nothing until it does.
+        op("ndtr", || self.copy()?.saving_input("ndtr", |grad, x| grad * normal_density(x)))
     }
 
     /// `exp(x) / sum(exp(x))` along `dim`.

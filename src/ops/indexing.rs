@@ -163,7 +163,7 @@ impl Tensor {
         index.lt(0)?.choose(index + size, index)?.checked_below(size)
     }
 
-    /// Makes backward from this result to `input` check the versions of `tensors`, whose copies its rules use.
+    /// Makes backward from this result to `input` check the versions of `tensors`, which PyTorch's rule saves.
     pub(super) fn also_saves<'a>(&self, input: &Tensor, tensors: impl IntoIterator<Item = &'a Tensor>) {
         Tensor::joint_gradient(&[self], &[input], &Vec::from_iter(tensors), |_| Ok(smallvec![None]));
     }

@@ -165,7 +165,7 @@ impl Tensor {
                 kernel: window.kernel[axis],
                 padding: window.padding[axis],
             });
-            self.resample(Filter::Box { count_padding: options.count_include_pad }, &axes)
+            self.averaged(Filter::Box { count_padding: options.count_include_pad }, &axes)
         })
     }
 
@@ -180,7 +180,7 @@ impl Tensor {
             if size[..] == [1, 1] {
                 return self.mean(keepdim([-2, -1]));
             }
-            self.resample(
+            self.averaged(
                 Filter::Area,
                 &[0, 1].map(|axis| ResampleAxis::stretching(self.shape()[first + axis], size[axis])),
             )
@@ -203,6 +203,13 @@ impl Tensor {
     #[track_caller]
     pub fn adaptive_avg_pool1d(&self, size: usize) -> Result<Tensor> {
         op("adaptive_avg_pool1d", || self.pool_rows(|images| images.adaptive_avg_pool2d([1, size])))
+    }
+
+    /// Pools by `filter`. It saves its input only because PyTorch does.
+    fn averaged(&self, filter: Filter, axes: &[ResampleAxis]) -> Result<Tensor> {
+        let result = self.resample(filter, axes)?;
+        result.also_saves(self, [self]);
+        Ok(result)
     }
 
     /// Applies `pool` to signals, as images of height 1.

@@ -321,7 +321,12 @@ def writes_along_a_dimension(p: Program) -> None:
 @suite.case(over=["index_by", "scatter", "index_fill", "embedding"])
 def changed_index(p: Program, op: str) -> None:
     x, index = p.leaf(4, 4), p.tensor([[2, 0]], "i32")
-    arguments = {"index_by": [x, [index]], "scatter": [x, 0, index, 1.0], "index_fill": [x, 0, index[0], 1.0], "embedding": [index, x]}
+    arguments: dict[str, list[Any]] = {
+        "index_by": [x, [index]],
+        "scatter": [x, 0, index, 1.0],
+        "index_fill": [x, 0, index[0], 1.0],
+        "embedding": [index, x],
+    }
     loss = p.call(op, *arguments[op]).sum()
     index.zero_()
     p.fails("saved_tensor_modified", loss.backward)
@@ -525,6 +530,35 @@ def second_derivative(p: Program, through: str) -> None:
     p.check(slope, x, rtol=3e-4)
 
 
+SAVING: dict[str, list[Any]] = {
+    **{
+        op: [] for op in [*DOMAINS, "softplus", "logsigmoid", "ndtr", "nan_to_num", "glu", "normalize", "tril", "prod", "std", "diag_embed"]
+    },
+    "layer_norm": [[4]],
+    "group_norm": [2],
+    "batch_norm": [None, None, None, None, True],
+    "norm": [3.0, [1]],
+    "cumprod": [1],
+    "remainder": [0.3],
+    "pad": [[1, 1]],
+    "roll": [[1], [1]],
+    "repeat": [[2, 1, 1]],
+    "avg_pool1d": [[2]],
+    "adaptive_avg_pool1d": [2],
+    "max_pool1d": [[2]],
+}
+
+
+@suite.case(over=SAVING, edge=True)
+def what_is_saved(p: Program, op: str) -> None:
+    """Changes the input, and then the result, before backward. It fails exactly where PyTorch's does."""
+    for changed in range(2):
+        x = p.leaf(3, 2, 4, low=0.1, high=0.9).clone()
+        y = p.call(op, x, *SAVING[op])
+        [x, y][changed].add_(1.0)
+        p.attempt(y.sum().backward)
+
+
 # Small dtypes.
 
 
@@ -543,7 +577,7 @@ def packed_strided_writes(p: Program, dtype: str) -> None:
 def half_layers(p: Program, dtype: str) -> None:
     x, w, b = p.leaf(2, 3, 5, 7, dtype=dtype), p.leaf(7, dtype=dtype), p.leaf(7, dtype=dtype)
     mean, var, scale = p.noise(3), p.noise(3, low=0.5, high=2), p.noise(3)
-    tolerance = {"rtol": 0.01 if dtype == "f16" else 0.06}
+    tolerance: dict[str, Any] = {"rtol": 0.01 if dtype == "f16" else 0.06}
     p.expect(x.norm(2.0, [3]), x.std(dim=[0, 3]), x.softplus(), x.batch_norm(mean, var, scale, scale, True), var, **tolerance)
     p.expect(x.l1_loss(x.flip([0])), x.cumprod(dim=1), x.normalize(), p.einsum("bhqd,d->bq", [x, w]), **tolerance)
     p.check([x.layer_norm([7], w, b), x.scaled_dot_product_attention(x, x, is_causal=True)], x, w, b, **tolerance)
