@@ -148,11 +148,16 @@ fn scaled_exp(r: f32, k: f32) -> f32 {
     return from_bits(bitcast<u32>(scaled)) * from_bits(u32(i32(k) - low + 127) << 23u);
 }
 
+// x - k * piece. A constant is taken out in pieces, the first of which multiply exactly. The bound stops drivers from
+// adding the pieces up again.
+fn take_out(x: f32, k: f32, piece: f32) -> f32 { return min(fma(k, -piece, x), 3e38); }
+fn less_log_twos(x: f32, k: f32) -> f32 { return take_out(take_out(x, k, 0.693359375), k, -2.12194440e-4); }
+
 fn exp_f32(x: f32) -> f32 {
     // Taking out whole powers of two first keeps the error from growing with x.
     let bounded = clamp(x, -104.0, 89.0);
     let k = round(bounded * 1.44269504);
-    return keep_nan(x, scaled_exp(fma(k, 2.12194440e-4, fma(k, -0.693359375, bounded)), k));
+    return keep_nan(x, scaled_exp(less_log_twos(bounded, k), k));
 }
 
 fn exp2_f32(x: f32) -> f32 {
@@ -293,10 +298,10 @@ fn ndtr_f32(x: f32) -> f32 {
 
 // Trigonometry.
 
-// sin(x + turns * pi / 2). A quarter turn is taken out in three pieces, the first two of which multiply exactly.
+// sin(x + turns * pi / 2).
 fn sine_turned(x: f32, turns: i32) -> f32 {
     let k = round(x * 0.636619772);
-    let r = clamp(fma(k, -7.54978995e-8, fma(k, -4.83751297e-4, fma(k, -1.5703125, x))), -1.0, 1.0);
+    let r = clamp(take_out(take_out(take_out(x, k, 1.5703125), k, 4.83751297e-4), k, 7.54978995e-8), -1.0, 1.0);
     let z = r * r;
     let sine = r + r * z * (-0.166666667 + z * (8.33333333e-3 + z * (-1.98412698e-4 + z * 2.75573192e-6)));
     let cosine = 1.0 + z * (-0.5 + z * (0.0416666667 + z * (-1.38888889e-3 + z * 2.48015873e-5)));
@@ -334,7 +339,7 @@ fn acos_f32(x: f32) -> f32 { return atan2_f32(other_leg(x), x); }
 fn half_exp(x: f32) -> f32 {
     let bounded = min(abs(x), 90.0);
     let k = round(bounded * 1.44269504);
-    return keep_nan(x, scaled_exp(fma(k, 2.12194440e-4, fma(k, -0.693359375, bounded)), k - 1.0));
+    return keep_nan(x, scaled_exp(less_log_twos(bounded, k), k - 1.0));
 }
 
 fn cosh_f32(x: f32) -> f32 {

@@ -28,6 +28,10 @@
     deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::print_stdout, clippy::print_stderr)
 )]
 
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;
+
 mod autograd;
 mod backend;
 mod cache;
@@ -58,7 +62,10 @@ pub use executor::{Device, DeviceBuilder, Stats, compile, with_variants};
 pub use generator::{Generator, GeneratorState};
 pub use half::{bf16, f16};
 pub use kernels::Variant;
-pub use ops::*;
+pub use ops::{
+    AttentionOptions, Basis, BinaryLoss, ClassLoss, ConvOptions, GridOptions, NormOptions, PadMode, PoolOptions,
+    Reduction, Resize, Side, SparseCoo, Triangle, Triangular,
+};
 pub use site::Site;
 pub use tensor::args::{Dims, Ints, KeepDim, Operand, PerDim, keepdim};
 pub use tensor::{Data, Ellipsis, Index, NewAxis, Tensor, TensorOptions};
@@ -68,8 +75,8 @@ pub mod prelude {
     pub use crate::nn::*;
     pub use crate::optim::*;
     pub use crate::{
-        AttentionOptions, Backward, ClassLoss, ConvOptions, DType, Device, Ellipsis, Error, Generator, NewAxis,
-        NormOptions, PadMode, PoolOptions, Reduction, Resize, Result, Tensor, autocast, compile, keepdim, module,
-        no_grad, preserve_saved, s,
+        AttentionOptions, Backward, BinaryLoss, ClassLoss, ConvOptions, DType, Device, Ellipsis, Error, Generator,
+        GridOptions, NewAxis, NormOptions, PadMode, PoolOptions, Reduction, Resize, Result, Tensor, autocast, compile,
+        keepdim, module, no_grad, preserve_saved, s,
     };
 }

@@ -108,7 +108,7 @@ fn train(model: &Sequential, images: &Images, device: &Device, arguments: &Argum
         let bar = ProgressBar::new(images.len() as u64).with_style(style.clone()).with_prefix(title.clone());
         let (start, mut losses) = (Instant::now(), Vec::new());
         let speed = || bar.position() as f64 / start.elapsed().as_secs_f64();
-        for indices in shuffled(images.len(), device)?.chunks(BATCH) {
+        for indices in Tensor::randperm(images.len(), device)?.to_vec::<usize>()?.chunks(BATCH) {
             let mut step = || {
                 let (x, labels) = batch(images, indices, device)?;
                 let loss = model.forward(&x)?.cross_entropy(&labels)?;
@@ -127,13 +127,6 @@ fn train(model: &Sequential, images: &Images, device: &Device, arguments: &Argum
         epochs.push(losses);
     }
     Ok(epochs)
-}
-
-fn shuffled(count: usize, device: &Device) -> Result<Vec<usize>> {
-    let keys: Vec<i32> = Tensor::randint(0..1 << 30, [count], device)?.to_vec()?;
-    let mut order: Vec<usize> = (0..count).collect();
-    order.sort_by_key(|&index| keys[index]);
-    Ok(order)
 }
 
 fn predict(model: &Sequential, images: &Images, device: &Device, eager: bool) -> Result<Vec<usize>> {

@@ -110,7 +110,7 @@ impl GradCheck {
 
 /// A copy whose elements can be changed one by one, in the input's own layout if that allows it.
 fn private(input: &Tensor) -> Result<Tensor> {
-    if input.layout().expanded_dims().is_empty() { Ok(input.snapshot()) } else { input.cast(input.dtype()) }
+    if input.layout().overlaps() { input.cast(input.dtype()) } else { Ok(input.snapshot()) }
 }
 
 struct Probe<'a> {

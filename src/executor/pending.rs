@@ -19,13 +19,15 @@ use crate::site::OnExit;
 const MAX_PENDING: usize = 1 << 14;
 const MAX_UPLOADED: usize = 256 << 20;
 
+type Work = (Device, Vec<WeakValue>);
+
 thread_local! {
     static OPS: Cell<usize> = const { Cell::new(0) };
     static COMPILES: Cell<usize> = const { Cell::new(0) };
     static FORCED: Cell<u32> = const { Cell::new(0) };
     static UPLOADED: Cell<usize> = const { Cell::new(0) };
     /// The values that this thread has made and not yet run, in order, for each device.
-    static PENDING: RefCell<SmallVec<[(Device, Vec<WeakValue>); 1]>> = const { RefCell::new(SmallVec::new_const()) };
+    static PENDING: RefCell<SmallVec<[Work; 1]>> = const { RefCell::new(SmallVec::new_const()) };
 }
 
 /// Runs `body` with its tensor work held back and fused, and returns what it returns.
@@ -103,7 +105,7 @@ pub(crate) fn settle() -> Vec<(Device, Value)> {
 /// Runs this thread's pending work, and returns the devices that had some.
 pub(super) fn flush() -> SmallVec<[Device; 1]> {
     UPLOADED.set(0);
-    let run = |(device, values): (Device, Vec<WeakValue>)| {
+    let run = |(device, values): Work| {
         device.run(&values, COMPILES.get() > 0);
         device
     };

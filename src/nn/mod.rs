@@ -2,7 +2,7 @@
 //!
 //! Layers have PyTorch's defaults, initialisation, and names and layouts of parameters. `new` takes what PyTorch
 //! requires, and `builder` the rest. Both end with where the layer goes: `&device`, or any other
-//! [`TensorOptions`](crate::TensorOptions).
+//! [`TensorOptions`].
 
 /// Defines a builder's setters, each of which sets the field of its name.
 macro_rules! setters {

@@ -53,7 +53,7 @@ pub use attention::AttentionOptions;
 pub use conv::ConvOptions;
 pub use grid_sample::GridOptions;
 pub use interpolate::Resize;
-pub use linalg::*;
+pub use linalg::{Basis, Side, SparseCoo, Triangle, Triangular};
 pub use loss::{ClassLoss, Reduction};
 pub use norm::NormOptions;
 pub use pad::PadMode;

@@ -62,7 +62,7 @@ fn per_matrix(numbers: &Tensor) -> Result<Tensor> {
 fn cofactors(a: &Tensor, det: &Tensor) -> Result<Tensor> {
     // Each formula gets a harmless matrix in place of those that it doesn't serve, lest it send them NaN.
     let (side, singular) = (a.square_side()?, det.eq(0.0)?);
-    let harmless = (a.identity_matrix(side)? * ((Tensor::iota(a.device(), side)? / side as f64)? + 0.5))?;
+    let harmless = (Tensor::eye(side, a.device())? * ((Tensor::iota(a.device(), side)? / side as f64)? + 0.5))?;
     let regular = singular.choose(&harmless, a)?;
     let by_inverse = (det * regular.inverse_transpose(&regular.factor::<2>(Method::Lu, None)?))?;
     let (u, s, vh) = singular.choose(a, &harmless)?.svd()?;

@@ -50,33 +50,19 @@ impl Tensor {
         Ok(results)
     }
 
-    /// For each element of a matrix on this tensor's device, how far it is above the diagonal.
-    fn heights(&self, rows: usize, columns: usize) -> Result<Tensor> {
-        Tensor::iota(self.device(), columns)? - Tensor::iota(self.device(), rows)?.unsqueeze(1)
-    }
-
     /// A `bool` matrix on this tensor's device that is true on its diagonal.
     pub(super) fn diagonal_mask(&self, rows: usize, columns: usize) -> Result<Tensor> {
-        self.heights(rows, columns)?.eq(0)
-    }
-
-    /// The `f32` identity matrix on this tensor's device.
-    pub(super) fn identity_matrix(&self, side: usize) -> Result<Tensor> {
-        self.diagonal_mask(side, side)?.cast(DType::F32)
+        Tensor::iota(self.device(), rows)?.unsqueeze(1)?.eq(Tensor::iota(self.device(), columns))
     }
 
     /// These matrices with zeros outside `triangle`, and if `strict` on the diagonal too.
     pub(super) fn within(&self, triangle: Triangle, strict: bool) -> Result<Tensor> {
-        let (_, [m, n]) = self.matrix_shape()?;
-        let heights = self.heights(m, n)?;
-        let depths = if triangle == Triangle::Upper { heights } else { heights.neg()? };
-        depths.ge(i32::from(strict))?.choose(self, 0.0)
+        if triangle == Triangle::Upper { self.triu(strict.into()) } else { self.tril(-isize::from(strict)) }
     }
 
     /// The symmetric matrices that have the lower triangles of these.
     pub(super) fn mirrored(&self) -> Result<Tensor> {
-        let side = self.square_side()?;
-        self.heights(side, side)?.le(0)?.choose(self, self.t())
+        self.above_diagonal(0)?.choose(self.t(), self)
     }
 
     /// These matrices, or their transposes, such that `triangle` is the lower one.

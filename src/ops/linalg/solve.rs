@@ -119,7 +119,7 @@ impl Tensor {
             let side = self.square_side()?;
             let [result] = self.through_f32(|a| {
                 let lu = a.factor::<2>(Method::Lu, Some(SINGULAR))?;
-                let result = unrecorded(|| System::general(Side::Left).value(a, &lu, &a.identity_matrix(side)?))?;
+                let result = unrecorded(|| System::general(Side::Left).value(a, &lu, &Tensor::eye(side, a.device())?))?;
                 result.gradient_for(a, [&result], |grad, [y]| y.t()?.matmul(grad)?.matmul(&y.t()?)?.neg());
                 Ok([result])
             })?;
@@ -130,7 +130,7 @@ impl Tensor {
     /// The transposed inverse of these `f32` matrices, from their factors and row orders. Nothing is checked.
     pub(super) fn inverse_transpose(&self, lu: &[Tensor]) -> Result<Tensor> {
         let system = System { transposed: true, ..System::general(Side::Left) };
-        system.solve(self, lu, &self.identity_matrix(self.square_side()?)?)
+        system.solve(self, lu, &Tensor::eye(self.square_side()?, self.device())?)
     }
 }
 

@@ -12,10 +12,6 @@ pub fn run(call: &Call<'_>) -> Result<Option<Vec<Value>>> {
     let side = || call.keyword("left", true).map(|left| if left { Side::Left } else { Side::Right });
     let triangle = || call.keyword("upper", false).map(|upper| if upper { Triangle::Upper } else { Triangle::Lower });
     all([match call.op {
-        "eye" => {
-            let positions = Tensor::arange(0..call.get::<usize>(0, "n")?, (call.device, DType::I32))?;
-            positions.unsqueeze(1)?.eq(&positions)?.to_dtype(call.keyword("dtype", DType::F32)?)?
-        }
         "svd" => {
             let basis = if call.or(1, "full_matrices", true)? { Basis::Full } else { Basis::Reduced };
             return all(<[_; 3]>::from(a()?.svd_with(basis)?));
