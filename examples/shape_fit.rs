@@ -44,10 +44,14 @@ fn covariance_cells(device: &Device) -> Result<Tensor> {
 }
 
 fn main() -> Result<()> {
-    let args = Args::parse();
+    fit(&Args::parse()).map(drop)
+}
+
+/// Returns the losses that it prints.
+fn fit(args: &Args) -> Result<Vec<f32>> {
     let device = Device::new()?;
     device.manual_seed(args.seed);
-    println!("running on {}", device.info());
+    println!("adapter: {}", device.info());
 
     let truth = nearest_rotations(&Tensor::randn([CLOUDS, 3, 3], &device)?)?;
     let before = Tensor::randn([CLOUDS, POINTS, 3], &device)?;
@@ -74,13 +78,23 @@ fn main() -> Result<()> {
         Ok((loss, distances))
     };
 
+    let mut losses = Vec::new();
     for step in 1..=args.steps {
         let (loss, distances) = if args.eager { train() } else { compile(&mut train) }?;
         if step == 1 || step % 10 == 0 || step == args.steps {
             let angle = |distance: f32| 2.0 * (distance / 8f32.sqrt()).min(1.0).asin().to_degrees();
             let error = distances.to_vec()?.into_iter().map(angle).sum::<f32>() / CLOUDS as f32;
-            println!("step {step:4}   loss {:.4}   mean angle error {error:5.2}°", loss.item::<f32>()?);
+            let loss = loss.item::<f32>()?;
+            println!("step {step:4}   loss {loss:.4}   mean angle error {error:5.2}°");
+            losses.push(loss);
         }
     }
+    Ok(losses)
+}
+
+#[test]
+fn the_loss_falls() -> Result<()> {
+    let losses = fit(&Args { steps: 10, seed: 0, eager: false })?;
+    assert!(losses[1] < 0.8 * losses[0], "{losses:?}");
     Ok(())
 }

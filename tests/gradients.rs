@@ -133,11 +133,11 @@ const TABLE: &[Row] = table! {
 
     cross_entropy(x [2, 3], p [2, 3]) = x.cross_entropy(&ints(x, [2, 0])?)? + x.cross_entropy(&p.softmax(1)?);
     nll_loss(x [2, 3]) = x.nll_loss(&ints(x, [2, 0])?);
-    mse_loss(a [2, 3], b [2, 3]) = a.mse_loss(b);
+    mse_loss(a [2, 3], b [3]) = a.mse_loss(b);
     l1_loss(a [2, 3], b [2, 3]) = a.l1_loss(b);
     huber_loss(a [2, 3], b [2, 3]) = a.huber_loss(b);
     smooth_l1_loss(a [2, 3], b [2, 3]) = a.smooth_l1_loss(b);
-    binary_cross_entropy(a [2, 3], b [2, 3]) = a.sigmoid()?.binary_cross_entropy(&b.sigmoid()?);
+    binary_cross_entropy(a [2, 3], b [2, 1]) = a.sigmoid()?.binary_cross_entropy(&b.sigmoid()?);
     binary_cross_entropy_with_logits(a [2, 3], b [2, 3]) = a.binary_cross_entropy_with_logits(&b.sigmoid()?);
     kl_div(a [2, 3], b [2, 3]) = a.kl_div(&b.softmax(1)?);
 
@@ -241,13 +241,20 @@ impl Form {
 
 #[test]
 fn every_op_agrees_with_finite_differences() {
-    let device = device();
-    let mut failures = Vec::new();
-    for row in TABLE {
-        for form in [Form::Contiguous, Form::Transposed, Form::Sliced, Form::Broadcast, Form::SecondDerivative] {
-            failures.extend(form.check(row, &device).err().map(|error| format!("{}, {form:?}: {error}", row.name)));
-        }
-    }
+    let check = |rows: &[Row]| {
+        let device = device();
+        let forms = [Form::Contiguous, Form::Transposed, Form::Sliced, Form::Broadcast, Form::SecondDerivative];
+        let failure = |row: &Row, form: Form| {
+            form.check(row, &device).err().map(|error| format!("{}, {form:?}: {error}", row.name))
+        };
+        rows.iter().flat_map(|row| forms.map(|form| failure(row, form))).flatten().collect::<Vec<_>>()
+    };
+    // Most of the time goes on compiling kernels, which a thread does one at a time.
+    let failures: Vec<String> = std::thread::scope(|scope| {
+        let threads: Vec<_> =
+            TABLE.chunks(TABLE.len().div_ceil(4)).map(|rows| scope.spawn(move || check(rows))).collect();
+        threads.into_iter().flat_map(|thread| thread.join().unwrap()).collect()
+    });
     assert!(failures.is_empty(), "{}", failures.join("\n"));
 }
 

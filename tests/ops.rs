@@ -142,6 +142,7 @@ fn layers_refuse_what_does_not_fit() -> Result<()> {
         (ones(&[3, 2]).embedding(&three, None), "must be i32"),
         (ones(&[3, 2]).embedding(&three, Some(3)), "padding index 3"),
         (x.l1_loss(&three), "the target [3]"),
+        (ones(&[3, 1]).mse_loss(&three), "shape [3, 1] and the target [3]"),
         (x.huber_loss_with(&x, Reduction::Sum, 0.0), "delta"),
         (x.nll_loss(&x), "must be integers"),
         (x.binary_cross_entropy_with(&x, BinaryLoss::new().pos_weight(&x)), "pos_weight"),

@@ -169,15 +169,26 @@ fn sample(model: &Gpt, corpus: &Corpus, device: &Device, arguments: &Arguments) 
     Ok(corpus.spell(&ids[CONTEXT..]))
 }
 
-#[test]
-fn it_learns_a_repeating_text_with_each_optimizer_and_precision() {
-    let path = std::env::temp_dir().join(format!("rushlight-text-{}", std::process::id()));
-    std::fs::write(&path, "один, два, 三, vier\r\n".repeat(30)).unwrap();
-    for [optimizer, precision] in [["adamw", "f16"], ["shampoo", "bf16"]] {
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn learns_a_repeating_text(optimizer: &str, precision: &str) {
+        let path = std::env::temp_dir().join(format!("rushlight-{optimizer}-{}.txt", std::process::id()));
+        std::fs::write(&path, "один, два, 三, vier\r\n".repeat(30)).unwrap();
         let flags = ["--steps", "40", "--sample-length", "4", "--optimizer", optimizer, "--precision", precision];
-        let loss =
-            train(&Arguments::parse_from([["tiny_gpt", path.to_str().unwrap()].as_slice(), &flags].concat())).unwrap();
-        assert!(loss < 0.5, "{optimizer} in {precision} ended at {loss}");
+        let outcome = train(&Arguments::parse_from(["tiny_gpt", path.to_str().unwrap()].into_iter().chain(flags)));
+        std::fs::remove_file(path).unwrap();
+        assert!(outcome.as_ref().is_ok_and(|&loss| loss < 0.5), "{outcome:?}");
     }
-    std::fs::remove_file(path).unwrap();
+
+    #[test]
+    fn adamw_learns_in_f16() {
+        learns_a_repeating_text("adamw", "f16");
+    }
+
+    #[test]
+    fn shampoo_learns_in_bf16() {
+        learns_a_repeating_text("shampoo", "bf16");
+    }
 }

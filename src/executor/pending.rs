@@ -41,7 +41,7 @@ thread_local! {
 /// # let device = Device::new()?;
 /// let x = Tensor::randn([1000], &device)?;
 /// let before = device.stats();
-/// let y = compile(|| (&x * 2.0 + 1.0)?.tanh())?;
+/// let y = compile(|| (&x * 2.0 + &x)?.tanh())?;
 /// assert_eq!(device.stats().since(&before).dispatches, 1);
 /// # Ok::<(), Error>(())
 /// ```

@@ -239,10 +239,10 @@ impl Tensor {
     }
 
     pub(super) fn check_target(&self, target: &Tensor) -> Result<()> {
-        // PyTorch broadcasts with a warning. We can't warn, and [n, 1] against [n] is nearly always a mistake.
+        // PyTorch broadcasts the input too, with a warning. We can't warn, and [n, 1] against [n] is nearly always a mistake.
         ensure!(
-            self.shape() == target.shape(),
-            "the input has shape {:?} and the target {:?}: expand one if that is meant",
+            target.layout().broadcast(self.shape()).is_some(),
+            "the input has shape {:?} and the target {:?}, which doesn't broadcast to it",
             self.shape(),
             target.shape()
         );
