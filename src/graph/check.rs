@@ -1,6 +1,7 @@
 //! Faults that only the device can find, and the values that depend on their absence.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 
@@ -9,6 +10,8 @@ use crate::error::{Error, Result};
 
 /// An error that applies if any element of an `i32` value turns out not to be zero.
 pub(crate) struct Check {
+    /// Its place in the order in which checks were made.
+    serial: u64,
     error: Error,
     state: Mutex<State>,
 }
@@ -21,7 +24,8 @@ enum State {
 
 impl Check {
     pub fn new(verdict: Value, error: Error) -> Arc<Check> {
-        Arc::new(Check { error, state: Mutex::new(State::Open(verdict)) })
+        static MADE: AtomicU64 = AtomicU64::new(0);
+        Arc::new(Check { serial: MADE.fetch_add(1, Relaxed), error, state: Mutex::new(State::Open(verdict)) })
     }
 
     /// The value to read in order to settle it, `None` if it has passed, or its error.
@@ -55,7 +59,7 @@ impl Check {
     }
 }
 
-/// The checks that must pass before a value may be read. Those that have passed are not handed on.
+/// The checks that must pass before a value may be read, oldest first. Those that have passed are not handed on.
 #[derive(Clone, Default)]
 pub(crate) struct Guards(Option<Arc<[Arc<Check>]>>);
 
@@ -69,20 +73,22 @@ impl Guards {
     }
 
     pub(super) fn union(self, other: &Guards) -> Guards {
-        let is_new =
-            |check: &&Arc<Check>| !self.checks().iter().any(|own| Arc::ptr_eq(own, check)) && !check.has_passed();
+        let is_new = |check: &&Arc<Check>| {
+            self.checks().binary_search_by_key(&check.serial, |own| own.serial).is_err() && !check.has_passed()
+        };
         if std::ptr::eq(self.checks(), other.checks()) || !other.checks().iter().any(|check| is_new(&check)) {
             return self;
         }
         if self.0.is_none() {
             return other.clone();
         }
-        let all =
-            || self.checks().iter().filter(|check| !check.has_passed()).chain(other.checks().iter().filter(is_new));
+        let own = self.checks().iter().filter(|check| !check.has_passed());
+        let mut all: Vec<_> = own.chain(other.checks().iter().filter(is_new)).cloned().collect();
+        all.sort_by_key(|check| check.serial);
         // One failure is enough to keep a value unreadable.
-        match all().find(|check| check.has_failed()) {
+        match all.iter().find(|check| check.has_failed()) {
             Some(failed) => Guards::of(failed.clone()),
-            None => Guards(Some(all().cloned().collect())),
+            None => Guards(Some(all.into())),
         }
     }
 }
