@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 use super::uses::{self, Use};
 use crate::backend::Limits;
 use crate::dtype::DType;
-use crate::graph::{Function, Id, Inst, Method, Op, Program, Source, View};
+use crate::graph::{Function, Id, Inst, Method, Op, Program, Reduce, Scan, Source, View};
 use crate::kernels::{Access, Anchor, Expr, Group, Output, Prologue, Step, Term};
 
 /// Bounds on a kernel's size, which keep its compilation quick. A contraction repeats its epilogue many times.
@@ -21,6 +21,10 @@ const MAX_CONTRACTION_STEPS: usize = 64;
 const MAX_BINDINGS: usize = 16;
 /// An expression this short is computed again by each sink that needs it.
 const CHEAP_STEPS: usize = 10;
+/// A few functions loop, up to 32 times, and that counts towards an invocation's limit (see `kernels`). These bound how
+/// often one invocation calls them for its operands, and how many an epilogue has, which may run 256 times.
+const MAX_PROLOGUE_LOOPS: usize = 768;
+const MAX_EPILOGUE_LOOPS: usize = 3;
 
 pub(super) fn fuse(program: &Program, limits: &Limits) -> Vec<Group> {
     let count = program.insts.len();
@@ -199,16 +203,24 @@ impl Fuser<'_> {
 
     /// Builds the expressions of `inst`, storing its largest deferred operands until they fit one kernel.
     fn within_limits<E: AsRef<[Expr]>>(&mut self, inst: &Inst, build: impl Fn(&Self) -> E) -> E {
+        let max_loops = match inst.op {
+            Op::Map(_) | Op::Write => MAX_STEPS,
+            Op::Reduce(Reduce { axis, .. }) | Op::Scan(Scan { axis, .. }) => MAX_PROLOGUE_LOOPS / axis.chunk.max(1),
+            _ => 0,
+        };
         loop {
             let built = build(self);
-            let steps: usize = built.as_ref().iter().map(|expr| expr.steps().len()).sum();
+            let steps: usize = built.as_ref().iter().map(Expr::size).sum();
+            let loops: usize = built.as_ref().iter().map(Expr::loops).sum();
             let reads = distinct(built.as_ref().iter().flat_map(Expr::reads).map(|(id, _)| id));
             let deferred = inst.reads().filter_map(|(_, id, _)| match &self.places[id] {
-                Place::Deferred(expr) => Some((expr.steps().len(), id)),
+                Place::Deferred(expr) => Some((expr.size(), id)),
                 Place::Memory | Place::Group(_) => None,
             });
             match deferred.max() {
-                Some((_, largest)) if steps > MAX_STEPS || reads.len() >= self.bindings => self.materialize(largest),
+                Some((_, largest)) if steps > MAX_STEPS || loops > max_loops || reads.len() >= self.bindings => {
+                    self.materialize(largest)
+                }
                 _ => return built,
             }
         }
@@ -317,7 +329,7 @@ impl Fuser<'_> {
     fn has_room(&self, index: usize, member: &Member) -> bool {
         let group = &self.groups[index];
         let contraction = matches!(&group.anchor, Some(Anchor { op: Op::Contract(_), .. }));
-        let steps = group.body.steps().len() + member.expr.steps().len();
+        let steps = group.body.size() + member.expr.size();
         let reads = group.reads().chain(member.expr.reads()).map(|(read, _)| read);
         let reads = distinct(reads.filter(|&read| self.group_of(read) != Some(index)));
         // A member that is still wanted by something other than this one may have to be stored.
@@ -326,6 +338,7 @@ impl Fuser<'_> {
             self.insts[value].live || self.last_reader[value].is_some() || self.uses[value].needed_until >= horizon
         });
         steps <= if contraction { MAX_CONTRACTION_STEPS } else { MAX_STEPS }
+            && (group.anchor.is_none() || group.body.loops() + member.expr.loops() <= MAX_EPILOGUE_LOOPS)
             && reads.len() + stored.count() < self.bindings
     }
 }

@@ -64,6 +64,13 @@ impl Access {
         access
     }
 
+    /// What composing views has added to it, measured in steps: links, each with its divisions, and offset terms.
+    pub(super) fn growth(&self) -> usize {
+        const LINK_STEPS: usize = 6;
+        let terms: usize = self.0.iter().map(|link| link.offset.terms.len().saturating_sub(1)).sum();
+        LINK_STEPS * self.0.len().saturating_sub(1) + terms
+    }
+
     /// The most distinct positions that `count` indices can reach.
     pub fn reach(&self, count: usize) -> usize {
         let distinct = |link: &Link| link.dims.iter().filter(|dim| dim.1 != 0).map(|dim| dim.0).product();

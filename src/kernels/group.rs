@@ -3,7 +3,8 @@
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::Access;
+use super::shader::wgsl_type;
+use super::{Access, template};
 use crate::dtype::DType;
 use crate::graph::{Id, Op, Slot, View};
 use crate::layout::Shape;
@@ -35,6 +36,24 @@ pub(crate) struct Expr {
 impl Expr {
     pub fn steps(&self) -> &[(Step, DType)] {
         &self.steps
+    }
+
+    /// How much code it makes. A copy through a view adds no step, but lengthens the accesses.
+    pub fn size(&self) -> usize {
+        let size = |(step, _): &(Step, DType)| match step {
+            Step::Load(_, access) | Step::Position(access) => 1 + access.growth(),
+            _ => 1,
+        };
+        self.steps.iter().map(size).sum()
+    }
+
+    /// How many of its steps run a loop whose length depends on data.
+    pub fn loops(&self) -> usize {
+        let loops = |(step, _): &&(Step, DType)| match step {
+            Step::Apply(name, arguments) => template::loops(name, wgsl_type(self.steps[arguments[0]].1)),
+            _ => false,
+        };
+        self.steps.iter().filter(loops).count()
     }
 
     /// Adds a step, unless it is there already, and makes it the result.

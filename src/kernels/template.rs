@@ -116,6 +116,20 @@ pub(super) fn link(source: &mut String) {
     }
 }
 
+/// Whether the library function `{name}_{ty}` runs a loop that a driver can't unroll, as it does Philox's rounds.
+pub(super) fn loops(name: &str, ty: &str) -> bool {
+    static LOOPING: LazyLock<Vec<(&str, &str)>> = LazyLock::new(|| {
+        let loops = |function: &&str| {
+            let mut source = format!("{function}(");
+            link(&mut source);
+            let is_loop = |line: &&str| ["for ", "while ", "loop "].iter().any(|word| line.trim().starts_with(word));
+            source.lines().filter(is_loop).count() > usize::from(source.contains("fn philox("))
+        };
+        LIBRARY.keys().copied().filter(loops).filter_map(|function| function.rsplit_once('_')).collect()
+    });
+    LOOPING.contains(&(name, ty))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -133,6 +147,12 @@ mod tests {
             &mut out,
         );
         assert_eq!(out, "a;\nb.x\nb.y\n$m\n");
+    }
+
+    #[test]
+    fn loops_are_found_through_calls() {
+        assert!(loops("pow", "i32") && loops("remainder", "f32"));
+        assert!(!loops("remainder", "i32") && !loops("uniform", "i32"));
     }
 
     #[test]

@@ -1,0 +1,55 @@
+//! Programs that once went wrong in the compiler or the executor.
+
+mod common;
+
+use common::*;
+use rushlight::prelude::*;
+use rushlight::{Variant, with_variants};
+
+#[test]
+fn a_long_chain_of_rearrangements_is_cut_into_kernels_that_compile() -> Result<()> {
+    let device = Device::builder().default_limits(true).build()?;
+    let start = Tensor::arange(0..30, &device)?.view([2, 3, 5])?;
+    let shuffle = || (0..3501).try_fold(start.clone(), |x, _| x.flip([1]));
+    assert_eq!(compile(shuffle)?.to_vec::<i32>()?, start.flip([1])?.to_vec::<i32>()?);
+    Ok(())
+}
+
+#[test]
+fn functions_that_loop_are_not_fused_into_a_long_sum() -> Result<()> {
+    let ones = Tensor::ones([40, 2047], (&device(), DType::I32))?;
+    let exponents = ones.full_like(i32::MAX)?;
+    let sums = with_variants(&[Variant::ReduceSerial], || compile(|| ones.pow(&exponents)?.pow(&exponents)?.sum(1)))?;
+    assert_eq!(sums.to_vec::<i32>()?, [2047; 40]);
+    Ok(())
+}
+
+#[test]
+fn functions_that_loop_are_not_all_fused_after_a_scan() -> Result<()> {
+    let ones = Tensor::ones([256], (&device(), DType::I32))?;
+    let exponents = ones.full_like(i32::MAX)?;
+    let powers = compile(|| (0..9).try_fold(ones.cumsum(0)?.clamp_max(1)?, |x, _| x.pow(&exponents))?.add(6))?;
+    assert_eq!(powers.to_vec::<i32>()?, [7; 256]);
+    Ok(())
+}
+
+#[test]
+fn the_first_bad_index_of_many_is_the_one_reported() -> Result<()> {
+    let device = device();
+    let (short, long) = (Tensor::ones([4], &device)?, Tensor::ones([5], &device)?);
+    let (good, bad) = (Tensor::new([1], &device)?, Tensor::new([9], &device)?);
+    let total = compile(|| {
+        let (first, second) = (short.index_select(0, &bad)?, long.index_select(0, &bad)?);
+        let (mut sum, mut total) = (second, first);
+        for _ in 0..40 {
+            sum = (&sum + short.index_select(0, &good))?;
+            total = (&sum + &total)?;
+        }
+        Ok(total)
+    })?;
+    // The first read hears from its thread's list, and the second from the value's own.
+    for _ in 0..2 {
+        assert!(matches!(total.to_vec::<f32>(), Err(Error::IndexOutOfRange { bound: 4, .. })));
+    }
+    Ok(())
+}
