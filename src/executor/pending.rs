@@ -95,6 +95,8 @@ pub(crate) fn settle() -> Vec<(Device, Value)> {
     let mut held = Vec::new();
     for (device, values) in PENDING.take() {
         device.run(&values, false);
+        // Without the lock, another thread's plan could be taking over a value that it found to have no holder.
+        let _lock = device.0.graph.lock();
         held.extend(values.iter().filter_map(WeakValue::upgrade).map(|value| (device.clone(), value)));
     }
     held

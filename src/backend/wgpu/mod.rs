@@ -135,6 +135,10 @@ impl Wgpu {
             .map_err(|error| self.health.lose(error))?;
         self.submits.fetch_add(1, Relaxed);
         state.in_flight.push_back(submission.clone());
+        // `throttle` waits only for the newest of those in excess, and a loop that only reads never calls it.
+        if state.in_flight.len() > MAX_IN_FLIGHT + 1 {
+            state.in_flight.pop_front();
+        }
         Ok(submission)
     }
 }
