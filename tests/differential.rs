@@ -13,7 +13,7 @@ use common::*;
 use rushlight::prelude::*;
 use rushlight::{Variant, with_variants};
 
-const SEEDS: Range<u64> = 0..12;
+const SEEDS: Range<u64> = 0..16;
 const DTYPES: [DType; 6] = [DType::F32, DType::F16, DType::BF16, DType::I32, DType::U8, DType::Bool];
 /// Operands are at most this large, so that even `bf16` holds the product of two.
 const SMALL: usize = 15;
@@ -248,6 +248,14 @@ impl Author<'_> {
         Ok(base)
     }
 
+    /// Writes a tensor over its own transpose, so that each invocation reads what another writes.
+    fn shuffle(&mut self) -> Result<Handle> {
+        let base = self.any();
+        let target = base.tensor.transpose(0, -1)?;
+        target.copy_(base.tensor.reshape(target.shape()))?;
+        Ok(base)
+    }
+
     fn reduce(&mut self) -> Result<Handle> {
         let handle = self.any().small()?;
         let (x, bound) = (&handle.tensor, handle.bound.get());
@@ -310,7 +318,7 @@ impl Author<'_> {
     }
 
     fn step(&mut self, last: bool) {
-        let (name, outcome) = match self.structure.below(26) {
+        let (name, outcome) = match self.structure.below(28) {
             choice if last || choice == 0 => ("backward", self.backward()),
             ..=4 => ("view", self.view()),
             5..=8 => ("unary", self.unary()),
@@ -323,6 +331,7 @@ impl Author<'_> {
             22 => ("matmul", self.matmul()),
             23 => ("cat", self.cat()),
             24 => ("wide sum", self.wide_sum()),
+            25 | 26 => ("shuffle", self.shuffle()),
             _ => ("gather", self.gather()),
         };
         match outcome {
