@@ -55,9 +55,9 @@ pub fn predictions(path: &Path, images: &Images, predictions: &[usize]) -> Resul
     const COLUMNS: usize = 8;
     const CELL: (usize, usize) = (112, 132);
     let shown = predictions.len().min(4 * COLUMNS);
-    let size = ((COLUMNS * CELL.0) as u32, (40 + shown.div_ceil(COLUMNS) * CELL.1) as u32);
+    let size = ((COLUMNS * CELL.0) as u32, (48 + shown.div_ceil(COLUMNS) * CELL.1) as u32);
     save(path, size, |canvas| {
-        let sheet = canvas.titled("Predictions on test images", (FONT, 22))?;
+        let sheet = canvas.margin(10, 0, 0, 0).titled("Predictions on test images", (FONT, 22))?;
         for (index, &predicted) in predictions[..shown].iter().enumerate() {
             let (centre, top) = (index % COLUMNS * CELL.0 + CELL.0 / 2, 8 + index / COLUMNS * CELL.1);
             for (x, y) in (0..SIDE * ZOOM).flat_map(|y| (0..SIDE * ZOOM).map(move |x| (x, y))) {

@@ -82,6 +82,14 @@ impl Pool {
         Ok(Buffer { memory, capacity, pool: self.clone() })
     }
 
+    /// Tells in a back end's out-of-memory error, for staging memory, what only the pool knows.
+    pub fn explain(&self, error: Error) -> Error {
+        match error {
+            Error::OutOfMemory { requested, .. } => Error::OutOfMemory { requested, in_use: self.usage().live },
+            other => other,
+        }
+    }
+
     pub fn usage(&self) -> Usage {
         self.state.lock().usage
     }

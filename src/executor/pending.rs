@@ -149,12 +149,10 @@ impl Device {
     pub(crate) fn upload(&self, shape: &[usize], dtype: DType, bytes: &[u8]) -> Result<Value> {
         self.check_size(shape, dtype)?;
         UPLOADED.set(UPLOADED.get() + bytes.len());
-        let buffer = self.0.pool.take(bytes.len() as u64).and_then(|buffer| {
-            self.0.backend.upload(buffer.memory(), bytes)?;
-            Ok(buffer)
-        })?;
+        let buffer = self.0.pool.take(bytes.len() as u64)?;
+        self.0.backend.upload(buffer.memory(), bytes).map_err(|error| self.0.pool.explain(error))?;
         self.0.backend.throttle();
-        Ok(Value::computed(dtype, bytes.len() / dtype.size(), Ok(buffer)))
+        Ok(Value::computed(dtype, bytes.len() / dtype.size(), buffer))
     }
 
     pub(crate) fn check_size(&self, shape: &[usize], dtype: DType) -> Result<()> {

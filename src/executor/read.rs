@@ -159,6 +159,7 @@ impl Device {
             wanted = bytes.start - start..bytes.end - start;
         }
         ranges.extend(verdicts.iter().map(|(buffer, verdict)| (buffer.memory(), 0..4 * verdict.len() as u64)));
-        Ok(Reading { download: self.0.backend.download(&ranges)?, checks, wanted })
+        let download = self.0.backend.download(&ranges).map_err(|error| self.0.pool.explain(error))?;
+        Ok(Reading { download, checks, wanted })
     }
 }

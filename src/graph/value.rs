@@ -60,8 +60,8 @@ impl Value {
         Value(Arc::new(Node { dtype, len, guards, state: Mutex::new(State::Pending(recipe)) }))
     }
 
-    pub fn computed(dtype: DType, len: usize, buffer: Result<Buffer>) -> Value {
-        let state = Mutex::new(State::Done(buffer.map(Arc::new)));
+    pub fn computed(dtype: DType, len: usize, buffer: Buffer) -> Value {
+        let state = Mutex::new(State::Done(Ok(Arc::new(buffer))));
         Value(Arc::new(Node { dtype, len, guards: Guards::default(), state }))
     }
 

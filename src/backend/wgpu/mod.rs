@@ -219,13 +219,13 @@ impl Backend for Wgpu {
     fn download(&self, ranges: &[(&Memory, Range<u64>)]) -> Result<Box<dyn Download>> {
         self.health.check()?;
         let total: u64 = ranges.iter().map(|(_, range)| range.end - range.start).sum();
-        let staging = self.staging(total + 4, Usages::MAP_READ | Usages::COPY_DST)?;
-        // One more word comes from the arena, so that even an empty download waits for the work before it.
+        let staging = self.staging(total.max(4), Usages::MAP_READ | Usages::COPY_DST)?;
         let mut sources = Vec::with_capacity(ranges.len() + 1);
         for (memory, range) in ranges {
             sources.push((buffer(*memory)?.resource.clone(), range.clone()));
         }
-        sources.push((self.arena.clone(), 0..4));
+        // Even an empty download must wait for the work before it, so it takes a word from the arena.
+        sources.extend((total == 0).then(|| (self.arena.clone(), 0..4)));
 
         let mut state = self.state.lock();
         let mut to_offset = 0;
