@@ -30,12 +30,19 @@ pub enum Error {
     /// A leaf that needs a gradient, or a view of one, was written while gradients were being recorded.
     #[error(
         "a leaf tensor that needs a gradient can't be changed in place while gradients are recorded\n  \
-         changed: by {site}\n  help:    write under no_grad, or work on a copy()"
+         changed: by {site}\n  help:    {}",
+        if *early_view {
+            "a view made before its base needed a gradient counts as a leaf: make the view just before the write"
+        } else {
+            "write under no_grad, or work on a copy()"
+        }
     )]
     #[non_exhaustive]
     InPlaceOnLeaf {
         /// The write.
         site: Site,
+        /// Whether the target is a view that was made before its base needed a gradient, and not used since.
+        early_view: bool,
     },
 
     /// Several elements of the target of a write share one memory location.

@@ -91,8 +91,10 @@ impl Tensor {
                 Err(Error::NoGradView { site: Site::current() })
             }
             (_, Some(port)) if matches!(port.node.kind, Kind::Leaf(_)) => {
-                Err(Error::InPlaceOnLeaf { site: Site::current() })
+                Err(Error::InPlaceOnLeaf { site: Site::current(), early_view: false })
             }
+            // PyTorch counts such a view as a leaf until an op has used it.
+            (Role::View(None), Some(_)) => Err(Error::InPlaceOnLeaf { site: Site::current(), early_view: true }),
             _ => Ok(()),
         }
     }
@@ -123,6 +125,8 @@ impl Tensor {
         };
         let previous = lineage.base.history.lock().replace(history);
         drop((lineage, previous));
+        // A view that has given its base a history is part of that history, and needs its node.
+        self.edge();
     }
 }
 

@@ -21,7 +21,6 @@ impl Tensor {
             Input::Scalar(value) => self.fill_(value),
             Input::Tensor(source) => {
                 self.check_write(source.is_tracked())?;
-                self.check_no_overlap()?;
                 let source = source.to(self.device())?;
                 let fits = source.layout().broadcast(self.shape()).is_some();
                 ensure!(fits, "a source of shape {:?} can't be written to shape {:?}", source.shape(), self.shape());
@@ -38,7 +37,6 @@ impl Tensor {
             // Elements that share memory all get the same value, so an expanded tensor can be filled.
             let repeated = self.layout().expanded_dims();
             let distinct = repeated.iter().try_fold(self.clone(), |target, &dim| target.narrow(dim as isize, 0, 1))?;
-            distinct.check_no_overlap()?;
             distinct.write(distinct.full_like(value)?, false)?;
             Ok(self.clone())
         })
@@ -54,7 +52,6 @@ impl Tensor {
     /// op that saves it never sees it change.
     pub(crate) fn update(&self, compute: impl FnOnce(&Tensor) -> Result<Tensor>) -> Result<Tensor> {
         self.check_write(false)?;
-        self.check_no_overlap()?;
         let result = compute(&self.copy()?)?;
         self.check_write(result.is_tracked())?;
         let (shape, dtype) = (self.shape(), self.dtype());
@@ -73,6 +70,9 @@ impl Tensor {
 
     /// `source` is a new result with this tensor's shape and dtype. See `record_write` for `derived`.
     fn write(&self, source: Tensor, derived: bool) -> Result<Tensor> {
+        if self.layout().overlaps() {
+            return Err(Error::OverlappingWrite { site: Site::current(), shape: self.shape().to_vec() });
+        }
         let (new, region) = (conditional::effective(self, &source)?.value(), self.layout());
         self.storage().write(|old| {
             if region.is_whole(old.len()) {
@@ -87,12 +87,5 @@ impl Tensor {
         })?;
         self.record_write(&source, derived);
         Ok(self.clone())
-    }
-
-    fn check_no_overlap(&self) -> Result<()> {
-        if !self.layout().overlaps() {
-            return Ok(());
-        }
-        Err(Error::OverlappingWrite { site: Site::current(), shape: self.shape().to_vec() })
     }
 }

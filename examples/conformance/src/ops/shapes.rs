@@ -14,7 +14,7 @@ pub fn run(call: &Call<'_>) -> Result<Option<Vec<Value>>> {
     let diagonal = || call.or::<isize>(1, "diagonal", 0);
     all([match call.op {
         "index" => x()?.slice(subscript(call.get(1, "parts")?)?)?,
-        "assign_" => match (call.get(1, "value")?, x()?.slice(subscript(call.get(2, "parts")?)?)?) {
+        "assign_" => match (call.get(1, "value")?, assignee(x()?, call.get(2, "parts")?)?) {
             (Either::Tensor(value), target) => target.copy_(value)?,
             (Either::Scalar(value), target) => target.fill_(value)?,
         },
@@ -73,6 +73,13 @@ fn pad_mode(call: &Call<'_>) -> Result<PadMode> {
         "circular" => PadMode::Circular,
         other => return Err(unknown("mode", other)),
     })
+}
+
+/// What `x[parts] = ..` writes to. Where the parts take everything, PyTorch writes to `x` and makes no view.
+fn assignee(x: Tensor, parts: Vec<Json>) -> Result<Tensor> {
+    let unit_steps = parts.iter().all(|part| part[2].as_i64().unwrap_or(1) == 1);
+    let parts = subscript(parts)?;
+    if unit_steps && x.detach().slice(&parts)?.shape() == x.shape() { Ok(x) } else { x.slice(parts) }
 }
 
 fn subscript(parts: Vec<Json>) -> Result<Vec<Index>> {

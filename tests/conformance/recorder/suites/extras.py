@@ -581,3 +581,21 @@ def half_layers(p: Program, dtype: str) -> None:
     p.expect(x.norm(2.0, [3]), x.std(dim=[0, 3]), x.softplus(), x.batch_norm(mean, var, scale, scale, True), var, **tolerance)
     p.expect(x.l1_loss(x.flip([0])), x.cumprod(dim=1), x.normalize(), p.einsum("bhqd,d->bq", [x, w]), **tolerance)
     p.check([x.layer_norm([7], w, b), x.scaled_dot_product_attention(x, x, is_causal=True)], x, w, b, **tolerance)
+
+
+@suite.case(over=["unused", "read", "viewed", "first writer"])
+def view_made_before_its_base_needed_a_gradient(p: Program, since: str) -> None:
+    buffer, x = p.noise(3, 4), p.leaf(4)
+    row = buffer[1]
+    (row if since == "first writer" else buffer).add_(x)
+    if since == "unused":
+        p.fails("in_place_on_leaf", row.neg_)
+        p.fails("in_place_on_leaf", lambda: row.__setitem__(slice(None), 2.0))
+        row[1:] = 2.0
+    elif since == "read":
+        row.sin()
+    elif since == "viewed":
+        row.unsqueeze(0)
+    row.mul_(3.0)
+    p.check(buffer, x)
+    p.expect(row, state=True)
