@@ -74,6 +74,12 @@ pub(crate) struct Limits {
     pub binding_bytes: u64,
     pub workgroup_bytes: usize,
     pub grid_axis: usize,
+    /// Whether kernels may use subgroup operations.
+    pub subgroups: bool,
+    /// The side of the square cooperative matrices that multiply `f16` into `f32`, if there are any.
+    pub matrix_side: Option<usize>,
+    /// The most invocations in a subgroup.
+    pub widest_subgroup: usize,
 }
 
 /// An adapter that a [`Device`](crate::Device) can be opened on.

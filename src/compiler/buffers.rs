@@ -3,12 +3,14 @@
 //! This is the one place that decides to work in place. A value's buffer is reused when nothing reads the value
 //! afterwards and no invocation reads what another writes. Otherwise a write goes to a copy of its base.
 
+use std::ops::Range;
+
 use super::Action;
 use crate::graph::{Id, Op, Program};
 use crate::kernels::Group;
 
 /// Returns the actions, and for each value the buffer that holds it, named by the first value that it held.
-pub(super) fn assign<'a>(program: &Program, groups: &'a [Group]) -> (Vec<Action<&'a Group>>, Vec<Id>) {
+pub(super) fn assign<'a>(program: &Program, groups: &'a [Group]) -> (Vec<Action<Range<usize>>>, Vec<Id>) {
     let insts = &program.insts;
     let used_by =
         |group: &'a Group| group.reads().map(|(id, _)| id).chain(group.outputs.iter().filter_map(|out| out.base));
@@ -52,7 +54,7 @@ pub(super) fn assign<'a>(program: &Program, groups: &'a [Group]) -> (Vec<Action<
                 actions.push(Action::Copy { from: buffers[base], to: value, bytes: inst.bytes() as u64 });
             }
         }
-        actions.push(Action::Launch(group));
+        actions.push(Action::Launch(index..index + 1));
         actions.extend(dying.into_iter().map(|id| Action::Free(buffers[id])));
     }
     actions.extend((0..insts.len()).filter(|&id| unallocated[id] && insts[id].live).map(allocate));

@@ -6,9 +6,13 @@ mod simplify;
 mod split;
 mod uses;
 
+use std::ops::Range;
+
+use rustc_hash::FxHashSet;
+
 use crate::backend::Limits;
 use crate::graph::{Id, Op, Program};
-use crate::kernels::{self, Context, Kernel};
+use crate::kernels::{self, Context, Group, Kernel};
 
 /// What to do, in order, to compute a program's live values.
 pub(crate) struct Plan {
@@ -20,6 +24,7 @@ pub(crate) struct Plan {
     pub buffers: usize,
 }
 
+#[derive(Clone)]
 pub(crate) enum Action<K> {
     Allocate { buffer: Id, bytes: u64 },
     Copy { from: Id, to: Id, bytes: u64 },
@@ -38,20 +43,68 @@ impl<K> Action<K> {
     }
 }
 
-pub(crate) fn plan(original: &Program, limits: &Limits, specialize: bool) -> Plan {
+/// A program after every pass, from which its kernels are built.
+pub(crate) struct Lowered {
+    program: Program,
+    /// The new id of each of the original instructions.
+    renumbered: Vec<Id>,
+    groups: Vec<Group>,
+    /// Each launch names the groups that it runs.
+    actions: Vec<Action<Range<usize>>>,
+    buffers: Vec<Id>,
+    limits: Limits,
+}
+
+pub(crate) fn lower(original: &Program, limits: &Limits) -> Lowered {
     let simplified = simplify::simplify(original.clone());
     let (program, renumbered) = split::split(simplified, limits);
     let groups = fuse::fuse(&program, limits);
     let (actions, buffers) = buffers::assign(&program, &groups);
+    Lowered { program, renumbered, groups, actions, buffers, limits: *limits }
+}
 
-    let context = Context { program: &program, buffers: &buffers, limits, specialize };
-    let build = |group| Ok::<_, std::convert::Infallible>(kernels::build(group, &context));
-    let Ok(actions) = actions.into_iter().map(|action| action.try_map(build)).collect();
+pub(crate) fn plan(original: &Program, limits: &Limits, specialize: bool) -> Plan {
+    let lowered = lower(original, limits);
+    let build = |groups| Ok::<_, std::convert::Infallible>(lowered.build(groups, specialize, 0));
+    let Ok(actions) = lowered.actions.iter().map(|action| action.clone().try_map(build)).collect();
     let located = |input: bool| {
         let insts = original.insts.iter().enumerate();
         let chosen =
             insts.filter(|(_, inst)| if input { inst.op == Op::Input } else { inst.op != Op::Input && inst.live });
-        chosen.map(|(id, _)| (id, buffers[renumbered[id]])).collect()
+        chosen.map(|(id, _)| (id, lowered.buffers[lowered.renumbered[id]])).collect()
     };
-    Plan { actions, inputs: located(true), outputs: located(false), buffers: buffers.len() }
+    Plan { actions, inputs: located(true), outputs: located(false), buffers: lowered.buffers.len() }
+}
+
+impl Lowered {
+    /// One of the candidates for the launch at `action` in the plan.
+    pub fn kernel(&self, action: usize, specialize: bool, candidate: usize) -> Option<Kernel> {
+        Some(self.build(self.launched(action)?, specialize, candidate))
+    }
+
+    /// The original instructions that the launch at `action` in the plan computes, or helps to compute, in order.
+    pub fn covers(&self, action: usize) -> Vec<Id> {
+        let groups = &self.groups[self.launched(action).unwrap_or_default()];
+        let read: FxHashSet<Id> = groups.iter().flat_map(Group::reads).map(|(id, _)| id).collect();
+        let outputs = || groups.iter().flat_map(|group| &group.outputs);
+        let mut seen: FxHashSet<Id> = read.into_iter().chain(outputs().filter_map(|output| output.base)).collect();
+        let (mut stack, mut covered): (Vec<Id>, _) = (outputs().map(|output| output.value).collect(), Vec::new());
+        while let Some(id) = stack.pop() {
+            // What `split` adds comes just before the instruction that it serves.
+            covered.push(self.renumbered.partition_point(|&new| new < id));
+            stack.extend(self.program.insts[id].reads().map(|(_, read, _)| read).filter(|&read| seen.insert(read)));
+        }
+        covered.sort_unstable();
+        covered.dedup();
+        covered
+    }
+
+    fn launched(&self, action: usize) -> Option<Range<usize>> {
+        if let Action::Launch(groups) = self.actions.get(action)? { Some(groups.clone()) } else { None }
+    }
+
+    fn build(&self, groups: Range<usize>, specialize: bool, candidate: usize) -> Kernel {
+        let (program, buffers, limits) = (&self.program, &self.buffers, &self.limits);
+        kernels::build(&self.groups[groups.start], &Context { program, buffers, limits, specialize, candidate })
+    }
 }

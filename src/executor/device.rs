@@ -112,7 +112,7 @@ impl DeviceBuilder {
         self
     }
 
-    /// Asks only for wgpu's default limits, and not the adapter's own, to see how a program runs on a modest device.
+    /// Asks only for wgpu's default limits and no optional feature, to see how a program runs on a modest device.
     pub fn default_limits(mut self, default_limits: bool) -> Self {
         self.request.default_limits = default_limits;
         self

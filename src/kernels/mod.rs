@@ -34,6 +34,8 @@ pub(crate) struct Context<'a> {
     pub limits: &'a Limits,
     /// Whether sizes may be constants in the source.
     pub specialize: bool,
+    /// Which of a kernel's [`candidates`](Kernel::candidates) to build. The first is the rule's own choice.
+    pub candidate: usize,
 }
 
 /// One group's kernel, ready to be compiled.
@@ -49,6 +51,8 @@ pub(crate) struct Kernel {
     pub work: u64,
     pub bytes_read: u64,
     pub bytes_written: u64,
+    /// In how many ways it can be built, on the same buffers, for the autotuner to try.
+    pub candidates: usize,
 }
 
 /// A word that a kernel is given at run time.

@@ -17,6 +17,7 @@ pub(super) struct Shader<'a> {
     /// The generated hooks.
     pub code: String,
     specialize: bool,
+    candidates: usize,
     names: Names,
     bindings: Vec<Binding>,
     /// Each with its WGSL type.
@@ -59,9 +60,21 @@ impl<'a> Shader<'a> {
             group,
             code: String::new(),
             specialize,
+            candidates: 1,
             names: Names::default(),
             bindings: vec![],
             arguments: vec![],
+        }
+    }
+
+    /// Offers the autotuner some `others` beside what the rule has `chosen`, and returns the one to build. All must sum
+    /// in the same order, so that tuning changes no bit of a result.
+    pub fn candidate<T: PartialEq>(&mut self, chosen: T, others: impl IntoIterator<Item = T>) -> T {
+        let mut others: Vec<T> = others.into_iter().filter(|other| *other != chosen).collect();
+        self.candidates = 1 + others.len();
+        match self.context.candidate.checked_sub(1) {
+            Some(index) if index < others.len() => others.swap_remove(index),
+            _ => chosen,
         }
     }
 
@@ -172,6 +185,7 @@ impl<'a> Shader<'a> {
             arguments: self.arguments.into_iter().map(|(argument, _)| argument).collect(),
             grid,
             passes: 1,
+            candidates: self.candidates,
             work: (launch.work + group.len * (16 + group.body.steps().len())) as u64,
             bytes_read: (prologue_bytes + group.body.bytes_read(group.len)) as u64,
             bytes_written: (group.len * stored.sum::<usize>()) as u64,

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use self::Variant::*;
+
 /// One way to run a kind of kernel. Each gives the same results, to rounding, on any adapter.
 ///
 /// A rule on the adapter and the sizes picks one; [`with_variants`](crate::with_variants) overrides it.
@@ -17,31 +19,64 @@ pub enum Variant {
     ReduceSerial,
     /// Reductions, a tree in workgroup memory for each result.
     ReduceTree,
+    /// Reductions, with subgroup shuffles: for GPUs. A device without subgroups takes the tree.
+    ReduceSubgroup,
     /// Matrix products, one output an invocation.
     MatmulPlain,
     /// Matrix products, with tiles in workgroup memory: for GPUs.
     MatmulWorkgroupTiled,
     /// Matrix products, with large tiles in registers and no barriers: for software adapters.
     MatmulRegisterTiled,
+    /// Matrix products, a team of invocations for each output: for a matrix times one or a few vectors.
+    MatmulVector,
+    /// Matrix products of `f16`, on cooperative matrices. Other dtypes, and devices without them, take workgroup tiles.
+    MatmulCooperative,
     /// Convolutions and their gradients, one output an invocation.
     ConvPlain,
     /// Convolutions and their gradients, with tiles in workgroup memory: for GPUs.
     ConvWorkgroupTiled,
     /// Convolutions and their gradients, with large tiles in registers and no barriers: for software adapters.
     ConvRegisterTiled,
+    /// Convolutions and their gradients, straight from the window: for depthwise ones, which have no channels to tile.
+    ConvDepthwise,
+    /// Interpolation and average pooling, one element an invocation.
+    ResamplePlain,
+    /// Interpolation and average pooling, a patch of elements an invocation, which share their weights and loads.
+    ResampleTiled,
+    /// Attention from matrix products and a softmax, a block of queries at a time.
+    AttentionPlain,
+    /// Flash attention, with tiles in workgroup memory: for GPUs.
+    AttentionWorkgroupTiled,
+    /// Flash attention, with tiles in registers and no barriers: for software adapters.
+    AttentionRegisterTiled,
 }
 
-const KINDS: [&[Variant]; 4] = [Variant::ELEMENTWISE, Variant::REDUCE, Variant::MATMUL, Variant::CONV];
+const KINDS: [&[Variant]; 6] =
+    [Variant::ELEMENTWISE, Variant::REDUCE, Variant::MATMUL, Variant::CONV, Variant::RESAMPLE, Variant::ATTENTION];
 
 impl Variant {
     /// The variants of elementwise kernels.
-    pub const ELEMENTWISE: &[Variant] = &[Variant::ElementwiseScalar, Variant::ElementwiseVec4];
-    /// The variants of reductions.
-    pub const REDUCE: &[Variant] = &[Variant::ReduceSerial, Variant::ReduceTree];
+    pub const ELEMENTWISE: &[Variant] = &[ElementwiseScalar, ElementwiseVec4];
+    /// The variants of reductions, and of what is built on them, such as softmax and the norms.
+    pub const REDUCE: &[Variant] = &[ReduceSerial, ReduceTree, ReduceSubgroup];
     /// The variants of matrix products.
-    pub const MATMUL: &[Variant] = &[Variant::MatmulPlain, Variant::MatmulWorkgroupTiled, Variant::MatmulRegisterTiled];
+    pub const MATMUL: &[Variant] =
+        &[MatmulPlain, MatmulWorkgroupTiled, MatmulRegisterTiled, MatmulVector, MatmulCooperative];
     /// The variants of convolutions.
-    pub const CONV: &[Variant] = &[Variant::ConvPlain, Variant::ConvWorkgroupTiled, Variant::ConvRegisterTiled];
+    pub const CONV: &[Variant] = &[ConvPlain, ConvWorkgroupTiled, ConvRegisterTiled, ConvDepthwise];
+    /// The variants of interpolation and average pooling.
+    pub const RESAMPLE: &[Variant] = &[ResamplePlain, ResampleTiled];
+    /// The variants of attention.
+    pub const ATTENTION: &[Variant] = &[AttentionPlain, AttentionWorkgroupTiled, AttentionRegisterTiled];
+    /// The variant of each kind that suits a GPU.
+    pub const FOR_GPUS: &[Variant] = &[
+        ElementwiseVec4,
+        ReduceSubgroup,
+        MatmulWorkgroupTiled,
+        ConvWorkgroupTiled,
+        ResampleTiled,
+        AttentionWorkgroupTiled,
+    ];
 
     fn bit(self) -> u32 {
         1 << self as u32
@@ -54,7 +89,7 @@ impl Variant {
     }
 
     /// The variant of `kind` that is in the set `forced`.
-    pub(super) fn among(kind: &[Variant], forced: u32) -> Option<Variant> {
+    pub(crate) fn among(kind: &[Variant], forced: u32) -> Option<Variant> {
         kind.iter().copied().find(|variant| forced & variant.bit() != 0)
     }
 }

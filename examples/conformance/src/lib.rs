@@ -42,9 +42,16 @@ impl Kernels {
         use Variant::*;
         match self {
             Kernels::Chosen => &[],
-            Kernels::Gpu => &[ElementwiseVec4, ReduceTree, MatmulWorkgroupTiled, ConvWorkgroupTiled],
-            Kernels::Software => &[ElementwiseVec4, ReduceSerial, MatmulRegisterTiled, ConvRegisterTiled],
-            Kernels::Plain => &[ElementwiseScalar, ReduceSerial, MatmulPlain, ConvPlain],
+            Kernels::Gpu => Variant::FOR_GPUS,
+            Kernels::Software => &[
+                ElementwiseVec4,
+                ReduceSerial,
+                MatmulRegisterTiled,
+                ConvRegisterTiled,
+                ResampleTiled,
+                AttentionRegisterTiled,
+            ],
+            Kernels::Plain => &[ElementwiseScalar, ReduceSerial, MatmulPlain, ConvPlain, ResamplePlain, AttentionPlain],
         }
     }
 }

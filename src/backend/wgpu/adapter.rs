@@ -1,8 +1,13 @@
 //! Finds adapters and opens one.
 
+use wgpu::Features;
+
 use super::Wgpu;
 use crate::backend::{AdapterInfo, AdapterKind};
 use crate::error::{Error, Result};
+
+const USEFUL: Features = Features::SUBGROUP.union(Features::TIMESTAMP_QUERY);
+const MATRICES: Features = Features::EXPERIMENTAL_COOPERATIVE_MATRIX.union(Features::SHADER_F16);
 
 const WHAT_TO_INSTALL: &str = if cfg!(target_os = "windows") {
     "Install your GPU's driver: Rushlight needs DirectX 12 or Vulkan."
@@ -44,13 +49,35 @@ pub(crate) async fn list() -> Vec<(AdapterInfo, wgpu::Adapter)> {
 pub(crate) async fn open(request: &Request) -> Result<(AdapterInfo, Wgpu)> {
     let (info, adapter) = choose(list().await, request)?;
     let required_limits = if request.default_limits { wgpu::Limits::default() } else { adapter.limits() };
-    let descriptor = wgpu::DeviceDescriptor { label: Some("rushlight"), required_limits, ..Default::default() };
+    let matrix_side = matrix_side(&adapter).filter(|_| !request.default_limits);
+    let mut required_features = if request.default_limits { Features::empty() } else { adapter.features() & USEFUL };
+    required_features.set(MATRICES, matrix_side.is_some());
+    let descriptor = wgpu::DeviceDescriptor {
+        label: Some("rushlight"),
+        required_features,
+        required_limits,
+        // SAFETY: the only experimental feature asked for is cooperative matrices, of a shape that the adapter lists,
+        // and kernels load and store them within workgroup arrays of a fixed size.
+        experimental_features: unsafe { wgpu::ExperimentalFeatures::enabled() },
+        ..Default::default()
+    };
     let (device, queue) = adapter
         .request_device(&descriptor)
         .await
         .map_err(|error| Error::NoAdapter { reason: format!("{info} could not be opened: {error}") })?;
-    let backend = Wgpu::new(device, queue, info.kind == AdapterKind::Software)?;
+    let backend = Wgpu::new(device, queue, info.kind == AdapterKind::Software, matrix_side)?;
     Ok((info, backend))
+}
+
+/// See [`Limits::matrix_side`](crate::backend::Limits::matrix_side).
+fn matrix_side(adapter: &wgpu::Adapter) -> Option<usize> {
+    use wgpu::CooperativeScalarType::{F16, F32};
+    let offered = adapter.cooperative_matrix_properties();
+    let has = |&side: &u32| {
+        offered.iter().any(|p| [p.m_size, p.n_size, p.k_size] == [side; 3] && (p.ab_type, p.cr_type) == (F16, F32))
+    };
+    let usable = adapter.features().contains(MATRICES | Features::SUBGROUP);
+    [16, 8].into_iter().find(has).filter(|_| usable).map(|side| side as usize)
 }
 
 fn choose<A>(mut found: Vec<(AdapterInfo, A)>, request: &Request) -> Result<(AdapterInfo, A)> {

@@ -73,7 +73,7 @@ impl Health {
 
 impl Wgpu {
     /// Takes over a device that nobody else uses.
-    fn new(device: wgpu::Device, queue: wgpu::Queue, software: bool) -> Result<Wgpu> {
+    fn new(device: wgpu::Device, queue: wgpu::Queue, software: bool, matrix_side: Option<usize>) -> Result<Wgpu> {
         let health = Health::default();
         let (on_error, on_loss) = (health.clone(), health.clone());
         device.on_uncaptured_error(Arc::new(move |error| drop(on_error.lose(error))));
@@ -86,6 +86,9 @@ impl Wgpu {
             binding_bytes: granted.max_storage_buffer_binding_size.min(granted.max_buffer_size) / 256 * 256,
             workgroup_bytes: granted.max_compute_workgroup_storage_size as usize,
             grid_axis: granted.max_compute_workgroups_per_dimension as usize,
+            subgroups: device.features().contains(wgpu::Features::SUBGROUP),
+            matrix_side,
+            widest_subgroup: device.adapter_info().subgroup_max_size as usize,
         };
         let usage = Usages::UNIFORM | Usages::COPY_SRC | Usages::COPY_DST;
         let arena = create_buffer(&device, ARENA_BYTES as u64, usage).map_err(backend_error)?;

@@ -1,0 +1,67 @@
+//! Times one of the workloads of `benches/peers/README.md`, by its rules, and prints one line of JSON.
+
+mod steps;
+
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use clap::builder::PossibleValuesParser;
+use clap::{Parser, ValueEnum};
+use rushlight::prelude::*;
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Mode {
+    Eager,
+    Compiled,
+}
+
+/// Times a workload, and prints one line of JSON.
+#[derive(Parser)]
+struct Arguments {
+    /// Whether each step runs inside `compile`.
+    mode: Mode,
+    #[arg(value_parser = PossibleValuesParser::new(steps::NAMES))]
+    workload: String,
+}
+
+fn milliseconds(step: &mut steps::Step) -> Result<f64> {
+    let start = Instant::now();
+    step()?;
+    Ok(1e3 * start.elapsed().as_secs_f64())
+}
+
+fn run(Arguments { mode, workload }: Arguments) -> Result<()> {
+    let device = Device::new()?;
+    let mut step = steps::workload(&workload, mode == Mode::Compiled, &device)?;
+    device.synchronize()?;
+    let first = milliseconds(&mut step)?;
+    (0..3).try_for_each(|_| step())?;
+
+    let (start, mut times) = (Instant::now(), Vec::new());
+    while times.len() < 5 || start.elapsed() < Duration::from_secs(2) {
+        times.push(milliseconds(&mut step)?);
+    }
+    times.sort_by(f64::total_cmp);
+    let median = times[times.len() / 2];
+
+    device.reset_peak_bytes();
+    let before = device.stats();
+    step()?;
+    let stats = device.stats().since(&before);
+    let (dispatches, moved, peak) = (stats.dispatches, stats.bytes_read + stats.bytes_written, stats.peak_bytes);
+    println!(
+        "{{\"workload\": \"{workload}\", \"first_ms\": {first:.3}, \"median_ms\": {median:.3}, \
+         \"dispatches\": {dispatches}, \"bytes_moved\": {moved}, \"peak_bytes\": {peak}}}"
+    );
+    Ok(())
+}
+
+fn main() -> ExitCode {
+    run(Arguments::parse()).map_or_else(
+        |error| {
+            eprintln!("error: {error}");
+            ExitCode::FAILURE
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}
