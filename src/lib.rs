@@ -37,6 +37,7 @@ mod backend;
 mod cache;
 mod compiler;
 pub mod data;
+mod disk;
 pub mod distributions;
 mod dtype;
 mod error;

@@ -9,8 +9,10 @@ pub(crate) mod wgpu;
 use std::any::Any;
 use std::fmt;
 use std::ops::Range;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 pub(crate) use pool::{Buffer, Pool};
 
@@ -20,6 +22,20 @@ use crate::error::Result;
 pub(crate) type Memory = dyn Any + Send + Sync;
 /// A back end's own handle to a compiled kernel.
 pub(crate) type Pipeline = Arc<dyn Any + Send + Sync>;
+/// A back end's own handle to a place among its commands, at which the device reads its clock.
+pub(crate) type Mark = Arc<dyn Any + Send + Sync>;
+
+/// Which adapter to open, and how.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Request {
+    /// A place in the list of adapters.
+    pub index: Option<usize>,
+    /// A part of the adapter's name, in any case.
+    pub name: Option<String>,
+    pub default_limits: bool,
+    /// The folder for what is kept between runs, if there is one. It need not exist, or be writable.
+    pub cache: Option<PathBuf>,
+}
 
 /// A compute shader with the entry point `main`. Binding 0 is a uniform of `words` words; buffers follow from 1.
 pub(crate) struct Module<'a> {
@@ -56,13 +72,27 @@ pub(crate) trait Backend: Send + Sync {
     /// Waits while the host is too far ahead of the device. Call it with no lock held.
     fn throttle(&self);
     fn submits(&self) -> u64;
+    /// The device's own clock. Without one, the executor times waits on the host.
+    fn clock(&self) -> Option<&dyn Clock> {
+        None
+    }
 }
 
-/// Bytes on their way to the host: the ranges that were asked for, one after another.
-pub(crate) trait Download: Send {
+/// Timestamps or events, which time commands without a wait between them.
+pub(crate) trait Clock {
+    /// Queues a reading of the clock, which is taken when all commands so far have finished.
+    fn mark(&self) -> Result<Mark>;
+    /// Queues dispatches between two marks, with nothing else among them.
+    fn launch_between_marks(&self, dispatches: &[Dispatch<'_>]) -> Result<[Mark; 2]>;
+    /// Starts reading how long after the first of `marks` each of them was passed.
+    fn read(&self, marks: &[Mark]) -> Result<Box<dyn Download<Duration>>>;
+}
+
+/// What is on its way to the host. Bytes are those of the ranges that were asked for, one after another.
+pub(crate) trait Download<T = u8>: Send {
     /// Blocks until `poll` is ready.
     fn wait(&mut self);
-    fn poll(&mut self, context: &mut Context<'_>) -> Poll<Result<Vec<u8>>>;
+    fn poll(&mut self, context: &mut Context<'_>) -> Poll<Result<Vec<T>>>;
 }
 
 /// What the compiler knows of a device.

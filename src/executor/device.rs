@@ -1,17 +1,21 @@
 //! Opening a device, and the state that all of its users share.
 
 use std::fmt;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 
 use parking_lot::Mutex;
 
 use super::Stats;
 use super::plans::Plans;
 use super::read::Faults;
-use crate::backend::wgpu::adapter::{self, Request};
-use crate::backend::{AdapterInfo, Backend, Limits, Pool};
+use crate::backend::wgpu::adapter;
+use crate::backend::{AdapterInfo, Backend, Limits, Pool, Request};
+use crate::disk;
 use crate::error::{Error, Result};
 use crate::generator::Generator;
+use crate::kernels::Variant;
 
 /// A GPU, or a software adapter, on which tensors live. `Clone` copies the handle.
 ///
@@ -33,6 +37,8 @@ pub(super) struct Shared {
     pub plans: Plans,
     pub faults: Mutex<Faults>,
     pub counters: Mutex<Stats>,
+    /// How many calls are timing or profiling work now.
+    pub measurements: AtomicUsize,
     info: AdapterInfo,
     generator: Generator,
 }
@@ -42,6 +48,8 @@ pub(super) struct Shared {
 #[must_use]
 pub struct DeviceBuilder {
     request: Request,
+    /// The choice of a cache folder, once one has been made.
+    cache: Option<Option<PathBuf>>,
 }
 
 impl Device {
@@ -97,6 +105,23 @@ impl Device {
     pub fn max_tensor_bytes(&self) -> u64 {
         self.0.limits.binding_bytes
     }
+
+    /// Those of `variants` that this device has the features for. Any other can be forced too, but runs as a plainer one.
+    ///
+    /// ```
+    /// # use rushlight::{prelude::*, Variant};
+    /// let modest = Device::builder().default_limits(true).build()?;
+    /// assert_eq!(modest.variants(Variant::REDUCE), [Variant::ReduceSerial, Variant::ReduceTree]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn variants(&self, variants: &[Variant]) -> Vec<Variant> {
+        let is_supported = |variant: &Variant| match variant {
+            Variant::MatmulCooperative => self.0.limits.matrix_side.is_some(),
+            Variant::ReduceSubgroup => self.0.limits.subgroups,
+            _ => true,
+        };
+        variants.iter().copied().filter(is_supported).collect()
+    }
 }
 
 impl DeviceBuilder {
@@ -118,6 +143,15 @@ impl DeviceBuilder {
         self
     }
 
+    /// Keeps what is worth keeping between runs in `folder`, or with `None`, nowhere.
+    ///
+    /// The default is the folder that `RUSHLIGHT_CACHE` names (`off` for none), or else `rushlight` in the user's cache
+    /// folder. A folder that can't be read or written is no error.
+    pub fn cache_dir(mut self, folder: Option<&Path>) -> Self {
+        self.cache = Some(folder.map(Path::to_owned));
+        self
+    }
+
     /// Opens the device.
     pub fn build(self) -> Result<Device> {
         pollster::block_on(self.build_async())
@@ -131,6 +165,7 @@ impl DeviceBuilder {
                 variable("RUSHLIGHT_DEVICE").map(|choice| parse_choice(&choice)).transpose()?.flatten();
             self.request.name = variable("WGPU_ADAPTER_NAME");
         }
+        self.request.cache = self.cache.unwrap_or_else(disk::default_folder);
         let (info, backend) = adapter::open(&self.request).await?;
         let backend: Arc<dyn Backend> = Arc::new(backend);
         Ok(Device(Arc::new(Shared {
@@ -141,6 +176,7 @@ impl DeviceBuilder {
             plans: Plans::default(),
             faults: Mutex::default(),
             counters: Mutex::default(),
+            measurements: AtomicUsize::new(0),
             info,
             generator: Generator::new(0),
         })))

@@ -6,6 +6,7 @@ mod plans;
 mod read;
 mod run;
 mod stats;
+mod time;
 
 pub use device::{Device, DeviceBuilder};
 pub use pending::{compile, with_variants};

@@ -8,6 +8,7 @@ use std::cell::{Cell, RefCell};
 use smallvec::SmallVec;
 
 use super::Device;
+use super::time::is_timing;
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
 use crate::graph::{Guards, Op, Operand, Recipe, Value, WeakValue};
@@ -50,7 +51,7 @@ pub fn compile<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
     let _restore = OnExit(|| COMPILES.set(outer));
     let result = body();
     if outer == 0 && OPS.get() == 0 {
-        flush().iter().for_each(|device| device.0.backend.submit());
+        flush().iter().filter(|_| !is_timing()).for_each(|device| device.0.backend.submit());
     }
     result
 }

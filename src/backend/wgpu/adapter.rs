@@ -3,7 +3,7 @@
 use wgpu::Features;
 
 use super::Wgpu;
-use crate::backend::{AdapterInfo, AdapterKind};
+use crate::backend::{AdapterInfo, AdapterKind, Request};
 use crate::error::{Error, Result};
 
 const USEFUL: Features = Features::SUBGROUP.union(Features::TIMESTAMP_QUERY);
@@ -19,16 +19,6 @@ const WHAT_TO_INSTALL: &str = if cfg!(target_os = "windows") {
      Fedora:          sudo dnf install mesa-vulkan-drivers vulkan-loader\n  \
      Arch:            sudo pacman -S vulkan-swrast vulkan-icd-loader"
 };
-
-/// Which adapter to open, and how.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Request {
-    /// A place in the list of adapters.
-    pub index: Option<usize>,
-    /// A part of the adapter's name, in any case.
-    pub name: Option<String>,
-    pub default_limits: bool,
-}
 
 /// The adapters that can run compute shaders, best first.
 pub(crate) async fn list() -> Vec<(AdapterInfo, wgpu::Adapter)> {

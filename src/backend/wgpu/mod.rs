@@ -4,6 +4,7 @@
 
 pub(crate) mod adapter;
 mod batch;
+mod clock;
 mod pipeline;
 mod readback;
 
@@ -21,9 +22,10 @@ use smallvec::SmallVec;
 use wgpu::BufferUsages as Usages;
 
 use self::batch::{ARENA_BYTES, Batch, Command};
+use self::clock::Query;
 use self::pipeline::Compiled;
 use self::readback::{Readback, Waiter};
-use super::{Backend, Dispatch, Download, Limits, Memory, Module, Pipeline};
+use super::{Backend, Clock, Dispatch, Download, Limits, Memory, Module, Pipeline};
 use crate::cache::Cache;
 use crate::error::{Error, Result};
 
@@ -49,6 +51,8 @@ struct State {
     /// Keyed by the ids of a pipeline and its buffers.
     bind_groups: Cache<SmallVec<[u64; 8]>, wgpu::BindGroup>,
     in_flight: VecDeque<wgpu::SubmissionIndex>,
+    /// The place for the next timestamp.
+    next_query: Option<Query>,
 }
 
 /// A resource with an id that is never reused.
@@ -92,8 +96,12 @@ impl Wgpu {
         };
         let usage = Usages::UNIFORM | Usages::COPY_SRC | Usages::COPY_DST;
         let arena = create_buffer(&device, ARENA_BYTES as u64, usage).map_err(backend_error)?;
-        let state =
-            State { batch: Batch::default(), bind_groups: Cache::new(MAX_BIND_GROUPS), in_flight: VecDeque::new() };
+        let state = State {
+            batch: Batch::default(),
+            bind_groups: Cache::new(MAX_BIND_GROUPS),
+            in_flight: VecDeque::new(),
+            next_query: None,
+        };
         Ok(Wgpu {
             waiter: Waiter::new(device.clone(), health.clone()),
             device,
@@ -126,10 +134,62 @@ impl Wgpu {
         }
         let offset = state.batch.stage(staged);
         state.batch.push(command(offset), work);
-        if state.batch.is_full() {
-            self.flush(state)?;
-        }
         Ok(())
+    }
+
+    fn record_dispatch(&self, state: &mut State, dispatch: &Dispatch<'_>) -> Result<()> {
+        let compiled: &Tagged<Compiled> = downcast(&**dispatch.pipeline)?;
+        let buffers: SmallVec<[_; 8]> = dispatch.buffers.iter().map(|&memory| buffer(memory)).collect::<Result<_>>()?;
+        let key: SmallVec<[u64; 8]> = [compiled.id].into_iter().chain(buffers.iter().map(|buffer| buffer.id)).collect();
+        let group = match state.bind_groups.get(&key) {
+            Some(group) => group.clone(),
+            None => {
+                let buffers: SmallVec<[_; 8]> = buffers.iter().map(|buffer| &buffer.resource).collect();
+                let bind = || compiled.resource.bind(&self.device, &self.arena, &buffers);
+                let group = scoped(&self.device, bind).map_err(backend_error)?;
+                state.bind_groups.insert(key, group.clone(), 1);
+                group
+            }
+        };
+        self.record(state, bytemuck::cast_slice(dispatch.words), dispatch.work, |arguments| Command::Dispatch {
+            pipeline: compiled.resource.pipeline.clone(),
+            group,
+            arguments,
+            grid: dispatch.grid,
+        })
+    }
+
+    /// Runs `record`, and submits the batch if that has filled it.
+    fn enqueue<T>(&self, record: impl FnOnce(&mut State) -> Result<T>) -> Result<T> {
+        let mut state = self.state.lock();
+        let result = record(&mut state)?;
+        if state.batch.is_full() {
+            self.flush(&mut state)?;
+        }
+        Ok(result)
+    }
+
+    /// Starts reading ranges of buffers, after all commands so far.
+    fn read_back(&self, mut sources: Vec<(wgpu::Buffer, Range<u64>)>) -> Result<Readback> {
+        self.health.check()?;
+        let total: u64 = sources.iter().map(|(_, range)| range.end - range.start).sum();
+        let staging = self.staging(total.max(4), Usages::MAP_READ | Usages::COPY_DST)?;
+        // Even an empty download must wait for the work before it, so it takes a word from the arena.
+        sources.extend((total == 0).then(|| (self.arena.clone(), 0..4)));
+
+        let mut state = self.state.lock();
+        let mut to_offset = 0;
+        for (from, range) in sources {
+            let bytes = range.end - range.start;
+            state
+                .batch
+                .push(Command::Copy { from, from_offset: range.start, to: staging.clone(), to_offset, bytes }, 0);
+            to_offset += bytes;
+        }
+        let submission = self.flush(&mut state)?;
+        drop(state);
+        let start = || Readback::start(staging, total as usize, submission, self.waiter.clone());
+        scoped(&self.device, start).map_err(|error| self.health.lose(error))
     }
 
     /// A submit that fails drops work that tensors count on, so the device is then as good as lost.
@@ -178,16 +238,17 @@ impl Backend for Wgpu {
             (staging, &[][..])
         };
         // Staging memory is held until its submit has run, so uploads count heavily towards a full batch.
-        self.record(&mut self.state.lock(), staged, 64 * padded, |offset| {
+        let command = |offset: u32| {
             let from_offset = if staged.is_empty() { 0 } else { offset.into() };
             Command::Copy { from, from_offset, to, to_offset: 0, bytes: padded }
-        })
+        };
+        self.enqueue(|state| self.record(state, staged, 64 * padded, command))
     }
 
     fn copy(&self, from: &Memory, to: &Memory, bytes: u64) -> Result<()> {
         let (from, to) = (buffer(from)?.resource.clone(), buffer(to)?.resource.clone());
         let command = Command::Copy { from, from_offset: 0, to, to_offset: 0, bytes: bytes.next_multiple_of(4) };
-        self.record(&mut self.state.lock(), &[], bytes, |_| command)
+        self.enqueue(|state| self.record(state, &[], bytes, |_| command))
     }
 
     fn compile(&self, module: &Module<'_>) -> Result<Pipeline> {
@@ -197,52 +258,12 @@ impl Backend for Wgpu {
     }
 
     fn launch(&self, dispatch: &Dispatch<'_>) -> Result<()> {
-        let compiled: &Tagged<Compiled> = downcast(&**dispatch.pipeline)?;
-        let buffers: SmallVec<[_; 8]> = dispatch.buffers.iter().map(|&memory| buffer(memory)).collect::<Result<_>>()?;
-        let key: SmallVec<[u64; 8]> = [compiled.id].into_iter().chain(buffers.iter().map(|buffer| buffer.id)).collect();
-        let mut state = self.state.lock();
-        let group = match state.bind_groups.get(&key) {
-            Some(group) => group.clone(),
-            None => {
-                let buffers: SmallVec<[_; 8]> = buffers.iter().map(|buffer| &buffer.resource).collect();
-                let bind = || compiled.resource.bind(&self.device, &self.arena, &buffers);
-                let group = scoped(&self.device, bind).map_err(backend_error)?;
-                state.bind_groups.insert(key, group.clone(), 1);
-                group
-            }
-        };
-        self.record(&mut state, bytemuck::cast_slice(dispatch.words), dispatch.work, |arguments| Command::Dispatch {
-            pipeline: compiled.resource.pipeline.clone(),
-            group,
-            arguments,
-            grid: dispatch.grid,
-        })
+        self.enqueue(|state| self.record_dispatch(state, dispatch))
     }
 
     fn download(&self, ranges: &[(&Memory, Range<u64>)]) -> Result<Box<dyn Download>> {
-        self.health.check()?;
-        let total: u64 = ranges.iter().map(|(_, range)| range.end - range.start).sum();
-        let staging = self.staging(total.max(4), Usages::MAP_READ | Usages::COPY_DST)?;
-        let mut sources = Vec::with_capacity(ranges.len() + 1);
-        for (memory, range) in ranges {
-            sources.push((buffer(*memory)?.resource.clone(), range.clone()));
-        }
-        // Even an empty download must wait for the work before it, so it takes a word from the arena.
-        sources.extend((total == 0).then(|| (self.arena.clone(), 0..4)));
-
-        let mut state = self.state.lock();
-        let mut to_offset = 0;
-        for (from, range) in sources {
-            let bytes = range.end - range.start;
-            state
-                .batch
-                .push(Command::Copy { from, from_offset: range.start, to: staging.clone(), to_offset, bytes }, 0);
-            to_offset += bytes;
-        }
-        let submission = self.flush(&mut state)?;
-        drop(state);
-        let start = || Readback::start(staging, total as usize, submission, self.waiter.clone());
-        Ok(Box::new(scoped(&self.device, start).map_err(|error| self.health.lose(error))?))
+        let source = |(memory, range): &(&Memory, Range<u64>)| Ok((buffer(*memory)?.resource.clone(), range.clone()));
+        Ok(Box::new(self.read_back(ranges.iter().map(source).collect::<Result<_>>()?)?))
     }
 
     fn submit(&self) {
@@ -265,6 +286,10 @@ impl Backend for Wgpu {
 
     fn submits(&self) -> u64 {
         self.submits.load(Relaxed)
+    }
+
+    fn clock(&self) -> Option<&dyn Clock> {
+        self.device.features().contains(wgpu::Features::TIMESTAMP_QUERY).then_some(self)
     }
 }
 

@@ -1,0 +1,126 @@
+//! The device's clock, through timestamp queries.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use wgpu::BufferUsages as Usages;
+
+use super::batch::{Command, footprint};
+use super::readback::Readback;
+use super::{State, Wgpu, backend_error, downcast, scoped};
+use crate::backend::{Clock, Dispatch, Download, Mark};
+use crate::error::Result;
+
+/// Metal allows only a few sets at once, so each is as large as it can be.
+const QUERIES: u32 = wgpu::QUERY_SET_MAX_QUERIES;
+const QUERY_BYTES: u64 = wgpu::QUERY_SIZE as u64;
+
+/// A place for one timestamp. None is used twice, and a set is freed with the last mark in it.
+#[derive(Clone)]
+pub(super) struct Query {
+    pub set: wgpu::QuerySet,
+    pub index: u32,
+}
+
+/// Timestamps on their way to the host.
+struct Times {
+    readback: Readback,
+    /// Where each mark's timestamp is among those that are read.
+    places: Vec<usize>,
+    nanoseconds_per_tick: f64,
+}
+
+impl Wgpu {
+    /// `N` places in one set, since a pass can write only to one.
+    fn queries<const N: usize>(&self, state: &mut State) -> Result<[Query; N]> {
+        self.health.check()?;
+        let Query { set, index } = match state.next_query.take().filter(|next| next.index + N as u32 <= QUERIES) {
+            Some(next) => next,
+            None => {
+                let descriptor =
+                    wgpu::QuerySetDescriptor { label: None, ty: wgpu::QueryType::Timestamp, count: QUERIES };
+                let set = scoped(&self.device, || self.device.create_query_set(&descriptor)).map_err(backend_error)?;
+                Query { set, index: 0 }
+            }
+        };
+        state.next_query = Some(Query { set: set.clone(), index: index + N as u32 });
+        Ok(std::array::from_fn(|offset| Query { set: set.clone(), index: index + offset as u32 }))
+    }
+}
+
+fn push_mark(state: &mut State, query: Query) -> Mark {
+    state.batch.push(Command::Mark(query.clone()), 0);
+    Arc::new(query)
+}
+
+impl Clock for Wgpu {
+    fn mark(&self) -> Result<Mark> {
+        let mut state = self.state.lock();
+        let [query] = self.queries(&mut state)?;
+        Ok(push_mark(&mut state, query))
+    }
+
+    fn launch_between_marks(&self, dispatches: &[Dispatch<'_>]) -> Result<[Mark; 2]> {
+        self.enqueue(|state| {
+            if !state.batch.has_room(dispatches.iter().map(|dispatch| footprint(4 * dispatch.words.len())).sum()) {
+                self.flush(state)?;
+            }
+            let [start, end] = self.queries(state)?;
+            let start = push_mark(state, start);
+            for dispatch in dispatches {
+                // A long kernel's passes are split among submits even when it is timed, for the watchdog's sake.
+                if state.batch.is_long() {
+                    self.flush(state)?;
+                }
+                self.record_dispatch(state, dispatch)?;
+            }
+            Ok([start, push_mark(state, end)])
+        })
+    }
+
+    fn read(&self, marks: &[Mark]) -> Result<Box<dyn Download<Duration>>> {
+        // Marks that follow one another in a set are resolved as one range, with whatever lies between them.
+        let mut runs: Vec<(&wgpu::QuerySet, Range<u32>, u64)> = Vec::new();
+        let (mut places, mut bytes) = (Vec::with_capacity(marks.len()), 0u64);
+        for mark in marks {
+            let Query { set, index } = downcast(&**mark)?;
+            match runs.last_mut() {
+                Some((last, queries, _)) if *last == set && queries.end <= *index => {
+                    bytes += u64::from(index + 1 - queries.end) * QUERY_BYTES;
+                    queries.end = index + 1;
+                }
+                _ => {
+                    let offset = bytes.next_multiple_of(wgpu::QUERY_RESOLVE_BUFFER_ALIGNMENT);
+                    runs.push((set, *index..index + 1, offset));
+                    bytes = offset + QUERY_BYTES;
+                }
+            }
+            places.push((bytes / QUERY_BYTES) as usize - 1);
+        }
+        let resolved = self.staging(bytes.max(QUERY_BYTES), Usages::QUERY_RESOLVE | Usages::COPY_SRC)?;
+        let mut state = self.state.lock();
+        for (set, queries, to_offset) in runs {
+            state.batch.push(Command::Resolve { set: set.clone(), queries, to: resolved.clone(), to_offset }, 0);
+        }
+        drop(state);
+        let readback = self.read_back(vec![(resolved, 0..bytes)])?;
+        Ok(Box::new(Times { readback, places, nanoseconds_per_tick: self.queue.get_timestamp_period().into() }))
+    }
+}
+
+impl Download<Duration> for Times {
+    fn wait(&mut self) {
+        self.readback.wait();
+    }
+
+    fn poll(&mut self, context: &mut Context<'_>) -> Poll<Result<Vec<Duration>>> {
+        self.readback.poll(context).map_ok(|bytes| {
+            let ticks: Vec<u64> = bytemuck::pod_collect_to_vec(&bytes);
+            let since_first = |&place: &usize| ticks[place].saturating_sub(ticks[self.places[0]]) as f64;
+            let duration = |ticks: f64| Duration::from_nanos((ticks * self.nanoseconds_per_tick) as u64);
+            self.places.iter().map(since_first).map(duration).collect()
+        })
+    }
+}
