@@ -59,7 +59,7 @@ pub use autograd::{
 pub use backend::{AdapterInfo, AdapterKind};
 pub use dtype::{DType, Element, Scalar};
 pub use error::{Error, Result, VersionConflict};
-pub use executor::{Device, DeviceBuilder, Stats, compile, with_variants};
+pub use executor::{Device, DeviceBuilder, KernelProfile, Profile, Stats, compile, with_variants};
 pub use generator::{Generator, GeneratorState};
 pub use half::{bf16, f16};
 pub use kernels::Variant;
@@ -67,7 +67,7 @@ pub use ops::{
     AttentionOptions, Basis, BinaryLoss, ClassLoss, ConvOptions, GridOptions, NormOptions, PadMode, PoolOptions,
     Reduction, Resize, Side, SparseCoo, Triangle, Triangular,
 };
-pub use site::Site;
+pub use site::{Origin, Site};
 pub use tensor::args::{Dims, Ints, KeepDim, Operand, PerDim, keepdim};
 pub use tensor::{Data, Ellipsis, Index, NewAxis, Tensor, TensorOptions};
 

@@ -1,6 +1,6 @@
 //! Where in the user's program something happened, and which op the current thread is in.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::fmt;
 use std::panic::Location;
 use std::sync::Arc;
@@ -40,16 +40,47 @@ impl Site {
             Site { op, location, module: context.module.clone() }
         })
     }
+
+    /// The op, and the layer that called it.
+    pub(crate) fn called(&self) -> String {
+        match self.module() {
+            Some(path) if path.starts_with(|c: char| c.is_ascii_digit()) => format!("{} in layer {path}", self.op),
+            Some(path) => format!("{} in {path}", self.op),
+            None => self.op.to_owned(),
+        }
+    }
 }
 
 impl fmt::Display for Site {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.module() {
-            Some(path) if path.starts_with(|c: char| c.is_ascii_digit()) => write!(f, "{} in layer {path}", self.op)?,
-            Some(path) => write!(f, "{} in {path}", self.op)?,
-            None => f.write_str(self.op)?,
-        }
-        write!(f, ", {}", self.location)
+        write!(f, "{}, {}", self.called(), self.location)
+    }
+}
+
+/// The op that some work on a device is done for.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Origin {
+    /// The call. For a gradient, it is the call in the forward pass.
+    pub site: Site,
+    /// Whether the work computes the op's gradient.
+    pub backward: bool,
+}
+
+impl Origin {
+    /// The origin of work that is asked for now, if this thread traces them.
+    #[inline]
+    pub(crate) fn current() -> Option<Box<Origin>> {
+        traces_origins().then(|| {
+            let forward = DIFFERENTIATED.with_borrow(Clone::clone);
+            Box::new(Origin { backward: forward.is_some(), site: forward.unwrap_or_else(Site::current) })
+        })
+    }
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", if self.backward { "gradient of " } else { "" }, self.site)
     }
 }
 
@@ -79,6 +110,9 @@ struct Context {
 
 thread_local! {
     static CONTEXT: RefCell<Context> = const { RefCell::new(Context { op: None, module: None }) };
+    static TRACING: Cell<bool> = const { Cell::new(false) };
+    /// The op whose gradient is being computed, while origins are traced.
+    static DIFFERENTIATED: RefCell<Option<Site>> = const { RefCell::new(None) };
 }
 
 /// Runs a closure when dropped, so that a scope restores its state on an early return or a panic.
@@ -112,4 +146,22 @@ pub(crate) fn short_name<T: ?Sized>() -> &'static str {
 pub(crate) fn in_module(path: &Name) -> impl Drop {
     let mut outer = CONTEXT.with_borrow_mut(|context| context.module.replace(path.clone()));
     OnExit(move || CONTEXT.with_borrow_mut(|context| context.module = outer.take()))
+}
+
+#[inline]
+pub(crate) fn traces_origins() -> bool {
+    TRACING.get()
+}
+
+/// Runs `body` with each value that it makes noting its origin.
+pub(crate) fn tracing_origins<T>(body: impl FnOnce() -> T) -> T {
+    let outer = TRACING.replace(true);
+    let _restore = OnExit(|| TRACING.set(outer));
+    body()
+}
+
+/// Counts this thread's work as the gradient of the op at `site` until the guard is dropped.
+pub(crate) fn in_gradient_of(site: &Site) -> Option<impl Drop + use<>> {
+    let mut outer = traces_origins().then(|| DIFFERENTIATED.replace(Some(site.clone())))?;
+    Some(OnExit(move || DIFFERENTIATED.set(outer.take())))
 }

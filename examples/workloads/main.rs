@@ -2,6 +2,7 @@
 
 mod steps;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
@@ -22,6 +23,18 @@ struct Arguments {
     mode: Mode,
     #[arg(value_parser = PossibleValuesParser::new(steps::NAMES))]
     workload: String,
+    /// Prints a table of one warm step's kernels to stderr.
+    #[arg(long)]
+    profile: bool,
+    /// Writes one warm step's kernels to FILE, as a Chrome trace.
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
+    /// Prints one warm step's plans to stderr.
+    #[arg(long)]
+    plan: bool,
+    /// Prints the WGSL of one warm step's kernels to stderr.
+    #[arg(long)]
+    wgsl: bool,
 }
 
 fn milliseconds(step: &mut steps::Step) -> Result<f64> {
@@ -30,9 +43,32 @@ fn milliseconds(step: &mut steps::Step) -> Result<f64> {
     Ok(1e3 * start.elapsed().as_secs_f64())
 }
 
-fn run(Arguments { mode, workload }: Arguments) -> Result<()> {
+/// Profiles one more step, if any of its reports is asked for.
+fn report(arguments: &Arguments, device: &Device, step: &mut steps::Step) -> Result<()> {
+    if !(arguments.profile || arguments.plan || arguments.wgsl || arguments.trace.is_some()) {
+        return Ok(());
+    }
+    let ((), profile) = device.profile(step)?;
+    if arguments.wgsl {
+        for (row, kernel) in profile.kernels().iter().enumerate() {
+            eprintln!("// #{row} {} {}\n{}", kernel.name, kernel.shapes, kernel.wgsl().unwrap_or_default());
+        }
+    }
+    if arguments.plan {
+        eprintln!("{}", profile.plans().join("\n"));
+    }
+    if arguments.profile {
+        eprintln!("{profile}");
+    }
+    let Some(path) = &arguments.trace else { return Ok(()) };
+    let failed = |error| Error::other(format!("{} can't be written: {error}", path.display()));
+    std::fs::write(path, profile.chrome_trace()).map_err(failed)
+}
+
+fn run(arguments: Arguments) -> Result<()> {
+    let Arguments { mode, workload, .. } = &arguments;
     let device = Device::new()?;
-    let mut step = steps::workload(&workload, mode == Mode::Compiled, &device)?;
+    let mut step = steps::workload(workload, *mode == Mode::Compiled, &device)?;
     device.synchronize()?;
     let first = milliseconds(&mut step)?;
     (0..3).try_for_each(|_| step())?;
@@ -53,7 +89,7 @@ fn run(Arguments { mode, workload }: Arguments) -> Result<()> {
         "{{\"workload\": \"{workload}\", \"first_ms\": {first:.3}, \"median_ms\": {median:.3}, \
          \"dispatches\": {dispatches}, \"bytes_moved\": {moved}, \"peak_bytes\": {peak}}}"
     );
-    Ok(())
+    report(&arguments, &device, &mut step)
 }
 
 fn main() -> ExitCode {

@@ -11,6 +11,7 @@ use super::mode::{is_grad_enabled, recording, without_autocast};
 use super::tape::{Branch, Call, Edge, GradSlot, Gradients, Kind, Node, Port};
 use crate::error::{Error, Result, ensure};
 use crate::executor::hold;
+use crate::site::in_gradient_of;
 use crate::tensor::Tensor;
 
 pub(super) struct Request<'a> {
@@ -121,6 +122,7 @@ impl Pass<'_> {
 
     fn step(&mut self, age: u64) -> Result<()> {
         let Some(Task { node, sums, .. }) = self.tasks.remove(&age).filter(|task| task.wanted) else { return Ok(()) };
+        let _origin = matches!(node.kind, Kind::Op).then(|| in_gradient_of(&node.site));
         let mut grads: Gradients =
             sums.into_iter().zip(&node.outputs).map(|(sum, frame)| sum.finish(frame)).collect::<Result<_>>()?;
         let hooks = node.state.lock().hooks.clone();

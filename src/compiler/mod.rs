@@ -99,6 +99,11 @@ impl Lowered {
         covered
     }
 
+    /// The first value that a buffer of the plan holds.
+    pub fn first_value(&self, buffer: Id) -> &crate::graph::Inst {
+        &self.program.insts[buffer]
+    }
+
     fn launched(&self, action: usize) -> Option<Range<usize>> {
         if let Action::Launch(groups) = self.actions.get(action)? { Some(groups.clone()) } else { None }
     }

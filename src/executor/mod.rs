@@ -3,6 +3,7 @@
 mod device;
 mod pending;
 mod plans;
+mod profile;
 mod read;
 mod run;
 mod stats;
@@ -11,5 +12,6 @@ mod time;
 pub use device::{Device, DeviceBuilder};
 pub use pending::{compile, with_variants};
 pub(crate) use pending::{hold, is_held, settle};
+pub use profile::{KernelProfile, Profile};
 pub(crate) use read::Reading;
 pub use stats::Stats;

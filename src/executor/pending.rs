@@ -14,7 +14,7 @@ use crate::error::{Result, ensure};
 use crate::graph::{Guards, Op, Operand, Recipe, Value, WeakValue};
 use crate::kernels::Variant;
 use crate::layout::{Shape, check_count};
-use crate::site::OnExit;
+use crate::site::{OnExit, Origin};
 
 /// `compile` runs what it has gathered once it holds this many values, or this much uploaded data.
 const MAX_PENDING: usize = 1 << 14;
@@ -137,7 +137,8 @@ impl Device {
     ) -> Result<Value> {
         self.check_size(shape, dtype)?;
         let (op, operands) = if shape.contains(&0) { (Op::Empty, SmallVec::new()) } else { (op, operands) };
-        let recipe = Recipe { op, shape: Shape::from_slice(shape), operands, forced: FORCED.get() };
+        let recipe =
+            Recipe { op, shape: Shape::from_slice(shape), operands, forced: FORCED.get(), origin: Origin::current() };
         let value = Value::pending(dtype, recipe, guards);
         PENDING.with_borrow_mut(|all| match all.iter_mut().find(|(device, _)| device == self) {
             Some((_, values)) => values.push(value.downgrade()),

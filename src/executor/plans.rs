@@ -1,7 +1,7 @@
 //! The caches of plans and pipelines.
 
 use std::hash::{Hash, Hasher};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use rustc_hash::FxHasher;
@@ -21,17 +21,39 @@ const OUTLINES: usize = 4096;
 
 /// A plan whose kernels are compiled.
 pub(super) struct Executable {
-    pub actions: Vec<Action<(Kernel, Pipeline)>>,
+    pub program: Arc<Program>,
+    pub actions: Vec<Action<Launch>>,
     pub inputs: Vec<(Id, Id)>,
     pub outputs: Vec<(Id, Id)>,
     pub buffers: usize,
 }
 
+/// A kernel in a plan.
+pub(super) struct Launch {
+    /// What the plan was made with.
+    pub rule: Arc<Built>,
+    /// What the autotuner has put in its place.
+    pub tuned: OnceLock<Arc<Built>>,
+}
+
+/// A kernel, with its source taken out and compiled.
+pub(super) struct Built {
+    pub kernel: Kernel,
+    pub source: Arc<str>,
+    pub pipeline: Pipeline,
+}
+
+impl Launch {
+    pub fn current(&self) -> &Arc<Built> {
+        self.tuned.get().unwrap_or(&self.rule)
+    }
+}
+
 pub(super) struct Plans {
     /// Those of eager work, then those of compiled work.
-    plans: [Mutex<Cache<Program, Arc<Executable>>>; 2],
+    plans: [Mutex<Cache<Arc<Program>, Arc<Executable>>>; 2],
     /// Keyed by source.
-    pipelines: Mutex<Cache<String, Pipeline>>,
+    pipelines: Mutex<Cache<Arc<str>, (Arc<str>, Pipeline)>>,
     /// For each outline of a compiled program, a hash of the sizes with which it first came.
     first_sizes: Mutex<Cache<u64, u64>>,
 }
@@ -70,26 +92,28 @@ impl Device {
         let plans = &self.0.plans;
         let plan = compiler::plan(program, &self.0.limits, compiled && plans.has_first_sizes(program));
         self.0.counters.lock().plans_built += 1;
-        let link = |mut kernel: Kernel| self.pipeline(&mut kernel).map(|pipeline| (kernel, pipeline));
+        let link = |kernel| self.build(kernel).map(|rule| Launch { rule, tuned: OnceLock::new() });
         let actions = plan.actions.into_iter().map(|action| action.try_map(link)).collect::<Result<_>>()?;
-        let executable =
-            Arc::new(Executable { actions, inputs: plan.inputs, outputs: plan.outputs, buffers: plan.buffers });
+        let (program, weight) = (Arc::new(program.clone()), program.insts.len());
+        let (inputs, outputs, buffers) = (plan.inputs, plan.outputs, plan.buffers);
+        let executable = Arc::new(Executable { program: program.clone(), actions, inputs, outputs, buffers });
         // Even a short plan holds pipelines, so it weighs more than its instructions.
-        plans.plans[usize::from(compiled)].lock().insert(program.clone(), executable.clone(), program.insts.len() + 16);
+        plans.plans[usize::from(compiled)].lock().insert(program, executable.clone(), weight + 16);
         Ok(executable)
     }
 
-    /// Takes the kernel's source, and returns its pipeline.
-    fn pipeline(&self, kernel: &mut Kernel) -> Result<Pipeline> {
+    /// Compiles a kernel, unless its source has been compiled before.
+    fn build(&self, mut kernel: Kernel) -> Result<Arc<Built>> {
         let source = std::mem::take(&mut kernel.source);
-        if let Some(pipeline) = self.0.plans.pipelines.lock().get(&source) {
-            return Ok(pipeline.clone());
+        if let Some((source, pipeline)) = self.0.plans.pipelines.lock().get(source.as_str()).cloned() {
+            return Ok(Arc::new(Built { kernel, source, pipeline }));
         }
         let module =
             Module { name: kernel.name, source: &source, writable: &kernel.writable, words: kernel.arguments.len() };
         let pipeline = self.0.backend.compile(&module)?;
         self.0.counters.lock().pipelines_compiled += 1;
-        self.0.plans.pipelines.lock().insert(source, pipeline.clone(), 1);
-        Ok(pipeline)
+        let source: Arc<str> = source.into();
+        self.0.plans.pipelines.lock().insert(source.clone(), (source.clone(), pipeline.clone()), 1);
+        Ok(Arc::new(Built { kernel, source, pipeline }))
     }
 }

@@ -8,12 +8,12 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::Device;
-use super::plans::Executable;
-use crate::backend::{Buffer, Dispatch, Pipeline};
+use super::plans::{Built, Executable};
+use super::profile::{Run, Span};
+use crate::backend::{Buffer, Dispatch, Mark, Memory};
 use crate::compiler::Action;
 use crate::error::{Error, Result};
 use crate::graph::{Capture, Op, Program, WeakValue};
-use crate::kernels::Kernel;
 
 type Slots = SmallVec<[Option<Result<Arc<Buffer>>>; 8]>;
 
@@ -54,7 +54,8 @@ impl Device {
         self.report(error);
     }
 
-    fn execute(&self, executable: &Executable, Capture { program, values, words }: Capture) {
+    fn execute(&self, executable: &Arc<Executable>, Capture { program, values, words }: Capture) {
+        let mut run = Run::start(self, executable, &values);
         let mut slots: Slots = (0..executable.buffers).map(|_| None).collect();
         for &(id, buffer) in &executable.inputs {
             slots[buffer] = if program.insts[id].live { values[id].outcome() } else { values[id].spend() };
@@ -63,20 +64,30 @@ impl Device {
             self.report(error.clone());
             error
         };
-        for action in &executable.actions {
+        for (place, action) in executable.actions.iter().enumerate() {
+            let timed = run.is_some();
+            let mut log = |marks: Option<[Mark; 2]>, built: Option<&Arc<Built>>| {
+                if let (Some(run), Some(marks)) = (&mut run, marks) {
+                    run.spans.push(Span { action: place, built: built.cloned(), marks });
+                }
+            };
             match action {
                 Action::Allocate { buffer, bytes } => {
                     slots[*buffer] = Some(self.0.pool.take(*bytes).map(Arc::new).map_err(noted))
                 }
-                Action::Copy { from, to, bytes } => {
-                    if let Err(error) = self.copy(&slots, *from, *to, *bytes) {
-                        slots[*to] = Some(Err(error));
-                    }
-                }
-                Action::Launch((kernel, pipeline)) => {
-                    if let Err(error) = self.launch(&slots, kernel, pipeline, &words) {
-                        let written = kernel.buffers.iter().zip(&kernel.writable).filter(|(_, writable)| **writable);
-                        written.for_each(|(&buffer, _)| slots[buffer] = Some(Err(error.clone())));
+                Action::Copy { from, to, bytes } => match self.copy(&slots, *from, *to, *bytes, timed) {
+                    Ok(marks) => log(marks, None),
+                    Err(error) => slots[*to] = Some(Err(error)),
+                },
+                Action::Launch(launch) => {
+                    let built = launch.current();
+                    match self.launch(&slots, built, &words, timed) {
+                        Ok(marks) => log(marks, Some(built)),
+                        Err(error) => {
+                            let bound = built.kernel.buffers.iter().zip(&built.kernel.writable);
+                            let written = bound.filter(|(_, writable)| **writable);
+                            written.for_each(|(&buffer, _)| slots[buffer] = Some(Err(error.clone())));
+                        }
                     }
                 }
                 Action::Free(buffer) => slots[*buffer] = None,
@@ -85,35 +96,61 @@ impl Device {
         for &(id, buffer) in &executable.outputs {
             values[id].finish(slot(&slots, buffer).cloned());
         }
+        if let Some(run) = run {
+            run.finish(self);
+        }
     }
 
-    fn copy(&self, slots: &Slots, from: usize, to: usize, bytes: u64) -> Result<()> {
-        self.0.backend.copy(slot(slots, from)?.memory(), slot(slots, to)?.memory(), bytes)?;
+    fn copy(&self, slots: &Slots, from: usize, to: usize, bytes: u64, timed: bool) -> Result<Option<[Mark; 2]>> {
+        let (from, to) = (slot(slots, from)?.memory(), slot(slots, to)?.memory());
+        let start = timed.then(|| self.mark()).transpose()?;
+        self.0.backend.copy(from, to, bytes)?;
+        let marks = start.map(|start| self.mark().map(|end| [start, end])).transpose()?;
         let mut counters = self.0.counters.lock();
         counters.bytes_read += bytes;
         counters.bytes_written += bytes;
-        Ok(())
+        Ok(marks)
     }
 
-    fn launch(&self, slots: &Slots, kernel: &Kernel, pipeline: &Pipeline, words: &[u32]) -> Result<()> {
-        let buffers: SmallVec<[_; 8]> =
-            kernel.buffers.iter().map(|&buffer| Ok(slot(slots, buffer)?.memory())).collect::<Result<_>>()?;
-        for pass in 0..kernel.passes {
-            let words: SmallVec<[u32; 32]> =
-                kernel.arguments.iter().map(|argument| argument.evaluate(words, pass)).collect();
-            self.0.backend.launch(&Dispatch {
-                pipeline,
-                buffers: &buffers,
-                words: &words,
-                grid: kernel.grid,
-                work: kernel.work,
-            })?;
+    fn launch(&self, slots: &Slots, built: &Built, words: &[u32], timed: bool) -> Result<Option<[Mark; 2]>> {
+        let kernel = &built.kernel;
+        let mut buffers: SmallVec<[&Memory; 8]> = SmallVec::new();
+        for &buffer in &kernel.buffers {
+            buffers.push(slot(slots, buffer)?.memory());
         }
+        let marks = if timed {
+            Some(built.dispatch(&buffers, words, |passes| self.launch_between_marks(passes))?)
+        } else {
+            built.dispatch(&buffers, words, |passes| passes.iter().try_for_each(|pass| self.0.backend.launch(pass)))?;
+            None
+        };
         let mut counters = self.0.counters.lock();
         counters.dispatches += kernel.passes as u64;
         counters.bytes_read += kernel.bytes_read;
         counters.bytes_written += kernel.bytes_written;
-        Ok(())
+        Ok(marks)
+    }
+}
+
+impl Built {
+    /// Gives `launch` the dispatch of each pass, for a run of the plan with `words`.
+    pub(super) fn dispatch<T>(
+        &self,
+        buffers: &[&Memory],
+        words: &[u32],
+        launch: impl FnOnce(&[Dispatch<'_>]) -> T,
+    ) -> T {
+        let Built { kernel, pipeline, .. } = self;
+        let mut arguments: SmallVec<[u32; 64]> = SmallVec::new();
+        for pass in 0..kernel.passes {
+            arguments.extend(kernel.arguments.iter().map(|argument| argument.evaluate(words, pass)));
+        }
+        let count = kernel.arguments.len();
+        let of_pass = |pass: usize| {
+            let words = &arguments[pass * count..][..count];
+            Dispatch { pipeline, buffers, words, grid: kernel.grid, work: kernel.work }
+        };
+        launch(&(0..kernel.passes).map(of_pass).collect::<SmallVec<[_; 1]>>())
     }
 }
 

@@ -108,7 +108,6 @@ impl Device {
         }
     }
 
-    #[expect(dead_code, reason = "for the profiler")]
     pub(super) fn launch_between_marks(&self, dispatches: &[Dispatch<'_>]) -> Result<[Mark; 2]> {
         if let Some(clock) = self.0.backend.clock() {
             return clock.launch_between_marks(dispatches);

@@ -158,7 +158,7 @@ impl Walk {
                 if stack.len() > below {
                     return stack.insert(below, value.clone());
                 }
-                let Recipe { op, shape, operands, forced } = recipe;
+                let Recipe { op, shape, operands, forced, .. } = recipe;
                 let sources = operands.iter().map(|operand| self.source(operand, id)).collect();
                 Inst { op: op.clone(), shape: shape.clone(), dtype, sources, live: false, forced: *forced }
             }

@@ -10,6 +10,7 @@ use crate::backend::Buffer;
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::layout::{Layout, Shape};
+use crate::site::Origin;
 
 /// A flat run of elements that never changes. Once computed, it lets go of its operands.
 #[derive(Clone)]
@@ -41,6 +42,8 @@ pub(crate) struct Recipe {
     pub operands: SmallVec<[Operand; 2]>,
     /// The kernel variants that were forced when it was made, one bit each.
     pub forced: u32,
+    /// Noted only while its thread is profiled.
+    pub origin: Option<Box<Origin>>,
 }
 
 #[derive(Clone)]
@@ -82,6 +85,14 @@ impl Value {
         match &*self.0.state.lock() {
             State::Done(outcome) => Some(outcome.clone()),
             State::Pending(_) | State::Spent => None,
+        }
+    }
+
+    /// What a pending value was made for, if that was noted.
+    pub fn origin(&self) -> Option<Origin> {
+        match &*self.0.state.lock() {
+            State::Pending(recipe) => recipe.origin.as_deref().cloned(),
+            State::Done(_) | State::Spent => None,
         }
     }
 
