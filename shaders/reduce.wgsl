@@ -1,97 +1,165 @@
-// Folds chunks of the middle axis of [outer, len, inner].
+// Folds chunks of the middle axis of [outer, len, inner], in `$passes` passes. `src/kernels/sweep.rs` explains the hooks.
 //
-// `$lanes` invocations share a chunk, each taking every `$lanes`-th element, and then merge in a tree in workgroup
-// memory. With one lane there is no tree and no barrier.
+// A team of `$lanes` invocations shares a chunk, each taking every `$lanes`-th element, and then merges its totals: by
+// subgroup shuffles, or in a tree in workgroup memory. With one lane there is no merging and no barrier.
 
-#if indexed
-struct Total {
-    value: $T,
-    index: i32,
-}
-
-fn start() -> Total { return Total($identity(), 2147483647); }
-
-// Of two equal elements, the earlier wins.
-fn merge(a: Total, b: Total) -> Total {
-    let second = $combine(b.value, a.value) || (b.index < a.index && !$combine(a.value, b.value));
-    return Total(select(a.value, b.value, second), select(a.index, b.index, second));
-}
+// Neighbouring invocations read neighbouring elements, so the lanes of a team lie `PITCH` apart in the workgroup.
+const TEAMS = $workgroup / $lanes;
+#if rows
+const PITCH = 1u;
 #else
-alias Total = $T;
-
-fn start() -> Total { return $identity(); }
-fn merge(a: Total, b: Total) -> Total { return $combine(a, b); }
+const PITCH = TEAMS;
 #end
 
-fn fold(result: u32, lane: u32) -> Total {
+#for f in 0..$folds
+#if indexed_{f}
+// The bits of an element, and its index.
+alias Total{f} = vec2<i32>;
+
+fn start_{f}() -> Total{f} { return vec2(bitcast<i32>($identity_{f}()), 2147483647); }
+fn result_{f}() -> i32 { return total_{f}.y; }
+fn take_{f}(k: u32, x: $T_{f}) { total_{f} = merge_{f}(total_{f}, vec2(bitcast<i32>(x), i32(k))); }
+
+// Of two equal elements, the earlier wins.
+fn merge_{f}(a: Total{f}, b: Total{f}) -> Total{f} {
+    let first = bitcast<$T_{f}>(a.x);
+    let second = bitcast<$T_{f}>(b.x);
+    return select(a, b, $combine_{f}(second, first) || (b.y < a.y && !$combine_{f}(first, second)));
+}
+#else
+alias Total{f} = $T_{f};
+
+fn start_{f}() -> Total{f} { return $identity_{f}(); }
+fn result_{f}() -> Total{f} { return total_{f}; }
+fn merge_{f}(a: Total{f}, b: Total{f}) -> Total{f} { return $combine_{f}(a, b); }
+#if vectors
+fn take_{f}(k: u32, x: Total{f}, y: Total{f}, z: Total{f}, w: Total{f}) {
+    total_{f} = merge_{f}(total_{f}, merge_{f}(merge_{f}(x, y), merge_{f}(z, w)));
+}
+#else
+fn take_{f}(k: u32, x: Total{f}) { total_{f} = merge_{f}(total_{f}, x); }
+#end
+#end
+
+var<private> total_{f}: Total{f};
+#if team
+var<workgroup> shared_{f}: array<Total{f}, $workgroup>;
+#end
+#end
+
+#for p in 0..$passes
+#if merges_{p}
+// Merges the totals of one pass. Lane 0 gets them, and so do the others if another pass follows.
+#if subgroups
+fn share{p}(local: u32, lane: u32, subgroup: u32) {
+    for (var distance = PITCH; distance < min(PITCH * $lanes, subgroup); distance *= 2u) {
+        #for f in $folds_{p}
+        total_{f} = merge_{f}(total_{f}, subgroupShuffleXor(total_{f}, distance));
+        #end
+    }
+    let hop = max(subgroup, PITCH);
+    if hop < PITCH * $lanes {
+        #for f in $folds_{p}
+        shared_{f}[local] = total_{f};
+        total_{f} = start_{f}();
+        #end
+        workgroupBarrier();
+        for (var other = 0u; other < PITCH * $lanes; other += hop) {
+            #for f in $folds_{p}
+            total_{f} = merge_{f}(total_{f}, shared_{f}[local - lane * PITCH + other]);
+            #end
+        }
+    }
+}
+#else
+fn share{p}(local: u32, lane: u32, subgroup: u32) {
+    for (var width = $lanes / 2u; width > 0u; width /= 2u) {
+        if lane >= width && lane < 2u * width {
+            #for f in $folds_{p}
+            shared_{f}[local] = total_{f};
+            #end
+        }
+        workgroupBarrier();
+        if lane < width {
+            #for f in $folds_{p}
+            total_{f} = merge_{f}(total_{f}, shared_{f}[local + width * PITCH]);
+            #end
+        }
+    }
+    #if !last_{p}
+    if lane == 0u {
+        #for f in $folds_{p}
+        shared_{f}[local] = total_{f};
+        #end
+    }
+    workgroupBarrier();
+    #for f in $folds_{p}
+    total_{f} = shared_{f}[local - lane * PITCH];
+    #end
+    #end
+}
+#end
+#end
+#end
+
+@compute @workgroup_size($workgroup)
+#if subgroups
+fn main(
+    @builtin(workgroup_id) group: vec3<u32>,
+    @builtin(subgroup_id) subgroup_id: u32,
+    @builtin(subgroup_size) subgroup: u32,
+    @builtin(subgroup_invocation_id) member: u32,
+) {
+    // WGSL doesn't say which invocations form a subgroup, so they are numbered by their subgroups.
+    let local = subgroup_id * subgroup + member;
+#else
+fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) local: u32) {
+    let subgroup = 1u;
+#end
+    let lane = local / PITCH % $lanes;
+    #if rows
+    let result = workgroup_number(group) * TEAMS + local / $lanes;
+    #else
+    let result = workgroup_number(group) * TEAMS + local % TEAMS;
+    #end
     let inner = result % $inner;
     let part = result / $inner % $parts;
     let outer = result / $inner / $parts;
     let base = outer * $len * $inner + inner;
+    let first = part * $chunk + $width * lane;
     let end = min((part + 1u) * $chunk, $len);
-    #if vectors
-    var totals = vec4(start());
-    for (var k = part * $chunk + 4u * lane; k < end; k += 4u * $lanes) {
-        let x = load0_4(base + k);
-        totals = vec4(merge(totals.x, x.x), merge(totals.y, x.y), merge(totals.z, x.z), merge(totals.w, x.w));
-    }
-    return merge(merge(totals.x, totals.y), merge(totals.z, totals.w));
-    #else
-    var total = start();
-    for (var k = part * $chunk + lane; k < end; k += $lanes) {
-        #if candidates
-        let index = load1(base + k * $inner);
-        total = merge(total, Total(load0((outer * $source_len + u32(index)) * $inner + inner), index));
-        #else
-        #if indexed
-        total = merge(total, Total(load0(base + k * $inner), i32(k)));
-        #else
-        total = merge(total, load0(base + k * $inner));
-        #end
-        #end
-    }
-    return total;
-    #end
-}
-
-#if tree
-var<workgroup> shared_totals: array<Total, $workgroup>;
-#end
-
-@compute @workgroup_size($workgroup)
-fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) local: u32) {
-    // Neighbouring invocations read neighbouring elements.
-    const RESULTS = $workgroup / $lanes;
-    #if rows
-    const PITCH = 1u;
-    let lane = local % $lanes;
-    let result = workgroup_number(group) * RESULTS + local / $lanes;
-    #else
-    const PITCH = RESULTS;
-    let lane = local / RESULTS;
-    let result = workgroup_number(group) * RESULTS + local % RESULTS;
+    #for f in 0..$folds
+    total_{f} = start_{f}();
     #end
 
-    var total = start();
+    #for p in 0..$passes
     if result < $results {
-        total = fold(result, lane);
-    }
-    #if tree
-    for (var width = $lanes / 2u; width > 0u; width /= 2u) {
-        if lane >= width && lane < 2u * width {
-            shared_totals[local] = total;
+        #if candidates
+        for (var k = first; k < end; k += $lanes) {
+            let index = u32(load1(base + k * $inner));
+            take_0(index, load0((outer * $source_len + index) * $inner + inner));
         }
-        workgroupBarrier();
-        if lane < width {
-            total = merge(total, shared_totals[local + width * PITCH]);
+        #else
+        settle{p}(result);
+        #if unrolled
+        #for r in 0..$rounds
+        let k{r} = first + {r}u * $width * $lanes;
+        if k{r} < end {
+            sweep{p}(base + k{r} * $inner, k{r}, {r}u);
         }
+        #end
+        #else
+        for (var k = first; k < end; k += $width * $lanes) {
+            sweep{p}(base + k * $inner, k, 0u);
+        }
+        #end
+        #end
     }
+    #if merges_{p}
+    share{p}(local, lane, subgroup);
+    #end
     #end
     if lane == 0u && result < $results {
-        #if indexed
-        store(result, total.index);
-        #else
-        store(result, total);
-        #end
+        store(result);
     }
 }

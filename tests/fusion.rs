@@ -157,8 +157,70 @@ fn an_optimizer_step_copies_no_parameter() -> Result<()> {
     model.forward(&Tensor::rand([8, 32], &device)?)?.sum(..)?.backward()?;
     for compiled in [false, true] {
         let (_, stats) = counted(&device, || run(compiled, || optimizer.step()));
-        assert_eq!((stats.dispatches, stats.allocations), (4, 0));
+        assert_eq!((stats.dispatches, stats.allocations), (1, 0));
     }
+    Ok(())
+}
+
+#[test]
+fn an_optimizer_steps_many_parameters_in_a_dispatch() -> Result<()> {
+    let [roomy, modest] = [device(), Device::builder().default_limits(true).build()?].map(|device| {
+        let parameters: Vec<_> = (0..24).map(|index| leaf([1 + index * index * 11], &device)).collect();
+        let mut optimizer = AdamW::new(parameters.clone(), 0.1)?;
+        parameters.iter().try_for_each(|parameter| parameter.sin()?.sum(..)?.backward())?;
+        let want = Tensor::cat(&parameters, 0)?;
+        let want = ((&want * 0.999)? - want.cos()?.sign()? * 0.1)?;
+        let (_, stats) = counted(&device, || optimizer.step());
+        assert_close(&Tensor::cat(&parameters, 0)?, &want, 1e-4);
+        Ok::<_, Error>(stats.dispatches)
+    });
+    // A parameter takes four bindings, of which there are eight by default.
+    assert!(roomy? <= 4);
+    assert_eq!(modest?, 12);
+    Ok(())
+}
+
+#[test]
+fn cheap_maps_are_computed_by_the_product_that_reads_them() -> Result<()> {
+    let device = device();
+    let (a, b, row) =
+        (Tensor::randn([96, 64], &device)?, Tensor::randn([64, 80], &device)?, Tensor::randn([64], &device)?);
+    let (images, filters) = (Tensor::randn([2, 3, 8, 8], &device)?, Tensor::randn([8, 3, 3, 3], &device)?);
+    let programs: [&dyn Fn() -> Result<Tensor>; 3] = [
+        &|| (&a + &row)?.relu()?.matmul(&(&b * 0.5)?)?.tanh(),
+        &|| (&b - 1.0)?.t()?.slice(s![4..])?.matmul(&a.abs()?.t()?),
+        // The padding stays zero, and doesn't become the map of zero.
+        &|| (&images + 3.0)?.conv2d(&filters.neg()?, None, ConvOptions::new().padding(1)),
+    ];
+    for program in programs {
+        for variants in [&[][..], rushlight::Variant::FOR_GPUS] {
+            let (compiled, stats) = counted(&device, || rushlight::with_variants(variants, || compile(program)));
+            assert_eq!((stats.dispatches, stats.allocations), (1, 1));
+            assert_close(&compiled, &program()?, 1e-4);
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_dear_map_is_not_computed_again_for_each_tile() -> Result<()> {
+    let device = device();
+    let (a, b) = (Tensor::randn([16, 16], &device)?, Tensor::randn([16, 1024], &device)?);
+    assert_eq!(counted(&device, || compile(|| a.erf()?.matmul(&b))).1.dispatches, 2);
+    Ok(())
+}
+
+#[test]
+fn a_repeated_subexpression_is_computed_once() -> Result<()> {
+    let device = device();
+    let (x, w) = (Tensor::randn([32, 48], &device)?, Tensor::randn([48, 16], &device)?);
+    let twice = || Ok([x.matmul(&w)?.exp()?, x.matmul(&w)?.tanh()?, x.matmul(&w)?, x.matmul(&w)?]);
+    let (results, stats) = counted(&device, || compile(twice));
+    assert_eq!(stats.dispatches, 1);
+    // The two plain products are still two tensors.
+    results[2].add_(1.0)?;
+    let [first, second, third, fourth] = twice()?;
+    results.iter().zip([first, second, (third + 1.0)?, fourth]).for_each(|(got, want)| assert_close(got, &want, 1e-5));
     Ok(())
 }
 
@@ -166,7 +228,7 @@ fn an_optimizer_step_copies_no_parameter() -> Result<()> {
 fn a_running_sum_does_not_hold_all_its_terms() -> Result<()> {
     let device = device();
     let x = Tensor::rand([64, 64], &device)?;
-    let sum = || (0..30).try_fold(x.zeros_like()?, |total, _| total + x.matmul(&x));
+    let sum = || (0..30).try_fold(x.zeros_like()?, |total, term| total + x.matmul(&x.roll([term], [0])?));
     let eager = counted(&device, sum).1;
     let compiled = counted(&device, || compile(sum)).1;
     assert!(compiled.peak_bytes <= eager.peak_bytes, "{compiled:?} {eager:?}");

@@ -43,7 +43,7 @@ pub(super) fn assign<'a>(program: &Program, groups: &'a [Group]) -> (Vec<Action<
                 let fits = output
                     .base
                     .map_or(insts[id].dtype == inst.dtype && insts[id].len() == inst.len(), |base| base == id);
-                fits && group.may_overwrite(id, &output.access)
+                fits && group.may_replace(id, output)
             };
             if let Some(position) = dying.iter().position(reusable) {
                 buffers[value] = buffers[dying.remove(position)];

@@ -9,29 +9,32 @@
 
 use smallvec::SmallVec;
 
-use super::uses::{self, Use};
+use super::uses::Use;
 use crate::backend::Limits;
 use crate::dtype::DType;
 use crate::graph::{Function, Id, Inst, Method, Op, Program, Reduce, Scan, Source, View};
 use crate::kernels::{Access, Anchor, Expr, Group, Output, Prologue, Step, Term};
 
 /// Bounds on a kernel's size, which keep its compilation quick. A contraction repeats its epilogue many times.
-const MAX_STEPS: usize = 160;
+pub(super) const MAX_STEPS: usize = 160;
 const MAX_CONTRACTION_STEPS: usize = 64;
-const MAX_BINDINGS: usize = 16;
+pub(super) const MAX_BINDINGS: usize = 16;
 /// An expression this short is computed again by each sink that needs it.
 const CHEAP_STEPS: usize = 10;
+/// A contraction computes a prologue again for each tile. That is worth it up to this many instructions for an element,
+/// which is about what storing and loading it would cost.
+const PROLOGUE_BUDGET: usize = 96;
 /// A few functions loop, up to 32 times, and that counts towards an invocation's limit (see `kernels`). These bound how
 /// often one invocation calls them for its operands, and how many an epilogue has, which may run 256 times.
 const MAX_PROLOGUE_LOOPS: usize = 768;
 const MAX_EPILOGUE_LOOPS: usize = 3;
 
-pub(super) fn fuse(program: &Program, limits: &Limits) -> Vec<Group> {
+pub(super) fn fuse(program: &Program, uses: Vec<Use>, limits: &Limits) -> Vec<Group> {
     let count = program.insts.len();
     let mut fuser = Fuser {
         insts: &program.insts,
         bindings: limits.bindings.min(MAX_BINDINGS),
-        uses: uses::find(program),
+        uses,
         places: (0..count).map(|_| Place::Memory).collect(),
         last_reader: vec![None; count],
         groups: Vec::new(),
@@ -89,12 +92,13 @@ impl Fuser<'_> {
         let id = self.now;
         let member = self.dense(id, expr);
         let own = &self.uses[id];
-        let recomputable = !own.compared && self.is_cheap(&member);
-        if own.stored || (own.is_shared() && !recomputable) || self.would_hold_memory(&member) {
+        let recomputable = (!own.compared || member.expr.is_exact()) && self.is_cheap(&member);
+        let dear = own.tiles > 0 && member.expr.cost() * own.tiles.max(2) > PROLOGUE_BUDGET;
+        if own.stored || dear || (own.is_shared() && !recomputable) || self.would_hold_memory(&member) {
             return self.place(member);
         }
-        // A small value that is about to be broadcast is better finished by the kernel that made its operands.
-        if own.expanded
+        // A value that is about to be read many times over is better finished by the kernel that made its operands.
+        if (own.expanded || own.tiles > 0)
             && let Some(group) = self.latest_dependency(&member).filter(|&group| self.may_join(group, &member))
         {
             return self.join(group, member);
@@ -122,7 +126,13 @@ impl Fuser<'_> {
     fn anchor(&mut self, inst: &Inst) {
         let group = self.start_anchored(inst, inst.len());
         let mut expr = Expr::default();
-        expr.push(Step::Anchor, inst.dtype);
+        if let Op::Reduce(Reduce { fold, .. }) = inst.op {
+            let group = &mut self.groups[group];
+            group.folds = group.sweep().map(|(_, sweep)| (fold, sweep.result)).into_iter().collect();
+            expr.push(Step::Total(0), inst.dtype);
+        } else {
+            expr.push(Step::Anchor, inst.dtype);
+        }
         self.join(group, self.dense(self.now, expr));
     }
 
@@ -136,7 +146,7 @@ impl Fuser<'_> {
         };
         let last = self.groups.len().checked_sub(1).filter(|&last| self.groups[last].outputs.iter().all(is_sibling));
         let group = last.unwrap_or_else(|| self.start_anchored(inst, 0));
-        self.groups[group].outputs.push(Output { value: self.now, term: 0, access: Access::default(), base: None });
+        self.groups[group].outputs.push(Output { value: self.now, ..Output::default() });
         self.places[self.now] = Place::Group(group);
     }
 
@@ -228,7 +238,7 @@ impl Fuser<'_> {
 
     fn is_cheap(&self, member: &Member) -> bool {
         member.expr.steps().len() <= CHEAP_STEPS
-            && 2 * member.expr.bytes_read(member.len) <= 3 * self.insts[member.value].bytes()
+            && 2 * member.expr.bytes_read(member.len) <= 3 * member.len * size_of::<f32>()
     }
 
     /// Whether deferring `member` past another kernel would keep more alive than storing it would.
@@ -265,7 +275,7 @@ impl Fuser<'_> {
 
     fn start(&mut self, len: usize, anchor: Option<Anchor>) -> usize {
         let forced = self.insts[self.now].forced;
-        self.groups.push(Group { len, anchor, body: Expr::default(), outputs: Vec::new(), forced });
+        self.groups.push(Group { len, anchor, body: Expr::default(), outputs: Vec::new(), folds: Vec::new(), forced });
         let index = self.groups.len() - 1;
         self.groups[index].reads().for_each(|(read, _)| self.last_reader[read] = Some(index));
         index
@@ -280,7 +290,7 @@ impl Fuser<'_> {
         let Group { body, outputs, .. } = &mut self.groups[index];
         let known = |id| outputs.iter().find(|output| output.value == id).map(|output| output.term);
         let term = body.absorb(&expr, &Access::default(), known);
-        outputs.push(Output { value, term, access, base });
+        outputs.push(Output { value, term, access, base, swept: false });
         self.places[value] = Place::Group(index);
     }
 
@@ -343,7 +353,7 @@ impl Fuser<'_> {
     }
 }
 
-fn distinct(ids: impl Iterator<Item = Id>) -> SmallVec<[Id; 16]> {
+pub(super) fn distinct(ids: impl Iterator<Item = Id>) -> SmallVec<[Id; 16]> {
     let mut ids: SmallVec<[Id; 16]> = ids.collect();
     ids.sort_unstable();
     ids.dedup();

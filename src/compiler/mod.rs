@@ -1,7 +1,10 @@
 //! Pure passes from a program to a plan.
 
 mod buffers;
+mod bundle;
 mod fuse;
+mod rows;
+mod share;
 mod simplify;
 mod split;
 mod uses;
@@ -13,6 +16,9 @@ use rustc_hash::FxHashSet;
 use crate::backend::Limits;
 use crate::graph::{Id, Op, Program};
 use crate::kernels::{self, Context, Group, Kernel};
+
+/// Work may be moved to save a dispatch if that holds at most this much more memory.
+const NEGLIGIBLE_BYTES: usize = 64 << 10;
 
 /// What to do, in order, to compute a program's live values.
 pub(crate) struct Plan {
@@ -56,10 +62,13 @@ pub(crate) struct Lowered {
 }
 
 pub(crate) fn lower(original: &Program, limits: &Limits) -> Lowered {
-    let simplified = simplify::simplify(original.clone());
+    let simplified = share::share(simplify::simplify(original.clone()));
     let (program, renumbered) = split::split(simplified, limits);
-    let groups = fuse::fuse(&program, limits);
+    let uses = uses::find(&program);
+    let groups = fuse::fuse(&program, uses.clone(), limits);
+    let groups = rows::merge(groups, &program, &uses, limits);
     let (actions, buffers) = buffers::assign(&program, &groups);
+    let actions = bundle::bundle(actions, &groups, &buffers, limits);
     Lowered { program, renumbered, groups, actions, buffers, limits: *limits }
 }
 
@@ -110,6 +119,6 @@ impl Lowered {
 
     fn build(&self, groups: Range<usize>, specialize: bool, candidate: usize) -> Kernel {
         let (program, buffers, limits) = (&self.program, &self.buffers, &self.limits);
-        kernels::build(&self.groups[groups.start], &Context { program, buffers, limits, specialize, candidate })
+        kernels::build(&self.groups[groups], &Context { program, buffers, limits, specialize, candidate })
     }
 }

@@ -3,7 +3,7 @@
 //! A *sink* is a value that may end up in memory: a heavy op, a write, or a map that is live, read at random, or
 //! needed by several sinks. Every other map belongs to exactly one sink, and can be computed inside it.
 
-use crate::graph::{Id, Op, Program};
+use crate::graph::{Contract, ConvPass, Form, Id, Inst, Op, Program};
 
 #[derive(Clone, Copy, Default, PartialEq)]
 enum Flow {
@@ -26,6 +26,8 @@ pub(super) struct Use {
     pub needed_until: Id,
     /// Whether something reads each of its elements several times.
     pub expanded: bool,
+    /// About how many times contractions load each of its elements.
+    pub tiles: usize,
     /// Whether an extremum is taken of it, or of maps of it. Two kernels may round a map differently, and then it
     /// would not equal its own maximum.
     pub compared: bool,
@@ -67,7 +69,24 @@ pub(super) fn find(program: &Program) -> Vec<Use> {
             read.needed_until = read.needed_until.max(sink);
             read.expanded |= view.dims().any(|(size, stride)| size > 1 && stride == 0);
             read.compared |= compared;
+            read.tiles += tiles(inst, index);
         }
     }
     uses
+}
+
+/// About how many times `inst`, if it is a contraction, loads each element of its operand `index`.
+fn tiles(inst: &Inst, index: usize) -> usize {
+    const TILE: usize = 64;
+    let Op::Contract(Contract { form, parts }) = inst.op else { return 0 };
+    let shape = &inst.shape[usize::from(parts > 1)..];
+    match (form, index) {
+        (Form::Matmul, _) => shape[shape.len() - 1 - index].div_ceil(TILE),
+        (Form::Conv { pass: ConvPass::WeightGradient, .. }, 0) => shape[1..].iter().product::<usize>().div_ceil(TILE),
+        (Form::Conv { .. }, 0) => (shape[0] * shape[2] * shape[3]).div_ceil(TILE),
+        (Form::Conv { pass, window, groups }, _) => {
+            let channels = shape[usize::from(pass != ConvPass::WeightGradient)] / groups;
+            window.kernel[0] * window.kernel[1] * channels.div_ceil(TILE)
+        }
+    }
 }

@@ -235,13 +235,13 @@ impl Op {
     pub fn needs_stored(&self, index: usize) -> bool {
         match self {
             Op::Map(Function::Take) | Op::Write | Op::Substitute { .. } => index == 0,
-            Op::Map(_) | Op::Reduce(_) | Op::Scan(_) => false,
+            Op::Map(_) | Op::Reduce(_) | Op::Scan(_) | Op::Contract(_) => false,
             Op::WindowArgmax(window) | Op::Unpool(window) => window.kernel != window.stride,
             Op::Resample(resample) => {
                 resample.axes.iter().any(|axis| (axis.output > axis.input) != resample.transposed)
             }
             Op::SegmentSum { .. } => index > 0,
-            Op::Input | Op::Empty | Op::Contract(_) | Op::Merge { .. } | Op::Bounds | Op::Factor { .. } => true,
+            Op::Input | Op::Empty | Op::Merge { .. } | Op::Bounds | Op::Factor { .. } => true,
         }
     }
 

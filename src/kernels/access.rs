@@ -71,6 +71,12 @@ impl Access {
         LINK_STEPS * self.0.len().saturating_sub(1) + terms
     }
 
+    /// Roughly, the arithmetic instructions that it takes for each element.
+    pub(super) fn cost(&self) -> usize {
+        let divisions: usize = self.0.iter().map(|link| link.dims.len().saturating_sub(1)).sum();
+        if self.quad() == Quad::Scattered { 16 + 8 * divisions } else { 2 * divisions }
+    }
+
     /// The most distinct positions that `count` indices can reach.
     pub fn reach(&self, count: usize) -> usize {
         let distinct = |link: &Link| link.dims.iter().filter(|dim| dim.1 != 0).map(|dim| dim.0).product();

@@ -1,4 +1,7 @@
-//! What one dispatch computes: at most one heavy op, with elementwise expressions fused before and after it.
+//! What one kernel computes: at most one heavy op, with elementwise expressions fused before and after it.
+//!
+//! A reduction can be more than that: several folds along one axis, with results that are as long as the axis. Its
+//! operand's expression is then its *sweep*, which runs for every element, once for each fold that needs an earlier one.
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -6,7 +9,7 @@ use smallvec::SmallVec;
 use super::shader::wgsl_type;
 use super::{Access, template};
 use crate::dtype::DType;
-use crate::graph::{Id, Op, Slot, View};
+use crate::graph::{Axis, Fold, Id, Op, Slot, View};
 use crate::layout::Shape;
 
 /// A step's place in its expression.
@@ -21,8 +24,23 @@ pub(crate) enum Step {
     Position(Access),
     /// The element that the group's heavy op has just computed.
     Anchor,
+    /// In the body of a reduction, the result of one of its folds.
+    Total(usize),
+    /// In a sweep, a term of the body, for the row that the element is in.
+    Row(Term),
     Cast(Term),
     Apply(&'static str, SmallVec<[Term; 3]>),
+}
+
+impl Step {
+    /// The terms of its own expression that it uses.
+    pub fn arguments(&self) -> &[Term] {
+        match self {
+            Step::Take(_, term) | Step::Cast(term) => std::slice::from_ref(term),
+            Step::Apply(_, arguments) => arguments,
+            Step::Load(..) | Step::Scalar(_) | Step::Position(_) | Step::Anchor | Step::Total(_) | Step::Row(_) => &[],
+        }
+    }
 }
 
 /// Steps, each of which uses only those before it, with their dtypes. No step appears twice.
@@ -56,6 +74,28 @@ impl Expr {
         self.steps.iter().filter(loops).count()
     }
 
+    /// Roughly, the arithmetic instructions that it takes for one element.
+    pub fn cost(&self) -> usize {
+        let cost = |(step, dtype): &(Step, DType)| match step {
+            Step::Apply(name, arguments) => template::cost(name, wgsl_type(self.steps[arguments[0]].1)),
+            Step::Cast(_) if dtype.size() == 2 => template::cost("pack", &dtype.to_string()),
+            Step::Load(_, access) | Step::Position(access) => 4 + access.cost(),
+            Step::Take(..) => 16,
+            Step::Cast(_) => 1,
+            Step::Scalar(_) | Step::Anchor | Step::Total(_) | Step::Row(_) => 0,
+        };
+        self.steps.iter().map(cost).sum()
+    }
+
+    /// Whether every kernel that computes it gets the same bits, because it does no arithmetic on floats.
+    pub fn is_exact(&self) -> bool {
+        let rounds = |(step, dtype): &(Step, DType)| match step {
+            Step::Apply(name, _) => dtype.is_float() && *name != "choose",
+            _ => false,
+        };
+        !self.steps.iter().any(rounds)
+    }
+
     /// Adds a step, unless it is there already, and makes it the result.
     pub fn push(&mut self, step: Step, dtype: DType) -> Term {
         self.result = *self.terms.entry((step, dtype)).or_insert_with_key(|step| {
@@ -68,26 +108,47 @@ impl Expr {
     /// Adds `other`, evaluated at the indices that `through` gives. A load of a value for which `known` has a term
     /// uses that term.
     pub fn absorb(&mut self, other: &Expr, through: &Access, known: impl Fn(Id) -> Option<Term>) -> Term {
+        let add = |expr: &mut Expr, step, dtype| {
+            let known = if let Step::Load(id, _) = step { known(id) } else { None };
+            Some(known.unwrap_or_else(|| expr.push(step, dtype)))
+        };
+        self.absorb_with(other, through, add);
+        self.result
+    }
+
+    /// Like `absorb`, but `add` gives each step its term, or refuses it. Returns the new place of each term of `other`.
+    pub fn absorb_with(
+        &mut self,
+        other: &Expr,
+        through: &Access,
+        mut add: impl FnMut(&mut Expr, Step, DType) -> Option<Term>,
+    ) -> Option<Vec<Term>> {
         let mut terms: Vec<Term> = Vec::with_capacity(other.steps.len());
         for (step, dtype) in &other.steps {
             let step = match step {
-                Step::Load(id, access) => match known(*id) {
-                    Some(term) => {
-                        terms.push(term);
-                        continue;
-                    }
-                    None => Step::Load(*id, through.then(access)),
-                },
+                Step::Load(id, access) => Step::Load(*id, through.then(access)),
                 Step::Position(access) => Step::Position(through.then(access)),
                 Step::Take(id, position) => Step::Take(*id, terms[*position]),
                 Step::Cast(term) => Step::Cast(terms[*term]),
                 Step::Apply(name, arguments) => Step::Apply(name, arguments.iter().map(|&term| terms[term]).collect()),
-                Step::Scalar(_) | Step::Anchor => step.clone(),
+                Step::Scalar(_) | Step::Anchor | Step::Total(_) | Step::Row(_) => step.clone(),
             };
-            terms.push(self.push(step, *dtype));
+            terms.push(add(self, step, *dtype)?);
         }
-        self.result = terms[other.result];
-        self.result
+        self.result = terms.get(other.result).copied().unwrap_or(self.result);
+        Some(terms)
+    }
+
+    /// Which steps it takes to compute `roots`, given the terms that are `ready`. Those of them that it uses count.
+    pub fn needed(&self, roots: impl IntoIterator<Item = Term>, ready: impl Fn(Term) -> bool) -> Vec<bool> {
+        let mut needed = vec![false; self.steps.len()];
+        roots.into_iter().for_each(|root| needed[root] = true);
+        for (term, (step, _)) in self.steps.iter().enumerate().rev() {
+            if needed[term] && !ready(term) {
+                step.arguments().iter().for_each(|&argument| needed[argument] = true);
+            }
+        }
+        needed
     }
 
     /// The values that it reads from memory, each with its access, or `None` where data decides the position.
@@ -118,6 +179,8 @@ pub(crate) struct Group {
     /// Every invocation does all of its loads before any of its stores.
     pub body: Expr,
     pub outputs: Vec<Output>,
+    /// A reduction's folds, each of a term of its sweep.
+    pub folds: Vec<(Fold, Term)>,
     pub forced: u32,
 }
 
@@ -137,7 +200,7 @@ pub(crate) struct Prologue {
     pub expr: Expr,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Output {
     pub value: Id,
     pub term: Term,
@@ -145,6 +208,8 @@ pub(crate) struct Output {
     pub access: Access,
     /// For a write, the value whose other elements stay.
     pub base: Option<Id>,
+    /// Whether its term is one of the sweep, and not of the body.
+    pub swept: bool,
 }
 
 impl Group {
@@ -153,6 +218,49 @@ impl Group {
     pub fn reads(&self) -> impl Iterator<Item = (Id, Option<&Access>)> {
         let operands = self.anchor.iter().flat_map(|anchor| &anchor.operands);
         operands.flat_map(|operand| operand.expr.reads()).map(|(id, _)| (id, None)).chain(self.body.reads())
+    }
+
+    /// A reduction's axis and its sweep.
+    pub fn sweep(&self) -> Option<(Axis, &Expr)> {
+        match &self.anchor {
+            Some(Anchor { op: Op::Reduce(reduce), operands, .. }) => Some((reduce.axis, &operands[0].expr)),
+            _ => None,
+        }
+    }
+
+    /// For each term of a reduction's sweep, the first pass along the axis that can compute it.
+    pub fn levels(&self) -> Vec<usize> {
+        let mut levels: Vec<usize> = Vec::new();
+        for (step, _) in self.sweep().map_or(&[][..], |(_, sweep)| sweep.steps()) {
+            let level = if let Step::Row(term) = step {
+                let steps = self.body.steps().iter().zip(self.body.needed([*term], |_| false));
+                let after = |((step, _), needed): (&(Step, DType), bool)| match step {
+                    Step::Total(fold) if needed => levels[self.folds[*fold].1] + 1,
+                    _ => 0,
+                };
+                steps.map(after).max()
+            } else {
+                step.arguments().iter().map(|&argument| levels[argument]).max()
+            };
+            levels.push(level.unwrap_or(0));
+        }
+        levels
+    }
+
+    /// Whether `output` may take the place of `value`: no invocation would change what another reads.
+    pub fn may_replace(&self, value: Id, output: &Output) -> bool {
+        match self.sweep() {
+            // An element belongs to one invocation in every pass, and the last pass stores it.
+            Some((_, sweep)) if output.swept => {
+                sweep.reads().all(|(id, read)| id != value || read == Some(&output.access))
+                    && self.body.reads().all(|(id, _)| id != value)
+            }
+            // All the invocations of a row run the body, and only one stores.
+            Some((_, sweep)) if sweep.steps().iter().any(|(step, _)| matches!(step, Step::Row(_))) => {
+                self.reads().all(|(id, _)| id != value)
+            }
+            _ => self.may_overwrite(value, &output.access),
+        }
     }
 
     /// Whether storing into `value` through `access` would change nothing that another invocation reads.

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::access::{Link, Quad};
 use super::shader::{Shader, Touch, wgsl_type};
-use super::{Access, Argument, Expr, Step};
+use super::{Access, Argument, Expr, Output, Step, Term};
 use crate::dtype::DType;
 
 /// How many elements a hook handles.
@@ -48,46 +48,38 @@ impl Shader<'_> {
     /// Whether every output keeps four neighbouring elements together.
     pub fn can_store_four(&self) -> bool {
         let whole_quads = self.group.len.is_multiple_of(4);
-        let fits =
-            |output: &super::Output| output.base.is_none() || whole_quads && output.access.quad() == Quad::Adjacent;
+        let fits = |output: &Output| output.base.is_none() || whole_quads && output.access.quad() == Quad::Adjacent;
         self.group.outputs.iter().all(fits)
     }
 
     pub fn store_hook(&mut self, width: Width) -> &mut Self {
+        self.numbered_store_hook("", width)
+    }
+
+    /// Defines `store{suffix}`, or `store{suffix}_4`.
+    pub fn numbered_store_hook(&mut self, suffix: impl std::fmt::Display, width: Width) -> &mut Self {
         let group = self.group;
         let mut hook = Hook::new(self, width);
         let terms = hook.evaluate(&group.body);
-        for output in &group.outputs {
-            let (position, lanes) = (hook.position(&output.access, 0), terms[output.term].join(", "));
-            let _ = match width {
-                Width::One => writeln!(
-                    hook.body,
-                    "    {}({position}, {lanes});",
-                    hook.shader.accessor(output.value, Touch::Write)
-                ),
-                _ => writeln!(
-                    hook.body,
-                    "    {}({position}, vec4({lanes}));",
-                    hook.shader.accessor(output.value, Touch::WriteFour)
-                ),
-            };
+        for output in group.outputs.iter().filter(|output| !output.swept) {
+            hook.store(output, &terms[output.term]);
         }
         let body = hook.body;
         let anchor = group.body.steps().iter().find(|(step, _)| *step == Step::Anchor);
-        let (name, parameter) = match (width, anchor.map(|(_, dtype)| wgsl_type(*dtype))) {
-            (Width::One, ty) => ("store", ty.map(|ty| format!(", x: {ty}"))),
-            (_, ty) => ("store_4", ty.map(|ty| format!(", x: vec4<{ty}>"))),
+        let (four, parameter) = match (width, anchor.map(|(_, dtype)| wgsl_type(*dtype))) {
+            (Width::One, ty) => ("", ty.map(|ty| format!(", x: {ty}"))),
+            (_, ty) => ("_4", ty.map(|ty| format!(", x: vec4<{ty}>"))),
         };
-        let _ = writeln!(self.code, "fn {name}(i: u32{}) {{\n{body}}}", parameter.unwrap_or_default());
+        let _ = writeln!(self.code, "fn store{suffix}{four}(i: u32{}) {{\n{body}}}", parameter.unwrap_or_default());
         self
     }
 }
 
 /// The body of one hook, as it is written.
-struct Hook<'a, 'b> {
+pub(super) struct Hook<'a, 'b> {
     shader: &'a mut Shader<'b>,
     width: Width,
-    body: String,
+    pub body: String,
     locals: usize,
     /// The WGSL for each lane's index, and for the positions that have been worked out.
     indices: Vec<String>,
@@ -97,7 +89,7 @@ struct Hook<'a, 'b> {
 }
 
 impl<'a, 'b> Hook<'a, 'b> {
-    fn new(shader: &'a mut Shader<'b>, width: Width) -> Self {
+    pub fn new(shader: &'a mut Shader<'b>, width: Width) -> Self {
         let last =
             if width == Width::FourWithTail { shader.number(shader.group.len as isize - 1) } else { String::new() };
         let index = |lane| match width {
@@ -125,14 +117,25 @@ impl<'a, 'b> Hook<'a, 'b> {
 
     /// Emits every step, and returns the WGSL for each lane of each.
     fn evaluate(&mut self, expr: &Expr) -> Vec<Vec<String>> {
+        self.evaluate_rest(expr, |_| None)
+    }
+
+    /// Like `evaluate`, but leaves out the steps whose lanes are `given`.
+    pub fn evaluate_rest(&mut self, expr: &Expr, given: impl Fn(Term) -> Option<Vec<String>>) -> Vec<Vec<String>> {
         let lanes = 0..self.indices.len();
         let mut terms: Vec<Vec<String>> = Vec::with_capacity(expr.steps().len());
         for (step, dtype) in expr.steps() {
+            if let Some(lanes) = given(terms.len()) {
+                terms.push(lanes);
+                continue;
+            }
             let dtype_of = |term: usize| expr.steps()[term].1;
             let texts: Vec<String> = match step {
                 Step::Scalar(slot) => vec![self.shader.argument(Argument::Word(*slot), wgsl_type(*dtype)); lanes.len()],
                 Step::Anchor if self.width == Width::One => vec![wrap("x".into(), *dtype)],
                 Step::Anchor => lanes.clone().map(|lane| wrap(format!("x[{lane}]"), *dtype)).collect(),
+                Step::Total(fold) => vec![wrap(format!("result_{fold}()"), *dtype)],
+                Step::Row(term) => vec![format!("row_{term}"); lanes.len()],
                 Step::Position(access) => {
                     lanes.clone().map(|lane| format!("i32({})", self.position(access, lane))).collect()
                 }
@@ -153,6 +156,20 @@ impl<'a, 'b> Hook<'a, 'b> {
             terms.push(self.bind_lanes(texts));
         }
         terms
+    }
+
+    pub fn store(&mut self, output: &Output, lanes: &[String]) {
+        let (position, lanes) = (self.position(&output.access, 0), lanes.join(", "));
+        let _ = match self.width {
+            Width::One => {
+                writeln!(self.body, "    {}({position}, {lanes});", self.shader.accessor(output.value, Touch::Write))
+            }
+            _ => writeln!(
+                self.body,
+                "    {}({position}, vec4({lanes}));",
+                self.shader.accessor(output.value, Touch::WriteFour)
+            ),
+        };
     }
 
     /// Names each lane that is more than a name already, once if all lanes are the same.

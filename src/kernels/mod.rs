@@ -15,6 +15,7 @@ pub(crate) mod reduce;
 pub(crate) mod resample;
 mod shader;
 mod sort;
+mod sweep;
 mod template;
 mod variant;
 
@@ -75,9 +76,10 @@ impl Argument {
     }
 }
 
-pub(crate) fn build(group: &Group, context: &Context<'_>) -> Kernel {
-    let shader = Shader::new(group, context);
-    let Some(anchor) = &group.anchor else { return elementwise::build(shader) };
+/// The kernel of one group, or of several elementwise ones that don't depend on each other.
+pub(crate) fn build(groups: &[Group], context: &Context<'_>) -> Kernel {
+    let shader = Shader::new(groups, context);
+    let Some(anchor) = &shader.group.anchor else { return elementwise::build(shader) };
     match &anchor.op {
         Op::Reduce(op) => reduce::build(shader, anchor, op),
         Op::Scan(op) => reduce::build_scan(shader, anchor, op),

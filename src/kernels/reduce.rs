@@ -1,7 +1,9 @@
 //! Reductions and scans along one axis.
 
+use super::access::Quad;
 use super::hooks::Width;
 use super::shader::{Launch, Shader, wgsl_type};
+use super::sweep::Sweep;
 use super::{Anchor, Kernel, Variant};
 use crate::backend::Limits;
 use crate::graph::{Axis, Fold, Reduce, Scan};
@@ -9,24 +11,32 @@ use crate::graph::{Axis, Fold, Reduce, Scan};
 const WORKGROUP: usize = 256;
 /// The most elements that one invocation folds. Longer runs would lose accuracy in a sum.
 const MAX_RUN: usize = 2048;
+/// An invocation keeps its share of a row in registers between passes, if that takes at most so many rounds and words.
+const MAX_ROUNDS: usize = 8;
+const MAX_HELD: usize = 64;
 /// The elements that one invocation scans.
 pub(crate) const SCAN_CHUNK: usize = 128;
 
-/// How many invocations share each chunk.
+fn is_for_gpu(limits: &Limits, forced: u32) -> bool {
+    !limits.software || Variant::among(Variant::REDUCE, forced).is_some_and(|variant| variant != Variant::ReduceSerial)
+}
+
+/// How many invocations share each chunk. The usual batch sizes all get the same answer, and so the same kernel.
 fn lanes(axis: &Axis, limits: &Limits, forced: u32) -> usize {
+    let results = axis.outer * axis.inner;
     // Neighbouring invocations should read neighbouring elements: along the axis if it is the innermost, else across.
-    let across = if axis.inner == 1 { 1 } else { axis.inner.next_power_of_two().min(32) };
-    let tree = match axis.chunk {
-        0..=16 => 2,
-        17..=256 => 32,
-        _ => WORKGROUP,
+    let team = match axis.chunk.div_ceil(4) {
+        _ if results == 1 => WORKGROUP,
+        _ if axis.inner > 1 => WORKGROUP / axis.inner.next_power_of_two().min(if results <= 2048 { 8 } else { 32 }),
+        quads @ ..=128 => quads.next_power_of_two().clamp(2, 32),
+        quads => (quads.next_power_of_two() / 4).min(WORKGROUP),
     };
-    let tree = tree.min(WORKGROUP / across);
-    let crowded = axis.inner >= 32 && axis.outer * axis.inner >= 1 << 17;
+    let crowded = axis.inner >= 32 && results >= 1 << 17;
+    let short = axis.chunk <= 16 && results > 2048;
     match Variant::among(Variant::REDUCE, forced) {
-        Some(Variant::ReduceTree) => tree,
-        None if !limits.software && axis.chunk > 16 && !crowded => tree,
-        _ => 1,
+        Some(Variant::ReduceSerial) => 1,
+        None if limits.software || short || crowded => 1,
+        _ => team,
     }
 }
 
@@ -34,15 +44,21 @@ fn lanes(axis: &Axis, limits: &Limits, forced: u32) -> usize {
 pub(crate) fn chunk(axis: &Axis, limits: &Limits, forced: u32) -> usize {
     let lanes = lanes(axis, limits, forced);
     // A second dispatch pays only when the first would run long on a mostly idle device.
-    let (busy, least_run) = if limits.software { (256, 256) } else { (1 << 16, 32) };
+    let (busy, least_run) = if is_for_gpu(limits, forced) { (1 << 16, 32) } else { (256, 256) };
     let idle_parts = (busy / (axis.outer * axis.inner * lanes)).min(axis.len / (lanes * least_run));
     let parts = axis.len.div_ceil(lanes * MAX_RUN).max(if idle_parts >= 8 { idle_parts } else { 1 });
     if parts == 1 { axis.len } else { axis.len.div_ceil(parts).next_multiple_of(4) }
 }
 
-fn describe(shader: &mut Shader<'_>, anchor: &Anchor, fold: Fold, axis: &Axis) {
-    let expr = &anchor.operands[0].expr;
-    let ty = wgsl_type(expr.steps()[expr.result].1);
+/// Whether a reduction has invocations enough to take on elementwise work over all of its elements.
+pub(crate) fn can_sweep(axis: &Axis, limits: &Limits, forced: u32) -> bool {
+    let lanes = lanes(axis, limits, forced);
+    let busy = if is_for_gpu(limits, forced) { 1 << 15 } else { 32 };
+    axis.parts() == 1 && (axis.len <= 256 * lanes || axis.outer * axis.inner * lanes >= busy)
+}
+
+/// Names a fold's functions, with `suffix`, for elements of the WGSL type `ty`.
+fn describe_fold(shader: &mut Shader<'_>, suffix: &str, fold: Fold, ty: &str) {
     let (combine, identity) = match fold {
         Fold::Sum => ("add", "zero"),
         Fold::Prod => ("mul", "one"),
@@ -51,33 +67,78 @@ fn describe(shader: &mut Shader<'_>, anchor: &Anchor, fold: Fold, axis: &Axis) {
         Fold::ArgMax => ("outranks_max", "lowest"),
         Fold::ArgMin => ("outranks_min", "highest"),
     };
-    shader.define("T", ty).define("combine", format!("{combine}_{ty}")).define("identity", format!("{identity}_{ty}"));
-    shader
-        .size("len", axis.len)
-        .size("chunk", axis.chunk)
-        .size_or_one("inner", axis.inner)
-        .size_or_one("parts", axis.parts());
+    shader.define(format!("T{suffix}"), ty).define(format!("indexed{suffix}"), fold.gives_index());
+    shader.define(format!("combine{suffix}"), format!("{combine}_{ty}"));
+    shader.define(format!("identity{suffix}"), format!("{identity}_{ty}"));
 }
 
-pub(super) fn build(mut shader: Shader<'_>, anchor: &Anchor, &Reduce { fold, axis }: &Reduce) -> Kernel {
-    let (results, limits) = (shader.group.len, shader.context.limits);
-    let lanes = lanes(&axis, limits, shader.group.forced);
-    let vectors = axis.inner == 1 && axis.len % 4 == 0 && !fold.gives_index();
-    // A software adapter spreads workgroups over its cores, so a few long folds need small ones.
-    let workgroup = if lanes == 1 && limits.software { 16 } else { WORKGROUP };
-    describe(&mut shader, anchor, fold, &axis);
-    shader.size("results", results).constant("lanes", lanes).constant("workgroup", workgroup);
-    shader.define("tree", lanes > 1).define("rows", axis.inner == 1).define("vectors", vectors);
-    shader.define("indexed", fold.gives_index()).define("candidates", anchor.operands.len() > 1);
-    shader.size("source_len", anchor.operands[0].view.numel() / (axis.outer * axis.inner));
-    shader.load_hook(0, if vectors { Width::Four } else { Width::One }).load_hook(1, Width::One).store_hook(Width::One);
-    let launch =
-        Launch { name: "reduce", workgroups: results.div_ceil(workgroup / lanes), work: 8 * results * axis.chunk };
+fn describe_axis(shader: &mut Shader<'_>, axis: &Axis) {
+    shader.size("len", axis.len).size("chunk", axis.chunk);
+    shader.size_or_one("inner", axis.inner).size_or_one("parts", axis.parts());
+}
+
+pub(super) fn build(mut shader: Shader<'_>, anchor: &Anchor, &Reduce { axis, .. }: &Reduce) -> Kernel {
+    let (group, limits, expr) = (shader.group, shader.context.limits, &anchor.operands[0].expr);
+    let (lanes, rows) = (lanes(&axis, limits, group.forced), axis.inner == 1);
+    let tree = Variant::among(Variant::REDUCE, group.forced) == Some(Variant::ReduceTree);
+    // One short row is too little work to deserve a second kernel for the lengths that four divides.
+    let vectors = rows
+        && axis.len % 4 == 0
+        && (axis.outer > 1 || axis.len >= 1 << 13)
+        && group.folds.iter().all(|(fold, _)| !fold.gives_index())
+        && group.outputs.iter().all(|output| !output.swept || output.access.quad() == Quad::Adjacent);
+    let width = if vectors { 4 } else { 1 };
+    let workgroup = match lanes {
+        // A software adapter spreads workgroups over its cores, so a few long folds need small ones.
+        1 if limits.software => 16,
+        _ if rows => shader.candidate(WORKGROUP, [128].into_iter().filter(|&size| size >= lanes)),
+        _ => WORKGROUP,
+    };
+
+    describe_axis(&mut shader, &axis);
+    shader.size("results", group.len).constant("lanes", lanes).constant("workgroup", workgroup);
+    shader.define("team", lanes > 1).define("subgroups", lanes > 1 && limits.subgroups && !tree);
+    shader
+        .define("rows", rows)
+        .define("vectors", vectors)
+        .constant("width", width)
+        .constant("folds", group.folds.len());
+    for (index, &(fold, term)) in group.folds.iter().enumerate() {
+        describe_fold(&mut shader, &format!("_{index}"), fold, wgsl_type(expr.steps()[term].1));
+    }
+    let sweep = Sweep::new(group, expr);
+    let passes = sweep.folds().len();
+    shader.constant("passes", passes);
+    for (pass, folds) in sweep.folds().enumerate() {
+        shader.define(format!("folds_{pass}"), folds.iter().map(usize::to_string).collect::<Vec<_>>().join(" "));
+        shader.define(format!("merges_{pass}"), lanes > 1 && !folds.is_empty());
+        shader.define(format!("last_{pass}"), pass + 1 == passes);
+    }
+
+    if anchor.operands.len() > 1 {
+        shader
+            .define("candidates", true)
+            .size("source_len", anchor.operands[0].view.numel() / (axis.outer * axis.inner));
+        shader.load_hook(0, Width::One).load_hook(1, Width::One);
+    } else {
+        let (rounds, mut held) = (axis.chunk.div_ceil(width * lanes).next_power_of_two(), sweep.carried());
+        if lanes == 1 || rounds > MAX_ROUNDS || rounds * width * held.len() > MAX_HELD {
+            held.clear();
+        }
+        shader.define("unrolled", !held.is_empty()).constant("rounds", rounds);
+        sweep.write(&mut shader, if vectors { Width::Four } else { Width::One }, &held, rounds);
+    }
+    shader.store_hook(Width::One);
+    let work = (8 + expr.size()) * passes * group.len * axis.chunk;
+    let name = if passes > 1 { "reduce_rows" } else { "reduce" };
+    let launch = Launch { name, workgroups: group.len.div_ceil(workgroup / lanes), work };
     shader.finish(&[include_str!("../../shaders/reduce.wgsl")], launch)
 }
 
 pub(super) fn build_scan(mut shader: Shader<'_>, anchor: &Anchor, &Scan { fold, axis }: &Scan) -> Kernel {
-    describe(&mut shader, anchor, fold, &axis);
+    let expr = &anchor.operands[0].expr;
+    describe_fold(&mut shader, "", fold, wgsl_type(expr.steps()[expr.result].1));
+    describe_axis(&mut shader, &axis);
     shader.define("carries", anchor.operands.len() > 1).scalar_hooks();
     let chunks = axis.outer * axis.parts() * axis.inner;
     shader.for_each("scan", include_str!("../../shaders/scan.wgsl"), chunks, axis.chunk)

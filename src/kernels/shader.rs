@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::fmt::Write;
 
 use super::template::{self, Names};
-use super::{Argument, Context, Group, Kernel, Offset};
+use super::{Argument, Context, Group, Kernel, Offset, Output};
 use crate::dtype::DType;
 use crate::graph::{Id, View};
 
@@ -13,6 +13,8 @@ const WORTH_SPECIALIZING: usize = 1 << 14;
 
 pub(super) struct Shader<'a> {
     pub context: &'a Context<'a>,
+    /// Only an elementwise kernel has several groups. Hooks are written for one at a time.
+    pub groups: &'a [Group],
     pub group: &'a Group,
     /// The generated hooks.
     pub code: String,
@@ -51,12 +53,14 @@ pub(super) struct Launch {
 }
 
 impl<'a> Shader<'a> {
-    pub fn new(group: &'a Group, context: &'a Context<'a>) -> Self {
+    pub fn new(groups: &'a [Group], context: &'a Context<'a>) -> Self {
+        let group = &groups[0];
         let operands = group.anchor.iter().flat_map(|anchor| &anchor.operands);
         let largest = operands.map(|operand| operand.view.numel()).fold(group.len, usize::max);
-        let specialize = context.specialize && largest >= WORTH_SPECIALIZING;
+        let specialize = context.specialize && groups.len() == 1 && largest >= WORTH_SPECIALIZING;
         Shader {
             context,
+            groups,
             group,
             code: String::new(),
             specialize,
@@ -173,10 +177,20 @@ impl<'a> Shader<'a> {
         }
         template::link(&mut source);
 
-        let group = self.group;
-        let operands = group.anchor.iter().flat_map(|anchor| &anchor.operands);
-        let prologue_bytes: usize = operands.map(|operand| operand.expr.bytes_read(distinct(&operand.view))).sum();
-        let stored = group.outputs.iter().map(|output| self.context.program.insts[output.value].dtype.size());
+        let total = |measure: &dyn Fn(&Group) -> usize| self.groups.iter().map(measure).sum::<usize>() as u64;
+        let bytes_read = total(&|group| {
+            let operands = group.anchor.iter().flat_map(|anchor| &anchor.operands);
+            let prologues: usize = operands.map(|operand| operand.expr.bytes_read(distinct(&operand.view))).sum();
+            prologues + group.body.bytes_read(group.len)
+        });
+        let bytes_written = total(&|group| {
+            let stored = |output: &Output| {
+                let inst = &self.context.program.insts[output.value];
+                if output.swept { inst.bytes() } else { group.len * inst.dtype.size() }
+            };
+            group.outputs.iter().map(stored).sum()
+        });
+        let work = launch.work as u64 + total(&|group| group.len * (16 + group.body.steps().len()));
         Kernel {
             name: launch.name,
             source,
@@ -186,9 +200,9 @@ impl<'a> Shader<'a> {
             grid,
             passes: 1,
             candidates: self.candidates,
-            work: (launch.work + group.len * (16 + group.body.steps().len())) as u64,
-            bytes_read: (prologue_bytes + group.body.bytes_read(group.len)) as u64,
-            bytes_written: (group.len * stored.sum::<usize>()) as u64,
+            work,
+            bytes_read,
+            bytes_written,
         }
     }
 }

@@ -130,6 +130,19 @@ pub(super) fn loops(name: &str, ty: &str) -> bool {
     LOOPING.contains(&(name, ty))
 }
 
+/// Roughly, the instructions that the library function `{name}_{ty}` takes: one for each line's worth of its source.
+pub(super) fn cost(name: &str, ty: &str) -> usize {
+    static COSTS: LazyLock<FxHashMap<(&str, &str), usize>> = LazyLock::new(|| {
+        let measure = |function: &&'static str| {
+            let mut source = format!("{function}(");
+            link(&mut source);
+            Some((function.rsplit_once('_')?, source.len() / 64))
+        };
+        LIBRARY.keys().filter_map(measure).collect()
+    });
+    COSTS.get(&(name, ty)).map_or(1, |&cost| cost.max(1))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

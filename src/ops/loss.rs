@@ -1,6 +1,6 @@
 //! Loss functions.
 
-use crate::autograd::unrecorded;
+use crate::autograd::{no_grad, unrecorded};
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
 use crate::layout::Shape;
@@ -85,8 +85,7 @@ impl ClassLoss {
 
     /// The loss of log-probabilities whose classes are along `dim`.
     fn of(&self, scores: &Tensor, dim: usize, target: &Tensor) -> Result<Tensor> {
-        let (classes, smoothing, along) = (scores.shape()[dim], self.label_smoothing, dim as isize);
-        ensure!((0.0..=1.0).contains(&smoothing), "label_smoothing must be between 0 and 1, not {smoothing}");
+        let (classes, smoothing, along) = (scores.shape()[dim], self.smoothing()?, dim as isize);
         let mut weights = None;
         if let Some(weight) = &self.weight {
             ensure!(
@@ -109,17 +108,8 @@ impl ClassLoss {
             return self.reduction.apply((weighted()? * target)?.sum(along)?.neg()?);
         }
 
-        let mut expected = Shape::from_slice(scores.shape());
-        expected.remove(dim);
-        ensure!(
-            target.shape() == &expected[..],
-            "scores of shape {:?} need targets of shape {expected:?}, not {:?}",
-            scores.shape(),
-            target.shape()
-        );
-        ensure!(target.dtype() != DType::Bool, "class targets must be integers, not bool");
-        let counted = target.ne(self.ignore_index)?;
-        let index = counted.choose(target.to_dtype(DType::I32), 0)?.checked_below(classes)?.unsqueeze(along)?;
+        let (counted, index) = self.classes(scores, dim, target)?;
+        let (expected, index) = (counted.shape().to_vec(), index.unsqueeze(along)?);
         let at_target = |x: &Tensor| x.pick(dim, &index)?.into_shape(&expected);
         let mut likelihood = at_target(&weighted()?)?;
         if smoothing > 0.0 {
@@ -131,6 +121,69 @@ impl ClassLoss {
         }
         let total = weights.as_ref().map_or(Ok(counted.clone()), |weights| counted.choose(at_target(weights), 0.0))?;
         (losses.to_dtype(DType::F32)?.sum(..)? / total.sum(..))?.to_dtype(scores.dtype())
+    }
+
+    /// Which targets count, and the targets, checked, with 0 for the others.
+    fn classes(&self, scores: &Tensor, dim: usize, target: &Tensor) -> Result<(Tensor, Tensor)> {
+        let mut expected = Shape::from_slice(scores.shape());
+        let classes = expected.remove(dim);
+        ensure!(
+            target.shape() == &expected[..],
+            "scores of shape {:?} need targets of shape {expected:?}, not {:?}",
+            scores.shape(),
+            target.shape()
+        );
+        ensure!(target.dtype() != DType::Bool, "class targets must be integers, not bool");
+        let counted = target.ne(self.ignore_index)?;
+        let index = counted.choose(target.to_dtype(DType::I32), 0)?.checked_below(classes)?;
+        Ok((counted, index))
+    }
+
+    /// The usual cross-entropy, of classes without weights. Its rows are one kernel, and so is its gradient.
+    fn of_logits(&self, logits: &Tensor, dim: usize, target: &Tensor) -> Result<Tensor> {
+        let (classes, smoothing, reduction) = (logits.shape()[dim], self.smoothing()?, self.reduction);
+        let (along, spread) = (dim as isize, smoothing / classes as f64);
+        let hits = move |scores: &Tensor, index: &Tensor| {
+            Tensor::iota(scores.device(), classes)?.along(dim, scores.ndim())?.eq(index.unsqueeze(along))
+        };
+        let (counted, index) = self.classes(logits, dim, target)?;
+        let scores = logits.log_softmax(along)?;
+        let (result, marked, count) = no_grad(|| {
+            // A sum, unlike a gather, can be taken in the pass that computes the scores.
+            let wide = scores.to_dtype(DType::F32)?;
+            let mut likelihood = hits(&scores, &index)?.choose(&wide, 0.0)?.sum(along)?;
+            if smoothing > 0.0 {
+                likelihood = (likelihood * (1.0 - smoothing) + (wide.sum(along)? * spread)?)?;
+            }
+            let (losses, marked) = (counted.choose(likelihood.neg(), 0.0)?, counted.choose(&index, -1)?);
+            let count = (reduction == Reduction::Mean).then(|| counted.sum(..)).transpose()?;
+            let result =
+                count.as_ref().map_or_else(|| reduction.apply(losses.clone()), |count| losses.sum(..)? / count);
+            Ok((result?.to_dtype(scores.dtype())?, marked, count))
+        })?;
+
+        let saves: Vec<&Tensor> = [&scores, &marked, target].into_iter().chain(&count).collect();
+        Tensor::joint_gradient(&[&result], &[logits], &saves, move |call| {
+            let ([Some(grad)], [scores, marked, _, count @ ..]) = (call.grads, call.saved) else {
+                return Ok(Default::default());
+            };
+            let grad = grad.to_dtype(DType::F32)?;
+            let grad = match (count, marked.shape()) {
+                ([count], _) => (grad / count)?,
+                (_, [batch, ..]) if reduction == Reduction::BatchMean => (grad / *batch as f64)?,
+                _ => grad,
+            };
+            let wanted = hits(scores, marked)?.choose(1.0 - smoothing + spread, spread)?;
+            let slope = (scores.to_dtype(DType::F32)?.exp()? - wanted)?;
+            Ok([Some((slope * marked.ge(0)?.choose(grad, 0.0)?.unsqueeze(along))?)].into_iter().collect())
+        });
+        Ok(result)
+    }
+
+    fn smoothing(&self) -> Result<f64> {
+        let smoothing = self.label_smoothing;
+        ensure!((0.0..=1.0).contains(&smoothing), "label_smoothing must be between 0 and 1, not {smoothing}");
+        Ok(smoothing)
     }
 }
 
@@ -148,8 +201,11 @@ impl Tensor {
     #[track_caller]
     pub fn cross_entropy_with(&self, target: &Tensor, options: impl Into<ClassLoss>) -> Result<Tensor> {
         op("cross_entropy", || {
-            let dim = self.class_dim()?;
-            options.into().of(&self.log_softmax(dim as isize)?, dim, target)
+            let (dim, options) = (self.class_dim()?, options.into());
+            if options.weight.is_none() && !target.dtype().is_float() {
+                return options.of_logits(&self.widened()?, dim, target);
+            }
+            options.of(&self.log_softmax(dim as isize)?, dim, target)
         })
     }
 

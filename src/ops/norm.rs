@@ -296,14 +296,15 @@ impl Norm {
             (mean, scale) = (own_mean, (var + self.eps)?.rsqrt()?);
         }
         let (grad, standard) = (self.arranged(grad)?, (self.deviations(x, &mean)? * &scale)?);
-        // Where neither a statistic nor a parameter varies, one sum serves the gradients of both.
-        let partial = broadcast_shapes(&self.statistics, &self.affine)?;
-        let (shift, stretch) = (grad.sum_to_size(&partial)?, (&grad * &standard)?.sum_to_size(&partial)?);
         let weighted = |t: &Tensor| weight.first().map_or(Ok(t.clone()), |weight| t * self.parameter(weight));
+        // Where no parameter varies within a statistic's elements, one sum serves the gradients of both.
+        let shared = broadcast_shapes(&self.statistics, &self.affine)? == self.statistics;
+        let partial = if shared { &self.statistics } else { &self.input };
+        let (shift, stretch) = (grad.sum_to_size(partial)?, (&grad * &standard)?.sum_to_size(partial)?);
         let of_input = || {
             let mut slope = weighted(&grad)?;
             if self.measured {
-                slope = (slope - &standard * self.mean(weighted(&stretch)))?;
+                slope = (&slope - &standard * self.mean(if shared { weighted(&stretch) } else { &slope * &standard }))?;
             }
             if self.measured && self.centred {
                 slope = (slope - self.mean(weighted(&shift)))?;

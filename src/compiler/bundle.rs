@@ -1,0 +1,53 @@
+//! Gives neighbouring elementwise groups that don't depend on each other one dispatch, whatever their sizes. That is
+//! what makes an optimizer's step over many parameters a few dispatches.
+
+use std::ops::Range;
+
+use super::fuse::distinct;
+use super::{Action, NEGLIGIBLE_BYTES};
+use crate::backend::Limits;
+use crate::graph::Id;
+use crate::kernels::Group;
+
+/// Bounds on a kernel's size, which keep its compilation quick and its arguments few.
+const MAX_STEPS: usize = 512;
+const MAX_BINDINGS: usize = 64;
+
+type Actions = Vec<Action<Range<usize>>>;
+
+pub(super) fn bundle(actions: Actions, groups: &[Group], buffers: &[Id], limits: &Limits) -> Actions {
+    let written = |group: &Group| distinct(group.outputs.iter().map(|output| buffers[output.value]));
+    let touched = |group: &Group| distinct(group.reads().map(|(id, _)| buffers[id]).chain(written(group)));
+    let disturbs = |a: &Group, b: &Group| written(a).iter().any(|buffer| touched(b).contains(buffer));
+    let fits = |range: Range<usize>| {
+        let Some((last, others)) = groups[range.clone()].split_last() else { return false };
+        groups[range.clone()].iter().all(|group| group.anchor.is_none())
+            && groups[range.clone()].iter().map(|group| group.body.size()).sum::<usize>() <= MAX_STEPS
+            && distinct(groups[range].iter().flat_map(touched)).len() <= limits.bindings.min(MAX_BINDINGS)
+            && others.iter().all(|other| !disturbs(other, last) && !disturbs(last, other))
+    };
+
+    let mut bundled = Actions::with_capacity(actions.len());
+    // Where the last launch stands, while only frees and small allocations follow it.
+    let mut open: Option<usize> = None;
+    for action in actions {
+        match (&action, open.map(|at| (at, &bundled[at]))) {
+            (Action::Launch(next), Some((at, Action::Launch(last)))) if fits(last.start..next.end) => {
+                let launch = Action::Launch(last.start..next.end);
+                let between: Actions = bundled.drain(at..).skip(1).collect();
+                let (frees, allocations): (Actions, _) =
+                    between.into_iter().partition(|a| matches!(a, Action::Free(_)));
+                bundled.extend(allocations);
+                open = Some(bundled.len());
+                bundled.extend([launch].into_iter().chain(frees));
+                continue;
+            }
+            (Action::Launch(_), _) => open = Some(bundled.len()),
+            (Action::Allocate { bytes, .. }, _) if *bytes <= NEGLIGIBLE_BYTES as u64 / 8 => {}
+            (Action::Free(_), _) => {}
+            (Action::Allocate { .. } | Action::Copy { .. }, _) => open = None,
+        }
+        bundled.push(action);
+    }
+    bundled
+}
