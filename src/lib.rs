@@ -59,7 +59,7 @@ pub use autograd::{
 pub use backend::{AdapterInfo, AdapterKind};
 pub use dtype::{DType, Element, Scalar};
 pub use error::{Error, Result, VersionConflict};
-pub use executor::{Device, DeviceBuilder, KernelProfile, Profile, Stats, compile, with_variants};
+pub use executor::{Device, DeviceBuilder, KernelProfile, Profile, Stats, TuningStats, compile, with_variants};
 pub use generator::{Generator, GeneratorState};
 pub use half::{bf16, f16};
 pub use kernels::Variant;

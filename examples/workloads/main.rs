@@ -23,6 +23,9 @@ struct Arguments {
     mode: Mode,
     #[arg(value_parser = PossibleValuesParser::new(steps::NAMES))]
     workload: String,
+    /// Finishes the autotuner's search after the warm-up, and before the timed steps.
+    #[arg(long)]
+    tune: bool,
     /// Prints a table of one warm step's kernels to stderr.
     #[arg(long)]
     profile: bool,
@@ -72,6 +75,10 @@ fn run(arguments: Arguments) -> Result<()> {
     device.synchronize()?;
     let first = milliseconds(&mut step)?;
     (0..3).try_for_each(|_| step())?;
+    if arguments.tune {
+        device.tune()?;
+        eprintln!("{:?}", device.tuning_stats());
+    }
 
     let (start, mut times) = (Instant::now(), Vec::new());
     while times.len() < 5 || start.elapsed() < Duration::from_secs(2) {

@@ -46,6 +46,7 @@ pub(crate) struct Module<'a> {
 }
 
 /// One dispatch.
+#[derive(Clone, Copy)]
 pub(crate) struct Dispatch<'a> {
     pub pipeline: &'a Pipeline,
     pub buffers: &'a [&'a Memory],

@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use super::Stats;
 use super::plans::Plans;
 use super::read::Faults;
+use super::tune::Tuner;
 use crate::backend::wgpu::adapter;
 use crate::backend::{AdapterInfo, Backend, Limits, Pool, Request};
 use crate::disk;
@@ -35,6 +36,7 @@ pub(super) struct Shared {
     /// Held while pending values are captured and their plan is run, and never while a plan is made or waited for.
     pub graph: Mutex<()>,
     pub plans: Plans,
+    pub tuner: Tuner,
     pub faults: Mutex<Faults>,
     pub counters: Mutex<Stats>,
     /// How many calls are timing or profiling work now.
@@ -50,6 +52,7 @@ pub struct DeviceBuilder {
     request: Request,
     /// The choice of a cache folder, once one has been made.
     cache: Option<Option<PathBuf>>,
+    autotune: Option<bool>,
 }
 
 impl Device {
@@ -152,6 +155,14 @@ impl DeviceBuilder {
         self
     }
 
+    /// Whether the device looks for faster ways to run its kernels, and uses those that it has found before.
+    ///
+    /// It does by default, unless `RUSHLIGHT_AUTOTUNE` is `off`. Results have the same bits either way.
+    pub fn autotune(mut self, autotune: bool) -> Self {
+        self.autotune = Some(autotune);
+        self
+    }
+
     /// Opens the device.
     pub fn build(self) -> Result<Device> {
         pollster::block_on(self.build_async())
@@ -165,6 +176,7 @@ impl DeviceBuilder {
                 variable("RUSHLIGHT_DEVICE").map(|choice| parse_choice(&choice)).transpose()?.flatten();
             self.request.name = variable("WGPU_ADAPTER_NAME");
         }
+        let autotune = self.autotune.map_or_else(autotune_by_default, Ok)?;
         self.request.cache = self.cache.unwrap_or_else(disk::default_folder);
         let (info, backend) = adapter::open(&self.request).await?;
         let backend: Arc<dyn Backend> = Arc::new(backend);
@@ -174,12 +186,21 @@ impl DeviceBuilder {
             backend,
             graph: Mutex::new(()),
             plans: Plans::default(),
+            tuner: Tuner::new(autotune, &info, self.request.cache.as_deref()),
             faults: Mutex::default(),
             counters: Mutex::default(),
             measurements: AtomicUsize::new(0),
             info,
             generator: Generator::new(0),
         })))
+    }
+}
+
+fn autotune_by_default() -> Result<bool> {
+    match std::env::var("RUSHLIGHT_AUTOTUNE").unwrap_or_default().trim() {
+        "" | "on" | "1" => Ok(true),
+        "off" | "0" => Ok(false),
+        other => Err(Error::NoAdapter { reason: format!("RUSHLIGHT_AUTOTUNE={other} is neither on nor off") }),
     }
 }
 

@@ -8,6 +8,7 @@ mod read;
 mod run;
 mod stats;
 mod time;
+mod tune;
 
 pub use device::{Device, DeviceBuilder};
 pub use pending::{compile, with_variants};
@@ -15,3 +16,4 @@ pub(crate) use pending::{hold, is_held, settle};
 pub use profile::{KernelProfile, Profile};
 pub(crate) use read::Reading;
 pub use stats::Stats;
+pub use tune::TuningStats;

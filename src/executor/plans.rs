@@ -1,12 +1,14 @@
 //! The caches of plans and pipelines.
 
 use std::hash::{Hash, Hasher};
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use rustc_hash::FxHasher;
 
 use super::Device;
+use super::tune::Key;
 use crate::backend::{Module, Pipeline};
 use crate::cache::Cache;
 use crate::compiler::{self, Action};
@@ -26,6 +28,11 @@ pub(super) struct Executable {
     pub inputs: Vec<(Id, Id)>,
     pub outputs: Vec<(Id, Id)>,
     pub buffers: usize,
+    /// Whether sizes may be constants in its kernels.
+    pub specialize: bool,
+    /// The launches that the autotuner had no verdict on, and the runs of a plan that has some.
+    pub untuned: Vec<(usize, Key)>,
+    pub runs: AtomicU64,
 }
 
 /// A kernel in a plan.
@@ -41,6 +48,12 @@ pub(super) struct Built {
     pub kernel: Kernel,
     pub source: Arc<str>,
     pub pipeline: Pipeline,
+}
+
+impl Executable {
+    pub fn launch(&self, action: usize) -> Option<&Launch> {
+        if let Action::Launch(launch) = self.actions.get(action)? { Some(launch) } else { None }
+    }
 }
 
 impl Launch {
@@ -73,6 +86,11 @@ impl Plans {
         self.plans[usize::from(compiled)].lock().get(program).cloned()
     }
 
+    /// Lets other kernels with the same source share a pipeline.
+    pub fn remember(&self, Built { source, pipeline, .. }: &Built) {
+        self.pipelines.lock().insert(source.clone(), (source.clone(), pipeline.clone()), 1);
+    }
+
     /// A program's first sizes become constants in its kernels. If it comes with others, its kernels take them at run
     /// time, so that it stops compiling.
     fn has_first_sizes(&self, program: &Program) -> bool {
@@ -90,30 +108,47 @@ impl Device {
     /// Plans a program, compiles its kernels and caches the result.
     pub(super) fn prepare(&self, program: &Program, compiled: bool) -> Result<Arc<Executable>> {
         let plans = &self.0.plans;
-        let plan = compiler::plan(program, &self.0.limits, compiled && plans.has_first_sizes(program));
+        let specialize = compiled && plans.has_first_sizes(program);
+        let mut plan = compiler::plan(program, &self.0.limits, specialize);
+        let untuned = self.0.tuner.recall(&mut plan.actions, || compiler::lower(program, &self.0.limits), specialize);
         self.0.counters.lock().plans_built += 1;
         let link = |kernel| self.build(kernel).map(|rule| Launch { rule, tuned: OnceLock::new() });
         let actions = plan.actions.into_iter().map(|action| action.try_map(link)).collect::<Result<_>>()?;
         let (program, weight) = (Arc::new(program.clone()), program.insts.len());
         let (inputs, outputs, buffers) = (plan.inputs, plan.outputs, plan.buffers);
-        let executable = Arc::new(Executable { program: program.clone(), actions, inputs, outputs, buffers });
+        let executable = Arc::new(Executable {
+            program: program.clone(),
+            actions,
+            inputs,
+            outputs,
+            buffers,
+            specialize,
+            untuned,
+            runs: AtomicU64::new(0),
+        });
         // Even a short plan holds pipelines, so it weighs more than its instructions.
         plans.plans[usize::from(compiled)].lock().insert(program, executable.clone(), weight + 16);
         Ok(executable)
     }
 
-    /// Compiles a kernel, unless its source has been compiled before.
-    fn build(&self, mut kernel: Kernel) -> Result<Arc<Built>> {
+    fn build(&self, kernel: Kernel) -> Result<Arc<Built>> {
+        let (built, is_new) = self.compile_kernel(kernel)?;
+        if is_new {
+            self.0.counters.lock().pipelines_compiled += 1;
+            self.0.plans.remember(&built);
+        }
+        Ok(built)
+    }
+
+    /// Compiles a kernel unless its source is in the cache, and tells whether it had to.
+    pub(super) fn compile_kernel(&self, mut kernel: Kernel) -> Result<(Arc<Built>, bool)> {
         let source = std::mem::take(&mut kernel.source);
         if let Some((source, pipeline)) = self.0.plans.pipelines.lock().get(source.as_str()).cloned() {
-            return Ok(Arc::new(Built { kernel, source, pipeline }));
+            return Ok((Arc::new(Built { kernel, source, pipeline }), false));
         }
         let module =
             Module { name: kernel.name, source: &source, writable: &kernel.writable, words: kernel.arguments.len() };
         let pipeline = self.0.backend.compile(&module)?;
-        self.0.counters.lock().pipelines_compiled += 1;
-        let source: Arc<str> = source.into();
-        self.0.plans.pipelines.lock().insert(source.clone(), (source.clone(), pipeline.clone()), 1);
-        Ok(Arc::new(Built { kernel, source, pipeline }))
+        Ok((Arc::new(Built { kernel, source: source.into(), pipeline }), true))
     }
 }

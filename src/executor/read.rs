@@ -3,10 +3,11 @@
 //! A fault is reported once by the next read of the thread that caused it, and for ever by reads of what depends on it.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, Waker};
 use std::thread::{self, ThreadId};
 
+use super::device::Shared;
 use super::{Device, pending};
 use crate::backend::{Buffer, Download};
 use crate::error::{Error, Result};
@@ -30,12 +31,16 @@ pub(crate) struct Reading {
     /// Each with the bytes that its verdict takes at the end of the download.
     checks: Vec<(Arc<Check>, usize)>,
     wanted: Range<usize>,
+    device: Weak<Shared>,
 }
 
 impl Reading {
-    /// Blocks until awaiting it won't have to wait.
+    /// Blocks until awaiting it won't have to wait. The device is then idle, which is the autotuner's chance.
     pub fn wait(mut self) -> Self {
         self.download.wait();
+        if let Some(shared) = self.device.upgrade() {
+            Device(shared).tune_a_little();
+        }
         self
     }
 
@@ -160,6 +165,6 @@ impl Device {
         }
         ranges.extend(verdicts.iter().map(|(buffer, verdict)| (buffer.memory(), 0..4 * verdict.len() as u64)));
         let download = self.0.backend.download(&ranges).map_err(|error| self.0.pool.explain(error))?;
-        Ok(Reading { download, checks, wanted })
+        Ok(Reading { download, checks, wanted, device: Arc::downgrade(&self.0) })
     }
 }

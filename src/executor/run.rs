@@ -56,6 +56,9 @@ impl Device {
 
     fn execute(&self, executable: &Arc<Executable>, Capture { program, values, words }: Capture) {
         let mut run = Run::start(self, executable, &values);
+        if !executable.untuned.is_empty() {
+            self.0.tuner.count_run(executable, &words);
+        }
         let mut slots: Slots = (0..executable.buffers).map(|_| None).collect();
         for &(id, buffer) in &executable.inputs {
             slots[buffer] = if program.insts[id].live { values[id].outcome() } else { values[id].spend() };

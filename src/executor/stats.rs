@@ -49,8 +49,9 @@ impl Device {
     /// A snapshot of the counters.
     pub fn stats(&self) -> Stats {
         let usage = self.0.pool.usage();
+        let for_tuning = self.0.tuner.submits();
         Stats {
-            submits: self.0.backend.submits(),
+            submits: self.0.backend.submits().saturating_sub(for_tuning),
             allocations: usage.allocations,
             live_bytes: usage.live,
             peak_bytes: usage.peak,

@@ -100,6 +100,10 @@ impl Device {
         OnExit(|| _ = self.0.measurements.fetch_sub(1, Relaxed))
     }
 
+    pub(super) fn is_measured(&self) -> bool {
+        self.0.measurements.load(Relaxed) > 0
+    }
+
     /// The moment at which the device has finished all commands so far. Without a clock it waits for that moment.
     pub(super) fn mark(&self) -> Result<Mark> {
         match self.0.backend.clock() {

@@ -11,6 +11,7 @@ mod group;
 mod hooks;
 pub(crate) mod linalg;
 mod pool;
+pub(crate) mod probe;
 pub(crate) mod reduce;
 pub(crate) mod resample;
 mod shader;
@@ -40,6 +41,7 @@ pub(crate) struct Context<'a> {
 }
 
 /// One group's kernel, ready to be compiled.
+#[derive(Default)]
 pub(crate) struct Kernel {
     pub name: &'static str,
     pub source: String,

@@ -1,0 +1,43 @@
+// Compares what two kernels have made of two buffers that both held the pattern. Each invocation gives three counts.
+
+@group(0) @binding(1) var<storage, read> expected: array<u32>;
+@group(0) @binding(2) var<storage, read> found: array<u32>;
+@group(0) @binding(3) var<storage, read_write> counts: array<u32>;
+
+const F32_EXPONENT = 0x7f800000u;
+
+fn is_finite(bits: u32) -> bool {
+    return args.exponent == 0u || (bits & args.exponent) != args.exponent;
+}
+
+fn agree(a: u32, b: u32) -> bool {
+    if a == b || args.exponent != F32_EXPONENT {
+        return a == b;
+    }
+    // Which NaN an operation gives is up to the hardware.
+    if !is_finite(a) || !is_finite(b) {
+        return (a & 0x7fffffffu) > F32_EXPONENT && (b & 0x7fffffffu) > F32_EXPONENT;
+    }
+    let x = bitcast<f32>(a);
+    return args.tolerance > 0.0 && abs(x - bitcast<f32>(b)) <= args.tolerance * (1.0 + abs(x));
+}
+
+@compute @workgroup_size(WORKGROUP)
+fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) local: u32) {
+    var wrong = 0u;
+    var written = 0u;
+    var telling = 0u;
+    for (var i = group.x * args.chunk + local; i < chunk_end(group.x); i += WORKGROUP) {
+        let used = select(0xffffffffu, args.tail, i + 1u == args.words);
+        let word = expected[i] & used;
+        wrong += u32(!agree(word, found[i] & used));
+        if word != (pattern(i) & used) {
+            written += 1u;
+            telling += u32(is_finite(word) && (i == 0u || word != (expected[i - 1u] & used)));
+        }
+    }
+    let at = args.first_count + 3u * (group.x * WORKGROUP + local);
+    counts[at] = wrong;
+    counts[at + 1u] = written;
+    counts[at + 2u] = telling;
+}
