@@ -12,7 +12,10 @@ alias Cursor = vec3<u32>;
 
 const NOWHERE = 0xffffffffu;
 
-// One workgroup's share of the work.
+// Tiles are taken in bands of this many rows, down each column in turn, so that those in flight share operands in cache.
+const BAND = 8u;
+
+// One tile of one part of the sums.
 struct Job {
     a_first: u32,
     b_first: u32,
@@ -20,18 +23,43 @@ struct Job {
     k_end: u32,
     // Where its part's sums start in the result.
     base: u32,
-    // False for the few workgroups that only fill up the grid.
+    // False for the few jobs that only fill up the grid.
     needed: bool,
 }
 
-fn take_job(id: vec3<u32>) -> Job {
-    let number = workgroup_number(id);
-    let product = number / $b_tiles / $a_tiles;
+fn take_job(number: u32) -> Job {
+    let product = number / ($a_tiles * $b_tiles);
+    let tile = number - product * ($a_tiles * $b_tiles);
+    let band = tile / (BAND * $b_tiles) * BAND;
+    let within = tile - band * $b_tiles;
+    let height = min(BAND, $a_tiles - band);
+    let column = within / height;
+    let row = band + within - column * height;
     let part = product / $batch;
     let depth = begin(product % $batch);
-    let k_first = select(depth, part * $part_depth, part < $parts);
-    let corner = vec2(number / $b_tiles % $a_tiles * $a_tile, number % $b_tiles * $b_tile);
-    return Job(corner.x, corner.y, k_first, min(k_first + $part_depth, depth), part * $results, part < $parts);
+    let k_first = part * $part_depth;
+    return Job(row * $a_tile, column * $b_tile, k_first, min(k_first + $part_depth, depth), part * $results, part < $parts);
+}
+
+// A step of a sum is this for integers, and `fma` for floats: a product and a sum might be fused in one candidate and
+// not in another.
+fn add_product(x: $T, y: $T, sum: $T) -> $T { return x * y + sum; }
+
+#if floats
+fn add_products(x: f32, y: vec4<f32>, sums: vec4<f32>) -> vec4<f32> { return fma(vec4(x), y, sums); }
+#else
+fn add_products(x: i32, y: vec4<i32>, sums: vec4<i32>) -> vec4<i32> { return x * y + sums; }
+#end
+
+// A block of four rows by four columns.
+alias Block = array<vec4<$T>, 4>;
+
+fn transposed(x: Block) -> Block {
+    return Block(
+        #for i in 0..4
+        vec4(x[0][{i}], x[1][{i}], x[2][{i}], x[3][{i}]),
+        #end
+    );
 }
 
 #for s in a b
@@ -58,14 +86,14 @@ fn b_one(c: Cursor) -> $T { return select($T(0), load1(select(0u, c.x, b_inside(
 
 #if store_quads
 fn put_four(job: Job, m: u32, n: u32, x: vec4<$T>) {
-    if job.needed && m < $a_count && n < $b_count {
+    if m < $a_count && n < $b_count {
         store_4(job.base + destination(m, n), x);
     }
 }
 #else
 fn put(job: Job, m: u32, n: u32, x: $T) {
     let index = destination(m, n);
-    if job.needed && m < $a_count && n < $b_count && index != NOWHERE {
+    if m < $a_count && n < $b_count && index != NOWHERE {
         store(job.base + index, x);
     }
 }

@@ -3,6 +3,7 @@
 mod common;
 
 use common::*;
+use rushlight::Variant::*;
 use rushlight::prelude::*;
 use rushlight::{Variant, grad, with_variants};
 
@@ -15,43 +16,169 @@ fn agree(variants: &[Variant], work: impl Fn() -> Result<Vec<Tensor>>) {
     }
 }
 
-#[test]
-fn matrix_products_in_every_layout() -> Result<()> {
-    let device = Device::builder().default_limits(true).build()?;
-    let matrix = |rows, columns, transposed| {
-        if transposed { Tensor::randn([columns, rows], &device)?.t() } else { Tensor::randn([rows, columns], &device) }
+/// Small whole numbers, whose products and sums are exact in any order.
+fn whole_numbers(shape: &[usize], dtype: DType, device: &Device) -> Result<Tensor> {
+    Tensor::randint(-3..4, shape, device)?.to_dtype(dtype)
+}
+
+/// Checks `[m, k]` by `[k, n]` plus a bias against sums made here. `layout` is as in BLAS: "nt" has `b` transposed.
+fn check_product(variant: Variant, [m, k, n]: [usize; 3], layout: &str, dtype: DType, device: &Device) -> Result<()> {
+    let matrix = |rows, columns, transposed| match transposed {
+        true => whole_numbers(&[columns, rows], dtype, device)?.t(),
+        false => whole_numbers(&[rows, columns], dtype, device),
     };
-    let cases = [
-        (68, 36, 132, false, false),
-        (68, 36, 132, true, true),
-        (12, 2052, 140, false, true),
-        (130, 21, 11, true, false),
-        (1156, 20, 1284, false, false),
-    ];
-    for (m, k, n, left, right) in cases {
-        let (a, b, bias) = (matrix(m, k, left)?, matrix(k, n, right)?, Tensor::randn([n], &device)?);
-        agree(Variant::MATMUL, || Ok(vec![((a.matmul(&b)? + &bias)? * (k as f64).sqrt().recip())?.tanh()?]));
+    let (a, b) = (matrix(m, k, layout.starts_with('t'))?, matrix(k, n, layout.ends_with('t'))?);
+    let bias = whole_numbers(&[n], dtype, device)?;
+    let (left, right, mut sums) = (floats(&a), floats(&b), floats(&bias).repeat(m));
+    for (index, x) in left.into_iter().enumerate() {
+        let (row, sums) = (&right[index % k * n..][..n], &mut sums[index / k * n..][..n]);
+        sums.iter_mut().zip(row).for_each(|(sum, y)| *sum += x * y);
     }
-    let (a, b) = (Tensor::randint(-9..9, [3, 1, 20, 8], &device)?, Tensor::randint(-9..9, [2, 8, 24], &device)?);
-    agree(Variant::MATMUL, || Ok(vec![a.matmul(&b)?, a.to_dtype(DType::F16)?.matmul(&b.to_dtype(DType::F16)?)?]));
+    let got = floats(&with_variants(&[variant], || compile(|| a.matmul(&b)? + &bias))?);
+    let wrong = got.iter().zip(&sums).position(|(got, want)| got != want);
+    assert_eq!(wrong, None, "{variant} is wrong for {dtype} [{m}, {k}] by [{k}, {n}], {layout}");
     Ok(())
+}
+
+/// The first case is built for its sizes, and the others take them at run time.
+fn check_products(variant: Variant, dtype: DType, device: &Device, cases: &[([usize; 3], &str)]) -> Result<()> {
+    cases.iter().try_for_each(|&(sizes, layout)| check_product(variant, sizes, layout, dtype, device))
+}
+
+fn modest_device() -> Result<Device> {
+    Device::builder().default_limits(true).build()
+}
+
+#[test]
+fn small_workgroup_tiles_in_every_layout() -> Result<()> {
+    let cases = [([68, 100, 132], "nn"), ([68, 36, 132], "tt"), ([33, 21, 11], "nt"), ([12, 1100, 20], "nt")];
+    check_products(MatmulWorkgroupTiled, DType::F32, &modest_device()?, &cases)?;
+    check_products(MatmulWorkgroupTiled, DType::F32, &device(), &[([37, 70, 35], "tn"), ([40, 72, 36], "nt")])
+}
+
+#[test]
+fn large_workgroup_tiles_in_every_layout() -> Result<()> {
+    let cases = [([1156, 20, 1284], "nt"), ([644, 21, 580], "tn"), ([3, 18, 12_300], "nn")];
+    check_products(MatmulWorkgroupTiled, DType::F32, &modest_device()?, &cases)?;
+    let cases = [([1156, 36, 1284], "nn"), ([20, 20, 12_292], "tt"), ([12_301, 19, 10], "nt")];
+    check_products(MatmulWorkgroupTiled, DType::F32, &device(), &cases)
+}
+
+#[test]
+fn register_tiles_in_every_layout() -> Result<()> {
+    for (sizes, layout) in
+        [([260, 516, 516], "nt"), ([10, 130, 140], "tn"), ([132, 128, 6], "nt"), ([1, 70, 300], "nn")]
+    {
+        check_product(MatmulRegisterTiled, sizes, layout, DType::F32, &device())?;
+    }
+    let cases = [([68, 37, 132], "tn"), ([19, 21, 11], "nt"), ([68, 36, 3], "tt"), ([4, 4100, 8], "nn")];
+    check_products(MatmulRegisterTiled, DType::F32, &modest_device()?, &cases)
+}
+
+#[test]
+fn vectors_on_either_side_of_either_layout() -> Result<()> {
+    let cases = [
+        ([1, 300, 100], "nn"),
+        ([3, 300, 100], "nt"),
+        ([7, 70, 101], "tn"),
+        ([2, 9, 1030], "nt"),
+        ([100, 260, 1], "nn"),
+        ([100, 45, 6], "tn"),
+        ([1, 8200, 3], "nt"),
+    ];
+    check_products(MatmulVector, DType::F32, &modest_device()?, &cases)
+}
+
+/// On an adapter without cooperative matrices, this tests what stands in for them.
+#[test]
+fn cooperative_matrices_in_every_layout() -> Result<()> {
+    let cases = [([68, 72, 132], "nn"), ([36, 40, 44], "tt"), ([33, 21, 11], "nt"), ([13, 1101, 9], "tn")];
+    check_products(MatmulCooperative, DType::F16, &device(), &cases)?;
+    check_product(MatmulCooperative, [1156, 20, 1284], "nt", DType::F16, &device())
+}
+
+#[test]
+fn half_precision_products_keep_their_range() -> Result<()> {
+    let device = device();
+    let product = |x: f64, y: f64, dtype| {
+        let filled = |value| Tensor::full([16, 32], value, (&device, dtype));
+        let (a, b) = (filled(x)?, filled(y)?);
+        b.slice(s![.., 17..])?.neg_()?;
+        Ok::<_, Error>(floats(&with_variants(&[MatmulCooperative], || a.matmul(&b.t()?))?))
+    };
+    // On the way, these sums pass the largest `f16`.
+    assert_eq!(product(128.0, 64.0, DType::F16)?, [16384.0; 256]);
+    assert_eq!(product(2f64.powi(40), 2f64.powi(-30), DType::BF16)?, [2048.0; 256]);
+    Ok(())
+}
+
+#[test]
+fn padding_never_meets_an_infinity() -> Result<()> {
+    let device = device();
+    let (a, b) = (Tensor::full([9, 5], f64::INFINITY, &device)?, Tensor::full([5, 9], f64::INFINITY, &device)?);
+    for &variant in Variant::MATMUL {
+        assert_eq!(floats(&with_variants(&[variant], || a.matmul(&b))?), [f32::INFINITY; 81], "{variant}");
+    }
+    Ok(())
+}
+
+#[test]
+fn batches_of_integer_products_broadcast() -> Result<()> {
+    let device = device();
+    let (a, b) = (Tensor::randint(-9..9, [3, 1, 20, 8], &device)?, Tensor::randint(-9..9, [2, 8, 24], &device)?);
+    agree(Variant::MATMUL, || Ok(vec![a.matmul(&b)?]));
+    Ok(())
+}
+
+fn convolution_and_gradients(x: &Tensor, w: &Tensor, options: &ConvOptions) -> Result<Vec<Tensor>> {
+    let y = x.conv2d(w, None, options.clone())?;
+    let gradients = grad(&[&y.sin()?.mean(0)?.sum(..)?], &[x, w], Backward::new())?;
+    Ok([vec![y], gradients].concat())
 }
 
 #[test]
 fn convolutions_and_both_gradients() -> Result<()> {
     let device = device();
     let cases = [
-        ([5, 8, 12, 12], [40, 8, 3, 3], ConvOptions::new().padding(1)),
+        ([9, 8, 12, 12], [40, 8, 3, 3], ConvOptions::new().padding(1)),
         ([3, 12, 15, 11], [18, 4, 3, 2], ConvOptions::new().stride([2, 3]).padding([2, 0]).dilation([3, 2]).groups(3)),
         ([2, 4, 13, 13], [6, 4, 2, 3], ConvOptions::new().stride([4, 2]).dilation([2, 2])),
     ];
     for (input, weight, options) in cases {
         let (x, w) = (leaf(input, &device), leaf(weight, &device));
-        agree(Variant::CONV, || {
-            let y = x.conv2d(&w, None, options.clone())?;
-            let gradients = grad(&[&y.sin()?.mean(0)?.sum(..)?], &[&x, &w], Backward::new())?;
-            Ok([vec![y], gradients].concat())
-        });
+        agree(&[ConvPlain, ConvWorkgroupTiled, ConvRegisterTiled], || convolution_and_gradients(&x, &w, &options));
+    }
+    Ok(())
+}
+
+#[test]
+fn half_precision_convolutions_on_cooperative_matrices() -> Result<()> {
+    let device = device();
+    let operand = |shape| whole_numbers(shape, DType::F16, &device)?.requires_grad_(true);
+    let (x, w) = (operand(&[2, 5, 9, 8])?, operand(&[7, 5, 3, 3])?);
+    let results = |variants: &[Variant]| {
+        with_variants(variants, || {
+            let y = x.conv2d(&w, None, ConvOptions::new().stride([2, 1]).padding(1))?;
+            let gradients = grad(&[&(&y * y.detach().sign()?)?.sum(..)?], &[&x, &w], Backward::new())?;
+            Ok([vec![y], gradients].concat().iter().map(floats).collect::<Vec<_>>())
+        })
+    };
+    assert_eq!(results(&[ConvWorkgroupTiled, MatmulCooperative])?, results(&[ConvPlain])?);
+    Ok(())
+}
+
+#[test]
+fn depthwise_convolutions_and_both_gradients() -> Result<()> {
+    let device = modest_device()?;
+    let cases = [
+        ([20, 2, 32, 32], [2, 1, 3, 3], ConvOptions::new().padding(1).groups(2)),
+        ([2, 3, 11, 15], [6, 1, 2, 5], ConvOptions::new().stride(2).padding([2, 3]).dilation([3, 2]).groups(3)),
+        ([2, 4, 9, 17], [12, 1, 3, 2], ConvOptions::new().stride([1, 3]).groups(4)),
+        ([3, 1, 1, 40], [2, 1, 1, 11], ConvOptions::new().stride(4).padding([0, 5])),
+    ];
+    for (input, weight, options) in cases {
+        let (x, w) = (leaf(input, &device), leaf(weight, &device));
+        agree(&[ConvPlain, ConvDepthwise], || convolution_and_gradients(&x, &w, &options));
     }
     Ok(())
 }

@@ -12,23 +12,27 @@ var<private> places: vec2<u32>;
 
 fn begin(batch: u32) -> u32 {
     conv_group = batch / ($stride_y * $stride_x);
-    phase = vec2(batch / $stride_x % $stride_y, batch % $stride_x);
+    let own = vec2(batch / $stride_x % $stride_y, batch % $stride_x);
     #if strided
-    first_place = vec2($kernel_y, $kernel_x);
+    var first = vec2($kernel_y, $kernel_x);
     #for j in 0..$step_y
-    first_place.x = select(first_place.x, {j}u, (phase.x + $padding_y) % $stride_y == {j}u * $dilation_y % $stride_y);
+    first.x = select(first.x, {j}u, (own.x + $padding_y) % $stride_y == {j}u * $dilation_y % $stride_y);
     #end
     #for j in 0..$step_x
-    first_place.y = select(first_place.y, {j}u, (phase.y + $padding_x) % $stride_x == {j}u * $dilation_x % $stride_x);
+    first.y = select(first.y, {j}u, (own.y + $padding_x) % $stride_x == {j}u * $dilation_x % $stride_x);
     #end
     let kernel = vec2($kernel_y, $kernel_x);
     let hop = vec2($step_y, $step_x);
-    places = (kernel - min(first_place, kernel) + hop - 1u) / hop;
+    let count = (kernel - min(first, kernel) + hop - 1u) / hop;
     #else
-    first_place = vec2(0u);
-    places = vec2($kernel_y, $kernel_x);
+    let first = vec2(0u);
+    let count = vec2($kernel_y, $kernel_x);
     #end
-    return $outputs * places.x * places.y;
+    phase = own;
+    first_place = first;
+    places = count;
+    // Not read back from `places`: a browser can't see that a private variable is the same across a workgroup.
+    return $outputs * count.x * count.y;
 }
 
 // The output channel of a tap, and which of the phase's rows and columns of the window it is.

@@ -111,6 +111,8 @@ pub(crate) struct Limits {
     pub matrix_side: Option<usize>,
     /// The most invocations in a subgroup.
     pub widest_subgroup: usize,
+    /// Whether kernels should move elements two at a time, as 64-bit integers. A software adapter pays by the access.
+    pub pairs: bool,
 }
 
 /// An adapter that a [`Device`](crate::Device) can be opened on.

@@ -20,6 +20,7 @@ pub(super) struct Shader<'a> {
     pub code: String,
     specialize: bool,
     candidates: usize,
+    matrices: bool,
     names: Names,
     bindings: Vec<Binding>,
     /// Each with its WGSL type.
@@ -65,6 +66,7 @@ impl<'a> Shader<'a> {
             code: String::new(),
             specialize,
             candidates: 1,
+            matrices: false,
             names: Names::default(),
             bindings: vec![],
             arguments: vec![],
@@ -80,6 +82,13 @@ impl<'a> Shader<'a> {
             Some(index) if index < others.len() => others.swap_remove(index),
             _ => chosen,
         }
+    }
+
+    /// Lets the kernel use cooperative matrices. It then reads `f16` with the device's own conversion, which cancels
+    /// against the one back to `f16`.
+    pub fn use_matrices(&mut self) -> &mut Self {
+        self.matrices = true;
+        self
     }
 
     /// WGSL for a word of the WGSL type `ty` that the kernel is given at run time.
@@ -162,14 +171,17 @@ impl<'a> Shader<'a> {
         let columns = if rows == 1 { "0u".into() } else { self.number(grid[0] as isize) };
         self.define("grid_columns", columns);
 
-        let mut source = String::from("struct Args {\n");
+        let mut source = String::from(if self.matrices { include_str!("../../shaders/matrices.wgsl") } else { "" });
+        source.push_str("struct Args {\n");
         for (index, (_, ty)) in self.arguments.iter().enumerate() {
             let _ = writeln!(source, "    w{index}: {ty},");
         }
         source.push_str(if self.arguments.is_empty() { "    unused: u32,\n}\n" } else { "}\n" });
         template::expand(include_str!("../../shaders/common.wgsl"), &self.names, &mut source);
         for (index, binding) in self.bindings.iter().enumerate() {
-            template::expand(include_str!("../../shaders/binding.wgsl"), &binding.names(index + 1), &mut source);
+            let mut names = binding.names(index + 1, self.matrices);
+            names.insert("pairs".into(), self.context.limits.pairs.to_string());
+            template::expand(include_str!("../../shaders/binding.wgsl"), &names, &mut source);
         }
         source.push_str(&self.code);
         for text in templates {
@@ -209,7 +221,7 @@ impl<'a> Shader<'a> {
 
 impl Binding {
     /// The names that `binding.wgsl` uses.
-    fn names(&self, index: usize) -> Names {
+    fn names(&self, index: usize, native_f16: bool) -> Names {
         let size = self.dtype.size();
         let flags = [
             ("writes", self.writes),
@@ -227,7 +239,14 @@ impl Binding {
             ("bits", format!("{}u", 8 * size)),
             ("per_word", format!("{}u", 4 / size)),
             ("mask", format!("{:#x}u", u32::MAX >> (32 - 8 * size))),
-            ("unpack", format!("unpack_{}", self.dtype)),
+            (
+                "unpack",
+                if native_f16 && self.dtype == DType::F16 {
+                    "widen_f16".into()
+                } else {
+                    format!("unpack_{}", self.dtype)
+                },
+            ),
             ("pack", format!("pack_{}", self.dtype)),
         ];
         let flags = flags.into_iter().map(|(name, flag)| (name, flag.to_string()));

@@ -42,6 +42,9 @@ pub(crate) async fn open(request: &Request) -> Result<(AdapterInfo, Wgpu)> {
     let matrix_side = matrix_side(&adapter).filter(|_| !request.default_limits);
     let mut required_features = if request.default_limits { Features::empty() } else { adapter.features() & USEFUL };
     required_features.set(MATRICES, matrix_side.is_some());
+    if info.kind == AdapterKind::Software && !request.default_limits {
+        required_features |= adapter.features() & Features::SHADER_INT64;
+    }
     let descriptor = wgpu::DeviceDescriptor {
         label: Some("rushlight"),
         required_features,

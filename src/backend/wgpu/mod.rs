@@ -92,6 +92,9 @@ impl Wgpu {
             grid_axis: granted.max_compute_workgroups_per_dimension as usize,
             subgroups: device.features().contains(wgpu::Features::SUBGROUP),
             matrix_side,
+            pairs: software
+                && device.features().contains(wgpu::Features::SHADER_INT64)
+                && granted.max_storage_buffer_binding_size <= 1 << 31,
             widest_subgroup: device.adapter_info().subgroup_max_size as usize,
         };
         let usage = Usages::UNIFORM | Usages::COPY_SRC | Usages::COPY_DST;

@@ -1,0 +1,16 @@
+// What the passes of a depthwise convolution share. A run of `$run` neighbours meets `$columns` elements in a row of
+// `b`: at column `t` of the window, member `j` meets the one numbered `$met_j_t`, if `meets_j_t`.
+
+alias Row = array<f32, max($columns, 1u)>;
+
+// Those elements, for a run that starts at column `x` of the row at `start`. Padding wraps around below zero, and so
+// fails the same test as columns past the far edge.
+fn load_row(start: u32, x: u32, width: u32) -> Row {
+    var row: Row;
+    #for i in 0..$columns
+    if x + $column_{i} < width {
+        row[{i}] = load1(start + (x + $column_{i}) * $b_x);
+    }
+    #end
+    return row;
+}

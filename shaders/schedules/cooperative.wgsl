@@ -1,0 +1,126 @@
+// For `f16` on GPUs with cooperative matrices. It stages two slabs as the workgroup-tiled schedule does, so whatever was
+// fused into the loads runs first, and edges become zeros. Each subgroup keeps `$a_matrices` by `$b_matrices` matrices
+// of `f32` sums. They leave through workgroup memory too, since an invocation can't tell which elements it holds.
+
+const SLAB_HALVES = $a_slab_halves + $b_slab_halves;
+const a_START = 0u;
+const b_START = $a_slab_halves;
+const AREA = $side * $side;
+const MATRICES = $a_matrices * $b_matrices;
+
+alias a_Matrix = $matrix<f16, A>;
+alias b_Matrix = $matrix<f16, B>;
+
+var<workgroup> staged: array<f16, 2u * SLAB_HALVES>;
+var<workgroup> finished: array<f32, $subgroups * AREA>;
+
+#for s in a b
+// Where the element at a row and a step is kept. A slab lies as its operand does.
+fn {s}_home(place: vec2<u32>) -> u32 {
+    #if {s}_depth_fastest
+    return {s}_START + place.x * ${s}_pitch + place.y;
+    #else
+    return {s}_START + place.y * ${s}_pitch + place.x;
+    #end
+}
+
+fn {s}_stage(slab: u32, place: vec2<u32>, quad: vec4<f16>) {
+    #for i in 0..4
+    #if {s}_quads_depth
+    staged[slab + {s}_home(place + vec2(0u, {i}u))] = quad[{i}];
+    #else
+    staged[slab + {s}_home(place + vec2({i}u, 0u))] = quad[{i}];
+    #end
+    #end
+}
+#end
+
+// The first row and column, within the tile, of a subgroup's sums.
+fn corner(subgroup: u32) -> vec2<u32> {
+    return vec2(subgroup / $b_subgroups * $a_matrices, subgroup % $b_subgroups * $b_matrices) * $side;
+}
+
+@compute @workgroup_size($workgroup)
+fn main(
+    @builtin(workgroup_id) id: vec3<u32>,
+    @builtin(local_invocation_index) local: u32,
+    @builtin(subgroup_id) subgroup: u32,
+) {
+    let job = take_job(workgroup_number(id));
+    if !job.needed {
+        return;
+    }
+    let a_mine = corner(subgroup).x;
+    let b_mine = corner(subgroup).y;
+    #for s in a b
+    #for r in 0..${s}_rounds
+    let {s}_has{r} = {s}_has(local + {r}u * $workgroup);
+    let {s}_place{r} = {s}_place(local + {r}u * $workgroup);
+    let {s}_at{r} = {s}_cursors(job.{s}_first + {s}_place{r}.x);
+    let {s}_end{r} = select(0u, job.k_end, {s}_has{r});
+    if {s}_has{r} {
+        {s}_stage(0u, {s}_place{r}, vec4<f16>({s}_fetch({s}_at{r}, job.k_first + {s}_place{r}.y, job.k_end)));
+    }
+    #end
+    #end
+    workgroupBarrier();
+
+    #for i in 0..$a_matrices
+    #for j in 0..$b_matrices
+    var sum{i}_{j} = $matrix<f32, C>();
+    #end
+    #end
+    var current = 0u;
+    for (var k = job.k_first; k < job.k_end; k += $slab) {
+        #for s in a b
+        #for r in 0..${s}_rounds
+        let {s}_next{r} = vec4<f16>({s}_fetch({s}_at{r}, k + $slab + {s}_place{r}.y, {s}_end{r}));
+        #end
+        #end
+
+        if subgroup < $subgroups {
+            for (var depth = 0u; depth < $slab; depth += $side) {
+                #for s in a b
+                #for i in 0..${s}_matrices
+                let {s}_from{i} = current + {s}_home(vec2({s}_mine + {i}u * $side, depth));
+                let {s}{i} = ${s}_load<{s}_Matrix>(&staged[{s}_from{i}], ${s}_pitch);
+                #end
+                #end
+                #for i in 0..$a_matrices
+                #for j in 0..$b_matrices
+                sum{i}_{j} = coopMultiplyAdd(a{i}, b{j}, sum{i}_{j});
+                #end
+                #end
+            }
+        }
+
+        current = SLAB_HALVES - current;
+        #for s in a b
+        #for r in 0..${s}_rounds
+        if {s}_has{r} {
+            {s}_stage(current, {s}_place{r}, {s}_next{r});
+        }
+        #end
+        #end
+        workgroupBarrier();
+    }
+
+    // A loop, so that a fused epilogue is compiled once.
+    for (var turn = 0u; turn < MATRICES; turn++) {
+        let matrix = vec2(turn / $b_matrices, turn % $b_matrices);
+        #for i in 0..$a_matrices
+        #for j in 0..$b_matrices
+        if subgroup < $subgroups && turn == {i}u * $b_matrices + {j}u {
+            coopStoreT(sum{i}_{j}, &finished[subgroup * AREA], $side);
+        }
+        #end
+        #end
+        workgroupBarrier();
+        for (var i = 4u * local; i < $subgroups * AREA; i += 4u * $workgroup) {
+            let place = corner(i / AREA) + matrix * $side + vec2(i % AREA / $side, i % $side);
+            let quad = vec4(finished[i], finished[i + 1u], finished[i + 2u], finished[i + 3u]);
+            put_four(job, job.a_first + place.x, job.b_first + place.y, quad);
+        }
+        workgroupBarrier();
+    }
+}

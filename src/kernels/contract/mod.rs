@@ -1,0 +1,97 @@
+//! Matrix products, and convolutions as implicit matrix products.
+//!
+//! A *form* (`shaders/forms/`) presents its operands as batches of matrices `a` and `b`, and a *schedule*
+//! (`shaders/schedules/`) multiplies them. Every form runs under every schedule.
+//!
+//! The order of a sum depends on the sizes and the device alone: not on whether the kernel is specialised, nor on which
+//! candidate is built. Where sizes come at run time, choices change at few of them, since each change is a new pipeline.
+
+mod cooperative;
+mod depthwise;
+mod form;
+mod register;
+mod rule;
+mod vector;
+mod workgroup;
+
+pub(crate) use rule::parts;
+
+use self::form::{Along, Problem};
+use self::rule::Schedule;
+use super::hooks::Width;
+use super::shader::{Launch, Shader, wgsl_type};
+use super::{Anchor, Kernel};
+use crate::dtype::DType;
+use crate::graph::Contract;
+
+/// The templates' names for the two operands.
+const SIDES: [&str; 2] = ["a", "b"];
+
+/// A schedule, once its templates have been given their names.
+struct Scheduled {
+    name: &'static str,
+    sources: &'static [&'static str],
+    /// The rows and columns of one job.
+    tile: [usize; 2],
+    jobs_per_workgroup: usize,
+    /// The direction in which each operand is read four at a time, if it is.
+    quads: [Option<Along>; 2],
+    /// Whether it hands over its results as quads of neighbouring columns.
+    four_columns: bool,
+}
+
+pub(super) fn build(mut shader: Shader<'_>, anchor: &Anchor, &Contract { form, parts }: &Contract) -> Kernel {
+    let operands = [&anchor.operands[0].view, &anchor.operands[1].view];
+    let result = &anchor.shape[usize::from(parts > 1)..];
+    let problem = Problem::new(&form, &operands[0].shape, &operands[1].shape, result);
+    let expr = &anchor.operands[0].expr;
+    let (dtype, limits, forced) = (expr.steps()[expr.result].1, shader.context.limits, shader.group.forced);
+    shader.define("T", wgsl_type(dtype)).define("floats", dtype.is_float());
+    shader.define("add_product", if dtype.is_float() { "fma" } else { "add_product" });
+    shader.size_or_one("parts", parts).size("results", result.iter().product());
+
+    let presented = form::present(&mut shader, &form, operands, result);
+    let sides = &presented.sides;
+    let scheduled = match rule::schedule(&problem, &form, operands[0], result, limits, forced) {
+        Schedule::Depthwise(direct) => return direct.build(shader, parts, problem.work()),
+        Schedule::Plain => plain(&mut shader),
+        Schedule::Vector => vector::schedule(&mut shader, &problem, sides),
+        Schedule::Register => register::schedule(&mut shader, &problem, &presented),
+        Schedule::Workgroup => (dtype == DType::F16 && rule::cooperates(&form, limits, forced))
+            .then(|| cooperative::schedule(&mut shader, &problem, sides))
+            .flatten()
+            .unwrap_or_else(|| workgroup::schedule(&mut shader, &problem, sides)),
+    };
+
+    let Scheduled { name, tile, .. } = scheduled;
+    shader.size_or_one("batch", problem.batch).size("depth", problem.depth);
+    shader.size("part_depth", problem.depth.div_ceil(parts).next_multiple_of(32));
+    for (index, side) in SIDES.into_iter().enumerate() {
+        let (count, quads) = (problem.counts()[index], scheduled.quads[index]);
+        shader.size(format!("{side}_count"), count).constant(format!("{side}_tile"), tile[index]);
+        shader.size(format!("{side}_tiles"), count.div_ceil(tile[index]));
+        shader.define(format!("{side}_quads"), quads.is_some());
+        shader.define(format!("{side}_quads_outer"), quads == Some(Along::Outer));
+        shader.define(format!("{side}_quads_depth"), quads == Some(Along::Depth));
+        shader.load_hook(index, if quads.is_some() { Width::Four } else { Width::One });
+    }
+    let store_quads = scheduled.four_columns && presented.result_run.is_multiple_of(4) && shader.can_store_four();
+    shader.define("store_quads", store_quads).store_hook(if store_quads { Width::Four } else { Width::One });
+
+    let workgroups = (parts * problem.tiles(tile)).div_ceil(scheduled.jobs_per_workgroup);
+    let sources = [&[include_str!("../../../shaders/contract.wgsl"), presented.source], scheduled.sources].concat();
+    shader.finish(&sources, Launch { name, workgroups, work: problem.work() })
+}
+
+fn plain(shader: &mut Shader<'_>) -> Scheduled {
+    const WORKGROUP: usize = 128;
+    shader.constant("workgroup", WORKGROUP);
+    Scheduled {
+        name: "contract_plain",
+        sources: &[include_str!("../../../shaders/schedules/plain.wgsl")],
+        tile: [1, 1],
+        jobs_per_workgroup: WORKGROUP,
+        quads: [None; 2],
+        four_columns: false,
+    }
+}

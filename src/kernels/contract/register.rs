@@ -1,0 +1,118 @@
+//! The register-tiled schedule, for software adapters: the shapes of its patches.
+
+use super::form::{Along, Presented, Problem, Side};
+use super::{SIDES, Scheduled};
+use crate::kernels::Argument;
+use crate::kernels::shader::Shader;
+
+/// The invocations of a workgroup: one SIMD vector of a software adapter.
+const LANES: usize = 8;
+
+#[derive(Clone, Copy, PartialEq)]
+struct Shape {
+    /// The operand whose rows the lanes share.
+    shared: usize,
+    /// How many of those rows a patch has, and how many of the other operand's.
+    rows: usize,
+    own: usize,
+    /// The steps of the sum in one turn of the loop.
+    unroll: usize,
+}
+
+impl Shape {
+    fn patch(&self) -> [usize; 2] {
+        if self.shared == 0 { [self.rows, self.own] } else { [self.own, self.rows] }
+    }
+
+    fn tile(&self) -> [usize; 2] {
+        let mut tile = self.patch();
+        tile[1 - self.shared] *= LANES;
+        tile
+    }
+
+    fn quads(&self, sides: &[Side; 2]) -> [Option<Along>; 2] {
+        let run = |index: usize, along| if along == Along::Depth { self.unroll } else { self.patch()[index] };
+        [0, 1].map(|index| sides[index].by_four().filter(|&along| run(index, along).is_multiple_of(4)))
+    }
+
+    /// Roughly, the instructions that lavapipe runs for `problem`.
+    fn cost(&self, problem: &Problem, sides: &[Side; 2]) -> usize {
+        let quads = self.quads(sides);
+        let (shared_load, own_load) =
+            (if quads[self.shared].is_some() { 6 } else { 14 }, if quads[1 - self.shared].is_some() { 28 } else { 60 });
+        let count = problem.counts()[self.shared];
+        let (tiles, columns) =
+            (count.div_ceil(self.rows), problem.counts()[1 - self.shared].div_ceil(self.own * LANES));
+        let row = 4 + self.unroll * (shared_load + self.own) + 3 * self.own;
+        let turn = tiles * (50 + self.unroll * self.own * own_load) + count * row;
+        let store = if self.patch()[1].is_multiple_of(4) { 50 } else { 90 };
+        columns * (problem.depth.div_ceil(self.unroll) * turn + tiles * (400 + self.rows * self.own * store))
+    }
+}
+
+/// The most sums in a patch. Compiling takes longer than in proportion, which a small product would never win back.
+fn most_sums(problem: &Problem) -> usize {
+    if problem.work() >= 1 << 26 { 128 } else { 64 }
+}
+
+/// The cheapest shapes for sizes that are constants, the best first.
+fn fitted(problem: &Problem, sides: &[Side; 2]) -> Vec<Shape> {
+    let mut shapes = Vec::new();
+    for shared in [0, 1] {
+        let count = problem.counts()[shared];
+        for (most_rows, own) in [(32, 4), (16, 4), (32, 2), (16, 2), (16, 1)] {
+            let rows = count.div_ceil(count.div_ceil(most_rows));
+            let rows = if count.is_multiple_of(4) { rows.next_multiple_of(4) } else { rows };
+            let shape = Shape { shared, rows, own, unroll: 4 };
+            if !shapes.contains(&shape) {
+                shapes.push(shape);
+            }
+        }
+    }
+    shapes.sort_by_key(|shape| shape.cost(problem, sides));
+    shapes
+}
+
+/// A shape that suits most sizes, for those that come at run time.
+fn general(problem: &Problem) -> Shape {
+    let shared = usize::from(problem.columns < LANES);
+    let own = if problem.counts()[1 - shared] <= 2 * LANES && shared == 0 { 2 } else { 4 };
+    Shape { shared, rows: most_sums(problem) / 4, own, unroll: 4 }
+}
+
+pub(super) fn workgroups(problem: &Problem) -> usize {
+    problem.tiles(general(problem).tile())
+}
+
+pub(super) fn schedule(shader: &mut Shader<'_>, problem: &Problem, form: &Presented) -> Scheduled {
+    let (sides, specialize) = (&form.sides, shader.context.specialize);
+    let shape = if specialize {
+        let shapes = fitted(problem, sides);
+        let chosen = shapes.iter().copied().find(|shape| shape.rows * shape.own <= most_sums(problem));
+        shader.candidate(chosen.unwrap_or(general(problem)), shapes.into_iter().take(2))
+    } else {
+        general(problem)
+    };
+
+    let (patch, quads) = (shape.patch(), shape.quads(sides));
+    for (name, size) in SIDES.into_iter().zip(patch) {
+        shader.constant(format!("{name}_patch"), size).constant(format!("{name}_patch_quads"), size / 4);
+    }
+    shader.define("shared", SIDES[shape.shared]).define("own", SIDES[1 - shape.shared]);
+    shader.define("rows_shared", shape.shared == 0).constant("workgroup", LANES).constant("unroll", shape.unroll);
+    let bunch = [4, 5, 3, 2].into_iter().find(|&bunch| shape.rows.is_multiple_of(bunch)).unwrap_or(1);
+    shader.constant("bunch", bunch).constant("bunches", shape.rows / bunch);
+    let even = specialize && form.one_depth && problem.depth.is_multiple_of(shape.unroll);
+    shader.define("ragged", !even && !quads.contains(&Some(Along::Depth)));
+    // Never a constant, with which the driver would remove the bunches' `if`s.
+    let count = shader.argument(Argument::Fixed(problem.counts()[shape.shared] as u32), "u32");
+    shader.define("shared_count", count);
+    Scheduled {
+        name: "contract_register",
+        sources: &[include_str!("../../../shaders/schedules/register_tiled.wgsl")],
+        tile: shape.tile(),
+        jobs_per_workgroup: 1,
+        quads,
+        four_columns: patch[1].is_multiple_of(4),
+    }
+}

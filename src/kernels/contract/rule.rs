@@ -1,0 +1,79 @@
+//! Which schedule a contraction takes, and into how many parts its sums are split.
+
+use super::depthwise::Depthwise;
+use super::form::Problem;
+use super::{register, vector, workgroup};
+use crate::backend::Limits;
+use crate::graph::{Form, View};
+use crate::kernels::Variant::{self, *};
+
+/// The longest sum that one invocation takes.
+const MAX_DEPTH: usize = 8192;
+
+pub(super) enum Schedule {
+    Plain,
+    Vector,
+    Workgroup,
+    Register,
+    Depthwise(Depthwise),
+}
+
+fn forced_variant(form: &Form, forced: u32) -> Option<Variant> {
+    Variant::among(if *form == Form::Matmul { Variant::MATMUL } else { Variant::CONV }, forced)
+}
+
+pub(super) fn schedule(
+    problem: &Problem,
+    form: &Form,
+    a: &View,
+    result: &[usize],
+    limits: &Limits,
+    forced: u32,
+) -> Schedule {
+    let variant = forced_variant(form, forced);
+    // With one group, the channels share their input, and tiles put that to use.
+    let wanted = variant == Some(ConvDepthwise) || variant.is_none() && problem.batch > 1;
+    if wanted && let Some(direct) = Depthwise::of(form, a, result, limits) {
+        return Schedule::Depthwise(direct);
+    }
+    let Problem { rows, columns, depth, .. } = *problem;
+    match variant {
+        Some(MatmulPlain | ConvPlain) => Schedule::Plain,
+        Some(MatmulVector) => Schedule::Vector,
+        Some(MatmulWorkgroupTiled | MatmulCooperative | ConvWorkgroupTiled) => Schedule::Workgroup,
+        Some(MatmulRegisterTiled | ConvRegisterTiled) => Schedule::Register,
+        // Tiles would be mostly padding.
+        _ if rows.max(columns) < 8 && (depth < 64 || limits.software) => Schedule::Plain,
+        // They would cost more to compile than they save.
+        _ if limits.software && problem.work() < 1 << 14 => Schedule::Plain,
+        _ if limits.software => Schedule::Register,
+        _ if rows.min(columns) <= vector::MOST_VECTORS => Schedule::Vector,
+        _ => Schedule::Workgroup,
+    }
+}
+
+/// Whether workgroup tiles of `f16` should be multiplied as cooperative matrices, where the device has them.
+pub(super) fn cooperates(form: &Form, limits: &Limits, forced: u32) -> bool {
+    Variant::among(Variant::MATMUL, forced) == Some(MatmulCooperative)
+        || forced_variant(form, forced).is_none() && !limits.software
+}
+
+/// The number of partial sums into which a contraction should be split: to keep loops short, and to fill the device
+/// when there are few outputs, as there are for a weight's gradient.
+pub(crate) fn parts(form: &Form, operands: [&View; 2], result: &[usize], limits: &Limits, forced: u32) -> usize {
+    let problem = Problem::new(form, &operands[0].shape, &operands[1].shape, result);
+    let depth = problem.depth;
+    // Joining the parts costs a dispatch, so each must have a good deal to do, and there must be several.
+    let filling = |busy: usize, workgroups: usize, least_depth: usize| {
+        Some((busy / workgroups).min(depth / least_depth)).filter(|&parts| parts >= 4).unwrap_or(1)
+    };
+    let (wanted, longest) = match schedule(&problem, form, operands[0], result, limits, forced) {
+        Schedule::Depthwise(direct) => (direct.parts(), usize::MAX),
+        Schedule::Plain => (filling(if limits.software { 16 } else { 256 }, problem.tiles([8, 16]), 512), MAX_DEPTH),
+        Schedule::Vector => (filling(256, vector::workgroups(&problem), 2048), 8 * MAX_DEPTH),
+        Schedule::Workgroup => (filling(512, workgroup::workgroups(&problem), 256), MAX_DEPTH),
+        Schedule::Register => (filling(16, register::workgroups(&problem), 1024), MAX_DEPTH),
+    };
+    let room = limits.binding_bytes as usize / (4 * result.iter().product::<usize>());
+    wanted.max(depth.div_ceil(longest)).min(room.max(1))
+}

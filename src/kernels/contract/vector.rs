@@ -1,0 +1,57 @@
+//! The schedule for a matrix times a few vectors, on a GPU: the size of its teams.
+
+use super::form::{Along, Problem, Side};
+use super::{SIDES, Scheduled};
+use crate::kernels::shader::Shader;
+
+/// The most vectors for which it beats tiles.
+pub(super) const MOST_VECTORS: usize = 2 * VECTORS;
+/// The most vectors that one workgroup takes.
+const VECTORS: usize = 4;
+const WORKGROUP: usize = 256;
+
+/// Which operand is the matrix.
+fn matrix(problem: &Problem) -> usize {
+    usize::from(problem.rows <= problem.columns)
+}
+
+/// How many invocations share each sum: many, unless the sum is short or the outputs alone fill the device.
+fn team(problem: &Problem) -> usize {
+    match problem.depth {
+        ..32 => 1,
+        32..256 => 16,
+        _ if problem.batch * problem.counts()[matrix(problem)] >= 1 << 14 => 16,
+        _ => 64,
+    }
+}
+
+fn tile(problem: &Problem, vectors: usize, workgroup: usize) -> [usize; 2] {
+    let mut tile = [vectors; 2];
+    tile[matrix(problem)] = 4 * workgroup / team(problem);
+    tile
+}
+
+pub(super) fn workgroups(problem: &Problem) -> usize {
+    problem.tiles(tile(problem, VECTORS, WORKGROUP))
+}
+
+pub(super) fn schedule(shader: &mut Shader<'_>, problem: &Problem, sides: &[Side; 2]) -> Scheduled {
+    let (matrix, team) = (matrix(problem), team(problem));
+    let vectors = if shader.context.specialize { problem.counts()[1 - matrix].min(VECTORS) } else { VECTORS };
+    // A small matrix leaves most of a large workgroup idle.
+    let chosen = if problem.counts()[matrix] * team <= WORKGROUP { 64 } else { WORKGROUP };
+    let workgroup = shader.candidate(chosen, [64, 128, WORKGROUP]);
+    shader.define("matrix", SIDES[matrix]).define("vector", SIDES[1 - matrix]).define("vectors_are_rows", matrix == 1);
+    shader.define("depth_fastest", sides[matrix].fastest == Along::Depth);
+    shader.constant("workgroup", workgroup).constant("team", team).constant("vectors", vectors);
+    let mut quads = sides.each_ref().map(Side::by_four);
+    quads[1 - matrix].take_if(|along| *along == Along::Outer);
+    Scheduled {
+        name: "contract_vector",
+        sources: &[include_str!("../../../shaders/schedules/vector.wgsl")],
+        tile: tile(problem, vectors, workgroup),
+        jobs_per_workgroup: 1,
+        quads,
+        four_columns: matrix == 1,
+    }
+}
