@@ -53,3 +53,22 @@ fn the_first_bad_index_of_many_is_the_one_reported() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn one_bad_lookup_among_hundreds_keeps_their_sum_unreadable() -> Result<()> {
+    let device = device();
+    let table = Tensor::ones([4], &device)?;
+    let lookup = |index: i32| table.index_select(0, &Tensor::new([index], &device)?);
+    let (before, after) = compile(|| {
+        let sum = |start: Result<Tensor>| (0..150).try_fold(start?, |total, _| total + lookup(1)?);
+        let before = sum(lookup(0))?;
+        let after = sum(&before + lookup(4)?)?;
+        Ok((before, after))
+    })?;
+    assert!(matches!(device.synchronize(), Err(Error::IndexOutOfRange { .. })));
+    assert_eq!(before.item::<f32>()?, 151.0);
+    for spoilt in [&after, &(&after + &before)?] {
+        assert!(matches!(spoilt.item::<f32>(), Err(Error::IndexOutOfRange { .. })));
+    }
+    Ok(())
+}

@@ -7,6 +7,8 @@ use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, Waker};
 use std::thread::{self, ThreadId};
 
+use rustc_hash::FxHashSet;
+
 use super::device::Shared;
 use super::{Device, pending};
 use crate::backend::{Buffer, Download};
@@ -81,8 +83,8 @@ impl Device {
         pending::flush();
         let mut checks = self.faults_of_this_thread()?;
         let Some((value, elements)) = data else { return self.download(None, checks) };
-        let guards = value.guards().checks().iter().filter(|guard| !checks.iter().any(|own| Arc::ptr_eq(own, guard)));
-        checks.extend(guards.cloned().collect::<Vec<_>>());
+        let own: FxHashSet<_> = checks.iter().map(Arc::as_ptr).collect();
+        checks.extend(value.guards().checks().into_iter().filter(|guard| !own.contains(&Arc::as_ptr(guard))));
         let size = value.dtype().size();
         self.download(Some((self.force(value)?, elements.start * size..elements.end * size)), checks)
     }
