@@ -47,3 +47,8 @@ ensure_adapter() {
     # If there is still none, this says what to install.
     "${probe[@]}"
 }
+
+# built CARGO_FLAGS...: builds one program, and prints its path.
+built() {
+    cargo build --message-format json-render-diagnostics "$@" | sed -n 's/.*"executable":"\([^"]*\)".*/\1/p' | tail -n 1
+}

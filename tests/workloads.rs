@@ -42,3 +42,40 @@ fn a_compiled_cnn_step_is_lean() -> Result<()> {
 fn a_compiled_gpt_step_is_lean() -> Result<()> {
     check_step("gpt_step", 110)
 }
+
+/// `batch` gives the inputs and the targets of a batch of some size.
+fn check_batch_sizes(model: &dyn Layer, device: &Device, batch: impl Fn(usize) -> Result<[Tensor; 2]>) -> Result<()> {
+    let mut optimizer = AdamW::new(model.parameters(), 1e-3)?;
+    let mut compiled = Vec::new();
+    // Every size from 1 to 100, out of order.
+    for size in (0..100).map(|step| (63 + 37 * step) % 100 + 1) {
+        let [x, targets] = batch(size)?;
+        let step = || compile(|| train_step(model, &mut optimizer, &x, &targets))?.item::<f32>();
+        compiled.push(counted(device, || with_variants(Variant::FOR_GPUS, step)).1.pipelines_compiled);
+    }
+    assert!(compiled.iter().sum::<u64>() <= 3 * compiled[0], "{compiled:?}");
+    Ok(())
+}
+
+#[test]
+fn a_hundred_batch_sizes_share_the_kernels_of_an_mlp() -> Result<()> {
+    let device = device();
+    let batch = |size| Ok([Tensor::rand([size, 784], &device)?, Tensor::randint(0..10, [size], &device)?]);
+    check_batch_sizes(&steps::mlp(128, &device)?, &device, batch)
+}
+
+#[test]
+fn a_hundred_batch_sizes_share_the_kernels_of_a_cnn() -> Result<()> {
+    let device = device();
+    let batch = |size| Ok([Tensor::rand([size, 1, 28, 28], &device)?, Tensor::randint(0..10, [size], &device)?]);
+    check_batch_sizes(&steps::cnn(16, &device)?, &device, batch)
+}
+
+#[test]
+fn a_hundred_batch_sizes_share_the_kernels_of_a_gpt() -> Result<()> {
+    let device = device();
+    let ids = |shape: &[usize]| Tensor::randint(0..64, shape, &device);
+    check_batch_sizes(&steps::Gpt::new(16, 32, 2, 64, &device)?, &device, |size| {
+        Ok([ids(&[size, 16])?, ids(&[size * 16])?])
+    })
+}

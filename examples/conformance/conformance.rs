@@ -4,6 +4,7 @@
 
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Instant;
 
 use clap::Parser;
 
@@ -25,6 +26,9 @@ struct Arguments {
     /// Use wgpu's default limits, not the adapter's own
     #[arg(long)]
     default_limits: bool,
+    /// Start no case after this many seconds, and take the cases from all over the files
+    #[arg(long)]
+    seconds: Option<u64>,
 }
 
 fn main() -> ExitCode {
@@ -49,8 +53,19 @@ fn run(arguments: &Arguments) -> Result<bool> {
     }
     let device = Device::builder().default_limits(arguments.default_limits).build()?;
     eprintln!("adapter: {}", device.info());
-    let failed =
-        runner::failures(&cases, &device, arguments.kernels).inspect(|failure| println!("FAILED {failure}")).count();
-    println!("{} passed, {failed} failed", cases.len() - failed);
+    if arguments.seconds.is_some() {
+        let mut numbered: Vec<_> = cases.into_iter().enumerate().collect();
+        numbered.sort_by_key(|(number, _)| number.reverse_bits());
+        cases = numbered.into_iter().map(|(_, case)| case).collect();
+    }
+    let (start, mut run, mut failed) = (Instant::now(), 0, 0);
+    for case in cases.chunks(1).take_while(|_| arguments.seconds.is_none_or(|limit| start.elapsed().as_secs() < limit))
+    {
+        run += 1;
+        failed +=
+            runner::failures(case, &device, arguments.kernels).inspect(|failure| println!("FAILED {failure}")).count();
+    }
+    let rest = if run < cases.len() { format!(", {} not run in time", cases.len() - run) } else { String::new() };
+    println!("{} passed, {failed} failed{rest}", run - failed);
     Ok(failed == 0)
 }

@@ -6,7 +6,8 @@ use rushlight::prelude::*;
 /// Does a workload's work once, and returns when the device has finished.
 pub type Step = Box<dyn FnMut() -> Result<()>>;
 
-pub const NAMES: [&str; 11] = [
+/// Those from `matmul_4096` on fill a large GPU.
+pub const NAMES: [&str; 21] = [
     "matmul_512",
     "matmul_1024",
     "matvec",
@@ -18,6 +19,16 @@ pub const NAMES: [&str; 11] = [
     "mlp_step",
     "cnn_step",
     "gpt_step",
+    "matmul_4096",
+    "matmul_8192",
+    "matvec_large",
+    "chain_large",
+    "softmax_large",
+    "bilinear_large",
+    "bilinear_backward_large",
+    "mlp_step_large",
+    "cnn_step_large",
+    "gpt_step_large",
 ];
 
 pub fn workload(name: &str, compiled: bool, device: &Device) -> Result<Step> {
@@ -26,25 +37,31 @@ pub fn workload(name: &str, compiled: bool, device: &Device) -> Result<Step> {
         let (a, b) = (uniform(&[m, k])?, uniform(&[k, n])?);
         Ok(kernel(compiled, move || a.matmul(&b)))
     };
-    let bilinear = |x: &Tensor| x.interpolate(Resize::to([256, 256]).bilinear());
-    match name {
+    let size = |small: usize, large: usize| if name.ends_with("_large") { large } else { small };
+    let (images, side) = (size(8, 16), size(128, 512));
+    let bilinear = move |x: &Tensor| x.interpolate(Resize::to([2 * side, 2 * side]).bilinear());
+    match name.trim_end_matches("_large") {
         "matmul_512" => matmul(512, 512, 512),
         "matmul_1024" => matmul(1024, 1024, 1024),
-        "matvec" => matmul(1, 768, 3072),
+        "matmul_4096" => matmul(4096, 4096, 4096),
+        "matmul_8192" => matmul(8192, 8192, 8192),
+        "matvec" => matmul(1, size(768, 8192), size(3072, 8192)),
         "chain" => {
-            let (a, b, c) = (uniform(&[1 << 22])?, uniform(&[1 << 22])?, uniform(&[1 << 22])?);
+            let len = [size(1 << 22, 1 << 26)];
+            let (a, b, c) = (uniform(&len)?, uniform(&len)?, uniform(&len)?);
             Ok(kernel(compiled, move || (&a * &b + &c)?.tanh()? * 0.5 + a.relu()?))
         }
         "softmax" => {
-            let x = uniform(&[1024, 1024])?;
+            let x = uniform(&[size(1024, 16384), size(1024, 4096)])?;
             Ok(kernel(compiled, move || x.softmax(1)))
         }
         "bilinear" => {
-            let x = uniform(&[8, 3, 128, 128])?;
+            let x = uniform(&[images, 3, side, side])?;
             Ok(kernel(compiled, move || bilinear(&x)))
         }
         "bilinear_backward" => {
-            let (x, weights) = (uniform(&[8, 3, 128, 128])?.requires_grad_(true)?, uniform(&[8, 3, 256, 256])?);
+            let x = uniform(&[images, 3, side, side])?.requires_grad_(true)?;
+            let weights = uniform(&[images, 3, 2 * side, 2 * side])?;
             Ok(kernel(compiled, move || {
                 let total = (bilinear(&x)? * &weights)?.sum(..)?;
                 Ok(grad(&[&total], &[&x], Backward::new())?.remove(0))
@@ -54,11 +71,19 @@ pub fn workload(name: &str, compiled: bool, device: &Device) -> Result<Step> {
             let (x, y) = (uniform(&[16])?, uniform(&[16])?);
             Ok(kernel(compiled, move || (0..500).try_fold(x.clone(), |x, _| (x + &y)?.tanh())))
         }
-        "mlp_step" => training(compiled, mlp(device)?, uniform(&[128, 784])?, classes(128, 10, device)?),
-        "cnn_step" => training(compiled, cnn(device)?, uniform(&[64, 1, 28, 28])?, classes(64, 10, device)?),
+        "mlp_step" => {
+            let (model, batch) = (mlp(size(128, 2048), device)?, size(128, 8192));
+            training(compiled, model, uniform(&[batch, 784])?, classes(batch, 10, device)?)
+        }
+        "cnn_step" => {
+            let (model, batch) = (cnn(size(16, 64), device)?, size(64, 1024));
+            training(compiled, model, uniform(&[batch, 1, 28, 28])?, classes(batch, 10, device)?)
+        }
         "gpt_step" => {
-            let ids = classes(8 * 64, VOCABULARY, device)?;
-            training(compiled, Gpt::new(device)?, ids.view([8, 64])?, ids)
+            let (length, vocabulary) = (size(64, 1024), size(256, 8192));
+            let model = Gpt::new(length, size(128, 768), size(4, 12), vocabulary, device)?;
+            let ids = classes(8 * length, vocabulary, device)?;
+            training(compiled, model, ids.view([8, length])?, ids)
         }
         _ => Err(Error::other(format!("there is no workload {name}"))),
     }
@@ -93,22 +118,20 @@ fn classes(count: usize, below: usize, device: &Device) -> Result<Tensor> {
     Tensor::new((0..count).map(|i| (i * 7919 % below) as i32).collect::<Vec<_>>(), device)
 }
 
-pub fn mlp(device: &Device) -> Result<Sequential> {
+pub fn mlp(width: usize, device: &Device) -> Result<Sequential> {
     let linear = |inputs, outputs| Linear::new(inputs, outputs, device);
-    Ok(Sequential::new().push(linear(784, 256)?).push(Relu).push(linear(256, 128)?).push(Relu).push(linear(128, 10)?))
+    let hidden = Sequential::new().push(linear(784, 2 * width)?).push(Relu).push(linear(2 * width, width)?).push(Relu);
+    Ok(hidden.push(linear(width, 10)?))
 }
 
-pub fn cnn(device: &Device) -> Result<Sequential> {
+pub fn cnn(channels: usize, device: &Device) -> Result<Sequential> {
     let stage = |inputs, outputs| {
         let conv = Conv2d::builder(inputs, outputs, 3).padding(1).build(device)?;
         Ok::<_, Error>(Sequential::new().push(conv).push(Relu).push(MaxPool2d::new(2)))
     };
-    let head = Linear::new(32 * 7 * 7, 10, device)?;
-    Ok(Sequential::new().push(stage(1, 16)?).push(stage(16, 32)?).push(Flatten).push(head))
+    let head = Linear::new(2 * channels * 7 * 7, 10, device)?;
+    Ok(Sequential::new().push(stage(1, channels)?).push(stage(channels, 2 * channels)?).push(Flatten).push(head))
 }
-
-const VOCABULARY: usize = 256;
-const WIDTH: usize = 128;
 
 pub struct Gpt {
     tokens: Embedding,
@@ -121,15 +144,15 @@ pub struct Gpt {
 module!(Gpt { tokens, positions, blocks, norm, head });
 
 impl Gpt {
-    pub fn new(device: &Device) -> Result<Gpt> {
-        let block = TransformerEncoderLayer::builder(WIDTH, 4).dim_feedforward(4 * WIDTH).activation(Tensor::gelu);
+    pub fn new(length: usize, width: usize, heads: usize, vocabulary: usize, device: &Device) -> Result<Gpt> {
+        let block = TransformerEncoderLayer::builder(width, heads).dim_feedforward(4 * width).activation(Tensor::gelu);
         let block = block.dropout(0.0).norm_first(true).batch_first(true);
         Ok(Gpt {
-            tokens: Embedding::new(VOCABULARY, WIDTH, device)?,
-            positions: Embedding::new(64, WIDTH, device)?,
+            tokens: Embedding::new(vocabulary, width, device)?,
+            positions: Embedding::new(length, width, device)?,
             blocks: vec![block.build(device)?, block.build(device)?],
-            norm: LayerNorm::new(WIDTH, device)?,
-            head: Linear::new(WIDTH, VOCABULARY, device)?,
+            norm: LayerNorm::new(width, device)?,
+            head: Linear::new(width, vocabulary, device)?,
         })
     }
 }

@@ -31,6 +31,10 @@ pub enum Kernels {
     Chosen,
     /// Those for GPUs, at every size
     Gpu,
+    /// Those for matrix-vector products and depthwise convolutions, and reductions without subgroups
+    Thin,
+    /// Cooperative matrices, where the adapter has them
+    Cooperative,
     /// Those for software adapters, at every size
     Software,
     /// The simplest ones
@@ -38,11 +42,13 @@ pub enum Kernels {
 }
 
 impl Kernels {
-    fn variants(self) -> &'static [Variant] {
+    pub fn variants(self) -> &'static [Variant] {
         use Variant::*;
         match self {
             Kernels::Chosen => &[],
             Kernels::Gpu => Variant::FOR_GPUS,
+            Kernels::Thin => &[ReduceTree, MatmulVector, ConvDepthwise],
+            Kernels::Cooperative => &[MatmulCooperative],
             Kernels::Software => &[
                 ElementwiseVec4,
                 ReduceSerial,

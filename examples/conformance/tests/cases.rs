@@ -2,7 +2,8 @@
 
 use std::path::Path;
 
-use rushlight::Device;
+use clap::ValueEnum;
+use rushlight::{Device, Variant};
 use rushlight_conformance::{Case, Kernels, failures, load};
 
 fn cases(suite: &str) -> Vec<Case> {
@@ -36,6 +37,15 @@ suites!(aliasing core decompositions extras in_place layers limits linalg models
 #[test]
 fn gpu_kernels_within_default_limits() {
     check(&["core", "in_place", "limits", "models"], Kernels::Gpu, true);
+}
+
+#[test]
+fn every_variant_is_in_a_family() {
+    let kinds =
+        [Variant::ELEMENTWISE, Variant::REDUCE, Variant::MATMUL, Variant::CONV, Variant::RESAMPLE, Variant::ATTENTION];
+    for variant in kinds.concat() {
+        assert!(Kernels::value_variants().iter().any(|family| family.variants().contains(&variant)), "{variant}");
+    }
 }
 
 #[test]

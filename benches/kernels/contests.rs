@@ -1,0 +1,143 @@
+//! The jobs that are timed, each at a small size and at one that fills a large GPU.
+
+use rushlight::prelude::*;
+use rushlight::{Variant, grad};
+
+use crate::measure::Amount::{Bytes, Flops};
+use crate::measure::Contest;
+
+type Maker = fn(&Device, bool) -> Result<Contest>;
+
+pub const ALL: &[(&str, Maker)] = &[
+    ("matmul", |device, large| matmul(device, large, DType::F32, [false, false])),
+    ("matmul_nt", |device, large| matmul(device, large, DType::F32, [false, true])),
+    ("matmul_tn", |device, large| matmul(device, large, DType::F32, [true, false])),
+    ("matmul_f16", |device, large| matmul(device, large, DType::F16, [false, false])),
+    ("matvec", matvec),
+    ("conv_forward", |device, large| conv(device, large, false, None)),
+    ("conv_input_gradient", |device, large| conv(device, large, false, Some(0))),
+    ("conv_weight_gradient", |device, large| conv(device, large, false, Some(1))),
+    ("conv_depthwise", |device, large| conv(device, large, true, None)),
+    ("interpolate_forward", |device, large| interpolate(device, large, false)),
+    ("interpolate_backward", |device, large| interpolate(device, large, true)),
+    ("sum_rows", |device, large| reduction(device, large, 1, |x| x.sum(1))),
+    ("sum_columns", |device, large| reduction(device, large, 1, |x| x.sum(0))),
+    ("sum_all", |device, large| reduction(device, large, 1, |x| x.sum(..))),
+    ("softmax", |device, large| reduction(device, large, 2, |x| x.softmax(1))),
+    ("attention_forward", |device, large| attention(device, large, false)),
+    ("attention_backward", |device, large| attention(device, large, true)),
+    ("chain", chain),
+    ("chain_of_rows", chain_of_rows),
+];
+
+fn uniform(shape: impl AsRef<[usize]>, device: &Device) -> Result<Tensor> {
+    (Tensor::rand(shape, device)? * 2.0)? - 1.0
+}
+
+/// Multiply-adds that touch almost no memory: two chains for each element of an outer sum, folded into one number a row.
+pub fn arithmetic(device: &Device, large: bool) -> Result<Contest> {
+    const LINKS: usize = 36;
+    let [rows, columns] = if large { [1 << 15, 1 << 14] } else { [1 << 10, 1 << 11] };
+    let (x, y) = (uniform([rows, 1], device)?, uniform([columns], device)?);
+    Contest::of_variants(String::new(), Flops(4 * LINKS * rows * columns), vec![], move || {
+        let chain = |start: Result<Tensor>| (0..LINKS).try_fold(start?, |z, _| z * &y + &x);
+        Ok(vec![(chain(&x + &y)? + chain(&x - &y)?)?.sum(1)?])
+    })
+}
+
+pub fn copy(device: &Device, large: bool) -> Result<Contest> {
+    let x = uniform([if large { 1 << 26 } else { 1 << 22 }], device)?;
+    Contest::of_variants(String::new(), Bytes(8 * x.numel()), device.variants(Variant::ELEMENTWISE), move || {
+        Ok(vec![x.neg()?])
+    })
+}
+
+fn matmul(device: &Device, large: bool, dtype: DType, transposed: [bool; 2]) -> Result<Contest> {
+    let side: usize = if large { 4096 } else { 512 };
+    let operand = |transposed| {
+        let x = uniform([side, side], device)?.to_dtype(dtype)?;
+        if transposed { x.t() } else { Ok(x) }
+    };
+    let (a, b) = (operand(transposed[0])?, operand(transposed[1])?);
+    // For f32, cooperative matrices would be the workgroup tiles again.
+    let mut variants = device.variants(Variant::MATMUL);
+    variants.retain(|&variant| variant != Variant::MatmulCooperative || dtype == DType::F16);
+    Contest::of_variants(format!("{side}³, {dtype}"), Flops(2 * side.pow(3)), variants, move || {
+        Ok(vec![a.matmul(&b)?])
+    })
+}
+
+fn matvec(device: &Device, large: bool) -> Result<Contest> {
+    let [k, n] = if large { [8192, 8192] } else { [768, 3072] };
+    let (a, b) = (uniform([1, k], device)?, uniform([k, n], device)?);
+    let mut variants = device.variants(Variant::MATMUL);
+    variants.retain(|&variant| variant != Variant::MatmulCooperative);
+    Contest::of_variants(format!("[1, {k}] x [{k}, {n}]"), Bytes(4 * k * n), variants, move || Ok(vec![a.matmul(&b)?]))
+}
+
+/// A 3x3 convolution, or the gradient of its input (0) or its weight (1).
+fn conv(device: &Device, large: bool, depthwise: bool, gradient: Option<usize>) -> Result<Contest> {
+    let [batch, inputs, outputs, side] = if large { [64, 128, 128, 56] } else { [64, 16, 32, 14] };
+    let (inputs, groups) = if depthwise { (outputs, outputs) } else { (inputs, 1) };
+    let leaf = |shape: [usize; 4]| uniform(shape, device)?.requires_grad_(gradient.is_some());
+    let operands = [leaf([batch, inputs, side, side])?, leaf([outputs, inputs / groups, 3, 3])?];
+    let upstream = uniform([batch, outputs, side, side], device)?;
+    let amount = if depthwise { Bytes(8 * upstream.numel()) } else { Flops(2 * 9 * inputs * upstream.numel()) };
+    let shapes = format!("{:?} by {:?}", operands[0].shape(), operands[1].shape());
+    Contest::of_variants(shapes, amount, device.variants(Variant::CONV), move || {
+        let y = operands[0].conv2d(&operands[1], None, ConvOptions::new().padding(1).groups(groups))?;
+        gradient.map_or(Ok(vec![y.clone()]), |of| grad(&[&y], &[&operands[of]], Backward::new().gradient(&upstream)))
+    })
+}
+
+fn interpolate(device: &Device, large: bool, backward: bool) -> Result<Contest> {
+    let [batch, side] = if large { [16, 512] } else { [8, 128] };
+    let x = uniform([batch, 3, side, side], device)?.requires_grad_(backward)?;
+    let upstream = uniform([batch, 3, 2 * side, 2 * side], device)?;
+    let (shapes, amount) =
+        (format!("bilinear, {:?} to twice the size", x.shape()), Bytes(4 * (x.numel() + upstream.numel())));
+    Contest::of_variants(shapes, amount, device.variants(Variant::RESAMPLE), move || {
+        let y = x.interpolate(Resize::to([2 * side, 2 * side]).bilinear())?;
+        if backward { grad(&[&y], &[&x], Backward::new().gradient(&upstream)) } else { Ok(vec![y]) }
+    })
+}
+
+fn matrix(device: &Device, large: bool) -> Result<Tensor> {
+    uniform(if large { [16384, 4096] } else { [1024, 1024] }, device)
+}
+
+/// `op` must move its operand's bytes this many `times`.
+fn reduction(device: &Device, large: bool, times: usize, op: fn(&Tensor) -> Result<Tensor>) -> Result<Contest> {
+    let x = matrix(device, large)?;
+    let (shapes, amount) = (format!("{:?}", x.shape()), Bytes(4 * times * x.numel()));
+    Contest::of_variants(shapes, amount, device.variants(Variant::REDUCE), move || Ok(vec![op(&x)?]))
+}
+
+/// Without a mask. The backward contest includes the forward pass: six products in all, not counting any done twice.
+fn attention(device: &Device, large: bool, backward: bool) -> Result<Contest> {
+    let shape = if large { [4, 16, 2048, 64] } else { [2, 4, 256, 32] };
+    let leaf = || uniform(shape, device)?.requires_grad_(backward);
+    let (q, k, v, upstream) = (leaf()?, leaf()?, leaf()?, uniform(shape, device)?);
+    let amount = Flops(if backward { 12 } else { 4 } * q.numel() * shape[2]);
+    let shapes = format!("{shape:?}{}", if backward { ", with the forward pass" } else { "" });
+    Contest::of_variants(shapes, amount, device.variants(Variant::ATTENTION), move || {
+        let y = q.scaled_dot_product_attention(&k, &v, AttentionOptions::new())?;
+        if backward { grad(&[&y], &[&q, &k, &v], Backward::new().gradient(&upstream)) } else { Ok(vec![y]) }
+    })
+}
+
+fn chain(device: &Device, large: bool) -> Result<Contest> {
+    let len = if large { 1 << 26 } else { 1 << 22 };
+    let (a, b, c) = (uniform([len], device)?, uniform([len], device)?, uniform([len], device)?);
+    Contest::of_modes(format!("tanh(a*b + c)*0.5 + relu(a), [{len}]"), Bytes(16 * len), move || {
+        Ok(vec![((&a * &b + &c)?.tanh()? * 0.5 + a.relu()?)?])
+    })
+}
+
+fn chain_of_rows(device: &Device, large: bool) -> Result<Contest> {
+    let x = matrix(device, large)?;
+    Contest::of_modes(format!("(x - mean) / sqrt(variance), {:?}", x.shape()), Bytes(8 * x.numel()), move || {
+        let centred = (&x - x.mean(keepdim(1)))?;
+        Ok(vec![(&centred / centred.square()?.mean(keepdim(1))?.sqrt())?])
+    })
+}
