@@ -3,7 +3,11 @@
 //! A back end runs its commands in the order in which they were given, so memory can be reused as soon as its last
 //! command has been recorded.
 
+#[cfg(feature = "cuda")]
+mod cuda;
+mod open;
 mod pool;
+mod product;
 pub(crate) mod wgpu;
 
 use std::any::Any;
@@ -14,7 +18,9 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+pub(crate) use open::{Api, open};
 pub(crate) use pool::{Buffer, Pool};
+pub(crate) use product::{Product, Strides};
 
 use crate::error::Result;
 
@@ -28,13 +34,18 @@ pub(crate) type Mark = Arc<dyn Any + Send + Sync>;
 /// Which adapter to open, and how.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Request {
-    /// A place in the list of adapters.
+    /// The back end, if one has been chosen.
+    pub api: Option<Api>,
+    /// A place in the back end's list of adapters.
     pub index: Option<usize>,
     /// A part of the adapter's name, in any case.
     pub name: Option<String>,
     pub default_limits: bool,
     /// The folder for what is kept between runs, if there is one. It need not exist, or be writable.
     pub cache: Option<PathBuf>,
+    /// Whether a library may round the operands of `f32` products to TF32.
+    #[cfg(feature = "cuda")]
+    pub tf32: bool,
 }
 
 /// A compute shader with the entry point `main`. Binding 0 is a uniform of `words` words; buffers follow from 1.
@@ -65,7 +76,14 @@ pub(crate) trait Backend: Send + Sync {
     fn upload(&self, to: &Memory, bytes: &[u8]) -> Result<()>;
     fn copy(&self, from: &Memory, to: &Memory, bytes: u64) -> Result<()>;
     fn compile(&self, module: &Module<'_>) -> Result<Pipeline>;
+    /// A vendor's routine for a product, if there is one. See [`Product`] for how it is launched.
+    fn library_product(&self, _: &Product) -> Option<Pipeline> {
+        None
+    }
     fn launch(&self, dispatch: &Dispatch<'_>) -> Result<()>;
+    /// These two surround the commands of one plan, which may well come again with other buffers and words.
+    fn begin_plan(&self) {}
+    fn end_plan(&self) {}
     /// Starts reading byte ranges, whose ends are multiples of 4, after all commands so far.
     fn download(&self, ranges: &[(&Memory, Range<u64>)]) -> Result<Box<dyn Download>>;
     /// Hands the queued commands to the device.

@@ -12,7 +12,7 @@ use super::plans::Plans;
 use super::read::Faults;
 use super::tune::Tuner;
 use crate::backend::wgpu::adapter;
-use crate::backend::{AdapterInfo, Backend, Limits, Pool, Request};
+use crate::backend::{self, AdapterInfo, Api, Backend, Limits, Pool, Request};
 use crate::disk;
 use crate::error::{Error, Result};
 use crate::generator::Generator;
@@ -60,6 +60,9 @@ impl Device {
     ///
     /// `WGPU_BACKEND` (such as `vulkan` or `dx12`) limits the graphics APIs, `WGPU_ADAPTER_NAME` picks an adapter by a
     /// part of its name, and `RUSHLIGHT_DEVICE=wgpu:1` picks one by its place in [`Device::adapters`].
+    ///
+    /// With the feature `cuda` and none of these set, it first tries CUDA's card 0. `RUSHLIGHT_DEVICE=cuda:1` insists on
+    /// a card, and `RUSHLIGHT_DEVICE=wgpu` on wgpu.
     pub fn new() -> Result<Device> {
         Device::builder().build()
     }
@@ -130,13 +133,13 @@ impl Device {
 impl DeviceBuilder {
     /// Takes the adapter at `index` in [`Device::adapters`].
     pub fn index(mut self, index: usize) -> Self {
-        self.request.index = Some(index);
+        (self.request.api, self.request.index) = (Some(Api::Wgpu), Some(index));
         self
     }
 
     /// Takes the best adapter whose name contains `part`, in any case.
     pub fn name(mut self, part: impl Into<String>) -> Self {
-        self.request.name = Some(part.into());
+        (self.request.api, self.request.name) = (Some(Api::Wgpu), Some(part.into()));
         self
     }
 
@@ -170,16 +173,9 @@ impl DeviceBuilder {
 
     /// The async twin of [`DeviceBuilder::build`].
     pub async fn build_async(mut self) -> Result<Device> {
-        if self.request.index.is_none() && self.request.name.is_none() {
-            let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
-            self.request.index =
-                variable("RUSHLIGHT_DEVICE").map(|choice| parse_choice(&choice)).transpose()?.flatten();
-            self.request.name = variable("WGPU_ADAPTER_NAME");
-        }
         let autotune = self.autotune.map_or_else(autotune_by_default, Ok)?;
         self.request.cache = self.cache.unwrap_or_else(disk::default_folder);
-        let (info, backend) = adapter::open(&self.request).await?;
-        let backend: Arc<dyn Backend> = Arc::new(backend);
+        let (info, backend) = backend::open(self.request.clone()).await?;
         Ok(Device(Arc::new(Shared {
             pool: Pool::new(backend.clone()),
             limits: backend.limits(),
@@ -204,16 +200,33 @@ fn autotune_by_default() -> Result<bool> {
     }
 }
 
-/// The index, if there is one, in a value of `RUSHLIGHT_DEVICE`.
-fn parse_choice(choice: &str) -> Result<Option<usize>> {
-    match choice.trim().split_once(':').map(|(kind, index)| (kind, index.parse())) {
-        None if choice.trim() == "wgpu" => Ok(None),
-        Some(("wgpu", Ok(index))) => Ok(Some(index)),
-        _ => Err(Error::NoAdapter {
-            reason: format!(
-                "RUSHLIGHT_DEVICE={choice} names no device of this build: use wgpu, or wgpu:N for adapter N"
-            ),
-        }),
+#[cfg(feature = "cuda")]
+impl Device {
+    /// Opens an NVIDIA card through CUDA, by its ordinal. If that can't be done, the error says what is missing.
+    ///
+    /// ```no_run
+    /// # use rushlight::prelude::*;
+    /// let device = Device::cuda(0).or_else(|_| Device::new())?;
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn cuda(ordinal: usize) -> Result<Device> {
+        Device::builder().cuda(ordinal).build()
+    }
+}
+
+#[cfg(feature = "cuda")]
+impl DeviceBuilder {
+    /// Takes an NVIDIA card through CUDA, by its ordinal.
+    pub fn cuda(mut self, ordinal: usize) -> Self {
+        (self.request.api, self.request.index) = (Some(Api::Cuda), Some(ordinal));
+        self
+    }
+
+    /// Lets cuBLAS round the operands of `f32` products to 10 bits of mantissa, to run them on tensor cores. It is off
+    /// by default, and changes nothing on other back ends.
+    pub fn allow_tf32(mut self, allow: bool) -> Self {
+        self.request.tf32 = allow;
+        self
     }
 }
 

@@ -67,6 +67,7 @@ impl Device {
             self.report(error.clone());
             error
         };
+        self.0.backend.begin_plan();
         for (place, action) in executable.actions.iter().enumerate() {
             let timed = run.is_some();
             let mut log = |marks: Option<[Mark; 2]>, built: Option<&Arc<Built>>| {
@@ -96,6 +97,7 @@ impl Device {
                 Action::Free(buffer) => slots[*buffer] = None,
             }
         }
+        self.0.backend.end_plan();
         for &(id, buffer) in &executable.outputs {
             values[id].finish(slot(&slots, buffer).cloned());
         }

@@ -1,0 +1,143 @@
+//! Finds the driver, NVRTC and a card, and says which of them is missing.
+
+use std::ffi::CStr;
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, OnceLock};
+
+use cudarc::driver::sys::{self, CUdevice_attribute::*, CUresult};
+use parking_lot::Mutex;
+
+use super::Cuda;
+use super::command::{Kernel, Routine};
+use super::context::{Context, call, check};
+use super::cubins::Cubins;
+use super::nvrtc::Compiler;
+use super::translate::{WARP, translate};
+use crate::backend::{AdapterInfo, AdapterKind, Limits, Request};
+use crate::error::{Error, Result};
+
+/// The first version of CUDA whose kernels take more than 4 KiB of parameters.
+const OLDEST_VERSION: (i32, i32) = (12, 1);
+/// The first architecture with tensor cores, and with threads that a warp schedules one by one.
+const OLDEST_ARCHITECTURE: i32 = 70;
+
+const LIMITS: Limits = Limits {
+    software: false,
+    bindings: 32,
+    // A kernel is told a buffer's size in a `u32`.
+    binding_bytes: (1 << 32) - 256,
+    workgroup_bytes: 48 << 10,
+    grid_axis: i32::MAX as usize,
+    subgroups: true,
+    matrix_side: Some(16),
+    widest_subgroup: WARP as usize,
+};
+
+/// Those of a wgpu device that was opened with default limits.
+const DEFAULT_LIMITS: Limits = Limits {
+    bindings: 8,
+    binding_bytes: 128 << 20,
+    workgroup_bytes: 16 << 10,
+    grid_axis: 65_535,
+    subgroups: false,
+    matrix_side: None,
+    ..LIMITS
+};
+
+pub(crate) fn open(request: &Request) -> Result<(AdapterInfo, Cuda)> {
+    let ordinal = request.index.unwrap_or(0);
+    open_card(ordinal, request).map_err(|error| {
+        let problem = match error {
+            Error::Backend { reason } | Error::DeviceLost { reason } | Error::NoAdapter { reason } => reason,
+            other => other.to_string(),
+        };
+        Error::NoAdapter { reason: format!("CUDA card {ordinal} can't be used: {problem}") }
+    })
+}
+
+fn open_card(ordinal: usize, request: &Request) -> Result<(AdapterInfo, Cuda)> {
+    let driver = start_driver()?;
+    let (mut count, mut device, mut name) = (0, 0, [0u8; 256]);
+    // SAFETY: the driver writes one number.
+    unsafe { call!(cuDeviceGetCount(&mut count)) }?;
+    if ordinal >= count as usize {
+        return Err(missing(format!("the driver has {count} card{}", if count == 1 { "" } else { "s" })));
+    }
+    // SAFETY: the driver writes one number, and a name of at most the given length.
+    unsafe {
+        call!(cuDeviceGet(&mut device, ordinal as i32))?;
+        call!(cuDeviceGetName(name.as_mut_ptr().cast(), name.len() as i32 - 1, device))?;
+    }
+    let name = CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned();
+    let attribute = |attribute| {
+        let mut value = 0;
+        // SAFETY: the driver writes one number.
+        unsafe { call!(cuDeviceGetAttribute(&mut value, attribute, device)) }.map(|()| value)
+    };
+    let architecture = 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?
+        + attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
+    if architecture < OLDEST_ARCHITECTURE {
+        return Err(missing(format!(
+            "{name} is sm_{architecture}, and the oldest that works is sm_{OLDEST_ARCHITECTURE}"
+        )));
+    }
+
+    let compiler = Compiler::new(architecture).map_err(missing)?;
+    let (major, minor) = compiler.version;
+    if compiler.version < OLDEST_VERSION || major > driver.0 {
+        return Err(missing(format!(
+            "NVRTC {major}.{minor} does not suit a driver for CUDA {}.{}. Install NVRTC {0}, from 12.1 on",
+            driver.0, driver.1
+        )));
+    }
+    let context =
+        Arc::new(Context::new(device, architecture, attribute(CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)? != 0)?);
+    // NVRTC finds out only now whether its second library is there, and the driver whether it takes NVRTC's cubins.
+    let trial = translate("trial", "@compute @workgroup_size(1) fn main() {}", true).map_err(missing)?;
+    Kernel::load(&context, &compiler.compile(&trial.code, &[]).map_err(missing)?.cubin, &trial)?;
+
+    let integrated = attribute(CU_DEVICE_ATTRIBUTE_INTEGRATED)? != 0;
+    let info = AdapterInfo {
+        name,
+        kind: if integrated { AdapterKind::Integrated } else { AdapterKind::Discrete },
+        backend: "cuda".into(),
+        driver: format!("CUDA {}.{}, NVRTC {major}.{minor}", driver.0, driver.1),
+    };
+    let backend = Cuda {
+        context,
+        limits: if request.default_limits { DEFAULT_LIMITS } else { LIMITS },
+        cubins: Cubins::new(compiler, request.cache.as_deref(), &info),
+        blas: OnceLock::new(),
+        tf32: request.tf32,
+        copy: Arc::new(Routine::Copy),
+        downloads: Arc::default(),
+        waiter: Arc::default(),
+        queue: Mutex::default(),
+        submits: AtomicU64::new(0),
+    };
+    Ok((info, backend))
+}
+
+/// Returns the newest version of CUDA that the driver runs.
+fn start_driver() -> Result<(i32, i32)> {
+    // SAFETY: this loads NVIDIA's library and looks up a name. cudarc would panic on a call if either were missing.
+    if !unsafe { sys::is_culib_present() && sys::culib().get::<*const ()>(b"cuDriverGetVersion").is_ok() } {
+        return Err(missing("NVIDIA's driver was not found (libcuda.so.1, or nvcuda.dll). Install it"));
+    }
+    let mut number = 0;
+    // SAFETY: the driver writes one number.
+    unsafe { call!(cuDriverGetVersion(&mut number)) }?;
+    let version @ (major, minor) = (number / 1000, number % 1000 / 10);
+    if version < OLDEST_VERSION {
+        return Err(missing(format!("the driver is for CUDA {major}.{minor}. Install one for 12.1 or later")));
+    }
+    // SAFETY: it may be called any number of times.
+    match unsafe { sys::cuInit(0) } {
+        CUresult::CUDA_ERROR_NO_DEVICE => Err(missing("NVIDIA's driver is installed, but finds no card")),
+        result => check(result, "cuInit").map(|()| version),
+    }
+}
+
+fn missing(reason: impl ToString) -> Error {
+    Error::NoAdapter { reason: reason.to_string() }
+}

@@ -1,0 +1,82 @@
+@compute @workgroup_size(1)
+fn main() {
+    check_f(f(-7.5) % 2.0, -1.5);
+    check_f(- -f(0.1), 0.1);
+    check_f(f(1.0) - -3.4028235e38, 3.4028235e38);
+    check_f(round(f(2.5)), 2.0);
+    check_f(round(f(-3.5)), -4.0);
+    check_f(floor(f(-1.5)) + 10.0 * ceil(f(1.5)) + 100.0 * trunc(f(-1.5)), -82.0);
+    check_f(fract(f(-1.25)), 0.75);
+    check_f(sign(f(-0.1)) + abs(f(-3.0)), 2.0);
+    check_f(saturate(f(1.5)) + clamp(f(-3.0), -1.0, 1.0) + min(f(2.0), 3.0) + max(f(2.0), 3.0), 5.0);
+    check_f(step(f(1.0), 1.0) + step(f(2.0), 1.0), 1.0);
+    check_f(mix(f(2.0), 6.0, 0.25), 3.0);
+    check_f(mix(vec2(f(2.0), 0.0), vec2(6.0, 8.0), 0.25).y, 2.0);
+    check_f(smoothstep(f(0.0), 4.0, 1.0), 0.15625);
+    check_f(fma(f(2.0), 3.0, 4.0), 10.0);
+    check_f(ldexp(f(3.0), i(-2)), 0.75);
+    check_f(frexp(f(24.0)).fract, 0.75);
+    check_i(frexp(vec3(1.0, 2.0, f(24.0))).exp.z, 5);
+    check_f(modf(f(-2.25)).fract, -0.25);
+    check_f(modf(vec2(0.0, f(-2.25))).whole.y, -2.0);
+    check_f(quantizeToF16(f(1.0 + 0x1p-12)), 1.0);
+    check_f(args.scale, 1.5);
+
+    near(sin(f(0.5)), 0.4794255);
+    near(cos(f(0.5)), 0.8775826);
+    near(tan(f(0.5)), 0.5463025);
+    near(asin(f(0.5)), 0.5235988);
+    near(acos(f(0.5)), 1.0471976);
+    near(atan(f(0.5)), 0.4636476);
+    near(atan2(f(1.0), -2.0), 2.677945);
+    near(sinh(f(0.5)), 0.5210953);
+    near(cosh(f(0.5)), 1.127626);
+    near(tanh(f(0.5)), 0.4621172);
+    near(asinh(f(0.5)), 0.4812118);
+    near(acosh(f(1.5)), 0.9624237);
+    near(atanh(f(0.5)), 0.5493061);
+    near(exp(f(0.5)), 1.6487213);
+    near(exp2(f(0.5)), 1.4142135);
+    near(log(f(0.5)), -0.6931472);
+    near(log2(f(10.0)), 3.321928);
+    near(pow(f(2.0), 3.5), 11.313708);
+    near(sqrt(f(3.0)), 1.7320508);
+    near(inverseSqrt(f(3.0)), 0.5773503);
+    near(radians(f(90.0)), 1.5707964);
+    near(degrees(f(1.0)), 57.29578);
+
+    let a = vec3(f(1.0), 2.0, 2.0);
+    let up = vec3(0.0, f(1.0), 0.0);
+    check_f(dot(a, a.zyx), 8.0);
+    near(length(a) + length(f(-2.0)), 5.0);
+    near(distance(a, up), 2.4494898);
+    near(normalize(a).z, 0.6666667);
+    check_b(all(cross(a, vec3(3.0, 5.0, 7.0)) == vec3(4.0, -1.0, -1.0)));
+    check_b(all(reflect(a, up) == vec3(1.0, -2.0, 2.0)));
+    check_b(all(faceForward(a, a, up) == -a));
+    near(refract(vec3(0.6, f(-0.8), 0.0), up, 0.5).y, -0.9539392);
+    check_f(refract(vec3(0.8, f(-0.6), 0.0), up, 2.0).x, 0.0);
+    check_b(all(select(a, 2.0 * a, a > vec3(1.5)) == vec3(1.0, 4.0, 4.0)));
+    check_b(any(vec4(a.xy, a.zx) == vec4(0.0, 0.0, 0.0, 1.0)));
+
+    let m = mat2x3(a, vec3(4.0, 5.0, 6.0));
+    check_b(all(m * vec2(1.0, 10.0) == vec3(41.0, 52.0, 62.0)));
+    check_b(all(up * m == vec2(2.0, 5.0)));
+    check_b(all((transpose(m) * m)[1] == vec2(26.0, 77.0)));
+    check_f((m * transpose(m))[2][u(0)], 26.0);
+    check_f((2.0 * m + m * 3.0 - m)[u(1)].z, 24.0);
+    near(determinant(mat2x2(f(1.0), 2.0, 3.0, 4.0)), -2.0);
+    near(determinant(mat3x3(a, up, vec3(4.0, 5.0, 6.0))), -2.0);
+    near(determinant(mat4x4(vec4(a, 1.0), vec4(up, 2.0), vec4(4.0, 5.0, 6.0, 0.0), vec4(1.0, 0.0, 0.0, 3.0))), -8.0);
+
+    check_u(pack4x8unorm(vec4(f(0.0), 1.0, 0.2, 7.0)), 0xff33ff00u);
+    check_u(pack4x8snorm(vec4(f(-1.0), 1.0, -0.25, -7.0)), 0x81e07f81u);
+    check_u(pack2x16unorm(vec2(f(0.2), 1.0)), 0xffff3333u);
+    check_u(pack2x16snorm(vec2(f(-1.0), 0.25)), 0x20008001u);
+    check_u(pack2x16float(vec2(f(1.0), -2.5)), 0xc1003c00u);
+    near(unpack4x8unorm(u(0xff33ff00)).z, 0.2);
+    check_f(unpack4x8snorm(u(0x80000000)).w, -1.0);
+    near(unpack2x16unorm(u(0xffff3333)).x, 0.2);
+    near(unpack2x16snorm(u(0x20008001)).y, 0.25);
+    check_f(unpack2x16float(u(0xc1003c00)).y, -2.5);
+}
