@@ -5,17 +5,34 @@
 @group(0) @binding(3) var<storage, read_write> counts: array<u32>;
 
 const F32_EXPONENT = 0x7f800000u;
+const F16_EXPONENT = 0x7c00u;
 
 fn is_finite(bits: u32) -> bool {
     return args.exponent == 0u || (bits & args.exponent) != args.exponent;
 }
 
+// One of the two halves of a word, as the bits of an f32.
+fn widened(word: u32, half: u32) -> u32 {
+    let bits = (word >> (16u * half)) & 0xffffu;
+    return select(bits << 16u, bitcast<u32>(unpack2x16float(bits).x), args.exponent == F16_EXPONENT);
+}
+
 fn agree(a: u32, b: u32) -> bool {
-    if a == b || args.exponent != F32_EXPONENT {
+    if args.exponent == F32_EXPONENT {
+        return floats_agree(a, b);
+    }
+    if a == b || args.exponent == 0u || args.tolerance == 0.0 {
         return a == b;
     }
+    return floats_agree(widened(a, 0u), widened(b, 0u)) && floats_agree(widened(a, 1u), widened(b, 1u));
+}
+
+fn floats_agree(a: u32, b: u32) -> bool {
+    if a == b {
+        return true;
+    }
     // Which NaN an operation gives is up to the hardware.
-    if !is_finite(a) || !is_finite(b) {
+    if (a & F32_EXPONENT) == F32_EXPONENT || (b & F32_EXPONENT) == F32_EXPONENT {
         return (a & 0x7fffffffu) > F32_EXPONENT && (b & 0x7fffffffu) > F32_EXPONENT;
     }
     let x = bitcast<f32>(a);

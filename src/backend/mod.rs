@@ -20,7 +20,7 @@ use std::time::Duration;
 
 pub(crate) use open::{Api, open};
 pub(crate) use pool::{Buffer, Pool};
-pub(crate) use product::{Product, Strides};
+pub(crate) use product::{Library, Matrices, Product};
 
 use crate::error::Result;
 
@@ -46,6 +46,9 @@ pub(crate) struct Request {
     /// Whether a library may round the operands of `f32` products to TF32.
     #[cfg(feature = "cuda")]
     pub tf32: bool,
+    /// Whether products always go to the library or never do, if that is not left to the autotuner.
+    #[cfg(feature = "cuda")]
+    pub library: Option<bool>,
 }
 
 /// A compute shader with the entry point `main`. Binding 0 is a uniform of `words` words; buffers follow from 1.
@@ -76,7 +79,7 @@ pub(crate) trait Backend: Send + Sync {
     fn upload(&self, to: &Memory, bytes: &[u8]) -> Result<()>;
     fn copy(&self, from: &Memory, to: &Memory, bytes: u64) -> Result<()>;
     fn compile(&self, module: &Module<'_>) -> Result<Pipeline>;
-    /// A vendor's routine for a product, if there is one. See [`Product`] for how it is launched.
+    /// The routine of [`Limits::library`] for a product. See [`Product`] for how it is launched.
     fn library_product(&self, _: &Product) -> Option<Pipeline> {
         None
     }
@@ -131,6 +134,8 @@ pub(crate) struct Limits {
     pub widest_subgroup: usize,
     /// Whether kernels should move elements two at a time, as 64-bit integers. A software adapter pays by the access.
     pub pairs: bool,
+    /// Its library of matrix products, if it has one that may be used.
+    pub library: Option<Library>,
 }
 
 /// An adapter that a [`Device`](crate::Device) can be opened on.

@@ -2,25 +2,39 @@
 
 use crate::dtype::DType;
 
-/// `batch` products of `[rows, depth]` by `[depth, columns]`, summed in `f32`, into a row-major result.
+/// What a device's library of products does, and when it is used.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Library {
+    /// Whether it takes every product that it can, and not only those at which the autotuner finds it faster.
+    pub always: bool,
+    pub has_bf16: bool,
+    /// The bits of mantissa that it keeps of `f32` operands.
+    pub mantissa: i32,
+}
+
+/// `batch` products of `[rows, depth]` by `[depth, columns]`, summed in `f32`, into a dense row-major result.
 ///
-/// Its pipeline is launched with the buffers of `a`, `b` and the result, and two words: the first elements of `a` and `b`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+/// Its pipeline is launched with the buffers of `a`, `b` and the result, and a word for the first element of each.
+#[derive(Clone, Copy, Debug)]
+#[cfg_attr(not(feature = "cuda"), expect(dead_code, reason = "no back end of this build has a library"))]
 pub(crate) struct Product {
     pub batch: usize,
     pub rows: usize,
     pub columns: usize,
     pub depth: usize,
-    pub a: Strides,
-    pub b: Strides,
+    pub a: Matrices,
+    pub b: Matrices,
     pub operands: DType,
+    /// That of the operands, or `f32`.
     pub result: DType,
 }
 
-/// The distances, in elements, between an operand's matrices, its rows and its columns.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Strides {
-    pub batch: usize,
-    pub row: usize,
-    pub column: usize,
+/// How an operand lies in memory: in runs of neighbouring elements, which don't overlap within a matrix.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Matrices {
+    /// Whether the runs are its columns, and not its rows.
+    pub transposed: bool,
+    /// The elements from one run to the next, and from one matrix to the next.
+    pub pitch: usize,
+    pub stride: usize,
 }

@@ -160,7 +160,8 @@ impl DeviceBuilder {
 
     /// Whether the device looks for faster ways to run its kernels, and uses those that it has found before.
     ///
-    /// It does by default, unless `RUSHLIGHT_AUTOTUNE` is `off`. Results have the same bits either way.
+    /// It does by default, unless `RUSHLIGHT_AUTOTUNE` is `off`. Results have the same bits either way, unless the
+    /// device has a library of matrix products to choose, as one with cuBLAS has.
     pub fn autotune(mut self, autotune: bool) -> Self {
         self.autotune = Some(autotune);
         self
@@ -219,6 +220,15 @@ impl DeviceBuilder {
     /// Takes an NVIDIA card through CUDA, by its ordinal.
     pub fn cuda(mut self, ordinal: usize) -> Self {
         (self.request.api, self.request.index) = (Some(Api::Cuda), Some(ordinal));
+        self
+    }
+
+    /// Gives cuBLAS every matrix product that it can take, or none.
+    ///
+    /// By default, and unless `RUSHLIGHT_CUBLAS` is `always` or `never`, the autotuner chooses for each product. cuBLAS
+    /// sums in another order than our kernels, so pin the choice if every run must give the same bits.
+    pub fn cublas(mut self, always: bool) -> Self {
+        self.request.library = Some(always);
         self
     }
 

@@ -12,7 +12,7 @@ use super::tune::Key;
 use crate::backend::{Module, Pipeline};
 use crate::cache::Cache;
 use crate::compiler::{self, Action};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::graph::{Id, Program};
 use crate::kernels::Kernel;
 
@@ -48,6 +48,8 @@ pub(super) struct Built {
     pub kernel: Kernel,
     pub source: Arc<str>,
     pub pipeline: Pipeline,
+    /// Those of its sequence, taken out likewise. If it has any, its own pipeline is nothing.
+    pub stages: Vec<Arc<Built>>,
 }
 
 impl Executable {
@@ -87,8 +89,11 @@ impl Plans {
     }
 
     /// Lets other kernels with the same source share a pipeline.
-    pub fn remember(&self, Built { source, pipeline, .. }: &Built) {
-        self.pipelines.lock().insert(source.clone(), (source.clone(), pipeline.clone()), 1);
+    pub fn remember(&self, Built { kernel, source, pipeline, stages }: &Built) {
+        stages.iter().for_each(|stage| self.remember(stage));
+        if stages.is_empty() && kernel.product.is_none() {
+            self.pipelines.lock().insert(source.clone(), (source.clone(), pipeline.clone()), 1);
+        }
     }
 
     /// A program's first sizes become constants in its kernels. If it comes with others, its kernels take them at run
@@ -143,12 +148,23 @@ impl Device {
     /// Compiles a kernel unless its source is in the cache, and tells whether it had to.
     pub(super) fn compile_kernel(&self, mut kernel: Kernel) -> Result<(Arc<Built>, bool)> {
         let source = std::mem::take(&mut kernel.source);
+        let built = |kernel, source, pipeline, stages| Arc::new(Built { kernel, source, pipeline, stages });
+        if let Some(product) = &kernel.product {
+            let missing = || Error::Backend { reason: format!("the device's library has no {product:?}") };
+            let pipeline = self.0.backend.library_product(product).ok_or_else(missing)?;
+            return Ok((built(kernel, source.into(), pipeline, vec![]), false));
+        }
+        if !kernel.sequence.stages.is_empty() {
+            let compiled = kernel.sequence.stages.drain(..).map(|stage| self.compile_kernel(stage));
+            let (stages, new): (Vec<_>, Vec<bool>) = compiled.collect::<Result<_>>()?;
+            return Ok((built(kernel, source.into(), Arc::new(()), stages), new.contains(&true)));
+        }
         if let Some((source, pipeline)) = self.0.plans.pipelines.lock().get(source.as_str()).cloned() {
-            return Ok((Arc::new(Built { kernel, source, pipeline }), false));
+            return Ok((built(kernel, source, pipeline, vec![]), false));
         }
         let module =
             Module { name: kernel.name, source: &source, writable: &kernel.writable, words: kernel.arguments.len() };
         let pipeline = self.0.backend.compile(&module)?;
-        Ok((Arc::new(Built { kernel, source: source.into(), pipeline }), true))
+        Ok((built(kernel, source.into(), pipeline, vec![]), true))
     }
 }

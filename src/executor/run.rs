@@ -14,6 +14,7 @@ use crate::backend::{Buffer, Dispatch, Mark, Memory};
 use crate::compiler::Action;
 use crate::error::{Error, Result};
 use crate::graph::{Capture, Op, Program, WeakValue};
+use crate::kernels::Kernel;
 
 type Slots = SmallVec<[Option<Result<Arc<Buffer>>>; 8]>;
 
@@ -119,10 +120,13 @@ impl Device {
 
     fn launch(&self, slots: &Slots, built: &Built, words: &[u32], timed: bool) -> Result<Option<[Mark; 2]>> {
         let kernel = &built.kernel;
+        let temporaries = kernel.sequence.temporaries.iter().map(|&bytes| self.0.pool.take(bytes));
+        let temporaries: Vec<Buffer> = temporaries.collect::<Result<_>>()?;
         let mut buffers: SmallVec<[&Memory; 8]> = SmallVec::new();
         for &buffer in &kernel.buffers {
             buffers.push(slot(slots, buffer)?.memory());
         }
+        buffers.extend(temporaries.iter().map(Buffer::memory));
         let marks = if timed {
             Some(built.dispatch(&buffers, words, |passes| self.launch_between_marks(passes))?)
         } else {
@@ -145,7 +149,10 @@ impl Built {
         words: &[u32],
         launch: impl FnOnce(&[Dispatch<'_>]) -> T,
     ) -> T {
-        let Built { kernel, pipeline, .. } = self;
+        let Built { kernel, pipeline, stages, .. } = self;
+        if !stages.is_empty() {
+            return dispatch_stages(stages, buffers, words, launch);
+        }
         let mut arguments: SmallVec<[u32; 64]> = SmallVec::new();
         for pass in 0..kernel.passes {
             arguments.extend(kernel.arguments.iter().map(|argument| argument.evaluate(words, pass)));
@@ -157,6 +164,27 @@ impl Built {
         };
         launch(&(0..kernel.passes).map(of_pass).collect::<SmallVec<[_; 1]>>())
     }
+}
+
+fn dispatch_stages<T>(
+    stages: &[Arc<Built>],
+    buffers: &[&Memory],
+    words: &[u32],
+    launch: impl FnOnce(&[Dispatch<'_>]) -> T,
+) -> T {
+    let inputs = |kernel: &Kernel| {
+        let bound: SmallVec<[&Memory; 8]> = kernel.buffers.iter().map(|&place| buffers[place]).collect();
+        (bound, kernel.arguments.iter().map(|argument| argument.evaluate(words, 0)).collect::<SmallVec<[u32; 32]>>())
+    };
+    let inputs: SmallVec<[_; 2]> = stages.iter().map(|stage| inputs(&stage.kernel)).collect();
+    let dispatches = stages.iter().zip(&inputs).map(|(stage, (buffers, words))| Dispatch {
+        pipeline: &stage.pipeline,
+        buffers,
+        words,
+        grid: stage.kernel.grid,
+        work: stage.kernel.work,
+    });
+    launch(&dispatches.collect::<SmallVec<[_; 2]>>())
 }
 
 fn slot(slots: &Slots, buffer: usize) -> Result<&Arc<Buffer>> {

@@ -9,6 +9,7 @@ pub(crate) mod contract;
 mod elementwise;
 mod group;
 mod hooks;
+mod library;
 pub(crate) mod linalg;
 mod pool;
 pub(crate) mod probe;
@@ -24,8 +25,9 @@ pub(crate) use access::{Access, Offset};
 pub(crate) use group::{Anchor, Expr, Group, Output, Prologue, Step, Term};
 pub use variant::Variant;
 
+use self::library::Sequence;
 use self::shader::{Launch, Shader};
-use crate::backend::Limits;
+use crate::backend::{Limits, Product};
 use crate::graph::{Id, Op, Program, Slot};
 
 /// What a kernel needs to know of its plan.
@@ -56,6 +58,10 @@ pub(crate) struct Kernel {
     pub bytes_written: u64,
     /// In how many ways it can be built, on the same buffers, for the autotuner to try.
     pub candidates: usize,
+    /// For a call of the device's library, which has no source.
+    pub product: Option<Box<Product>>,
+    /// If it has stages, they are launched in its place, one for each of its `passes`.
+    pub sequence: Sequence,
 }
 
 /// A word that a kernel is given at run time.
@@ -63,6 +69,8 @@ pub(crate) enum Argument {
     Fixed(u32),
     Word(Slot),
     Offset(Offset),
+    /// So many elements past an offset.
+    Past(Offset, u32),
     /// A word for each pass.
     PerPass(Vec<u32>),
 }
@@ -73,6 +81,7 @@ impl Argument {
             Argument::Fixed(word) => *word,
             Argument::Word(slot) => words[*slot],
             Argument::Offset(offset) => offset.evaluate(words),
+            Argument::Past(offset, elements) => offset.evaluate(words).wrapping_add(*elements),
             Argument::PerPass(words) => words[pass],
         }
     }
@@ -85,7 +94,7 @@ pub(crate) fn build(groups: &[Group], context: &Context<'_>) -> Kernel {
     match &anchor.op {
         Op::Reduce(op) => reduce::build(shader, anchor, op),
         Op::Scan(op) => reduce::build_scan(shader, anchor, op),
-        Op::Contract(op) => contract::build(shader, anchor, op),
+        Op::Contract(op) => library::offer(contract::build(shader, anchor, op), &groups[0], context),
         Op::Resample(op) => resample::build(shader, op),
         Op::WindowArgmax(window) => pool::build_argmax(shader, anchor, window),
         Op::Unpool(window) => pool::build_unpool(shader, anchor, window),

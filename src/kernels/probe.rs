@@ -52,7 +52,7 @@ impl Pattern {
     }
 
     /// The kernel that compares two buffers that started with it, and writes counts to a third from `first_count` on.
-    /// An `f32` may be off by `tolerance` times one more than its magnitude. Anything else must have the same bits.
+    /// A float may be off by `tolerance` times one more than its magnitude. Anything else must have the same bits.
     pub fn compare(&self, tolerance: f32, first_count: usize) -> Kernel {
         let last = [tolerance.to_bits(), first_count as u32];
         self.kernel("compare", COMPARE, &[false, false, true], COMPARING_WORKGROUPS, last)

@@ -215,6 +215,7 @@ impl<'a> Shader<'a> {
             work,
             bytes_read,
             bytes_written,
+            ..Kernel::default()
         }
     }
 }

@@ -13,7 +13,7 @@ use cudarc::driver::sys::{CUstream, CUstream_st};
 use super::backend_error;
 use super::context::{Context, Handle};
 use super::memory::Allocation;
-use crate::backend::{Product, Strides};
+use crate::backend::{Matrices, Product};
 use crate::dtype::DType;
 use crate::error::Result;
 
@@ -34,6 +34,7 @@ pub(super) struct Blas {
     /// The stream that the handle was last given.
     stream: AtomicPtr<CUstream_st>,
     workspace: Allocation,
+    tf32: bool,
     context: Arc<Context>,
 }
 
@@ -41,15 +42,14 @@ pub(super) struct Blas {
 pub(super) struct Gemm {
     blas: Arc<Blas>,
     product: Product,
-    /// For our `a`, then our `b`.
-    layouts: [(Operation, i32); 2],
+    /// Those of the operands and of the result.
     types: [cudaDataType_t; 2],
     compute: Compute,
 }
 
 impl Blas {
     /// `None` if the library is missing or won't start.
-    pub fn load(context: &Arc<Context>) -> Option<Blas> {
+    pub fn load(context: &Arc<Context>, tf32: bool) -> Option<Blas> {
         // SAFETY: this loads NVIDIA's library and looks up names. cudarc would panic on a call if either were missing.
         let present = unsafe {
             sys::is_culib_present()
@@ -59,7 +59,8 @@ impl Blas {
         let (workspace, mut handle) = (Allocation::new(context, WORKSPACE_BYTES).ok()??, null_mut());
         // SAFETY: cuBLAS writes one handle, which belongs to the current context.
         check(unsafe { sys::cublasCreate_v2(&mut handle) }).ok()?;
-        let blas = Blas { handle: Handle(handle), stream: AtomicPtr::default(), workspace, context: context.clone() };
+        let blas =
+            Blas { handle: Handle(handle), stream: AtomicPtr::default(), workspace, tf32, context: context.clone() };
         // Partial sums of a half-precision result stay in f32, as ours do.
         let mode = sys::cublasMath_t::CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION;
         // SAFETY: the handle is alive.
@@ -93,88 +94,70 @@ impl Drop for Blas {
 }
 
 impl Gemm {
-    /// `None` for a product that cuBLAS can't take as it lies.
-    pub fn new(blas: &Arc<Blas>, product: &Product, tf32: bool) -> Option<Gemm> {
-        let Product { rows, columns, depth, batch, a, b, operands, result } = *product;
-        let fits = [rows, columns, depth, batch].into_iter().all(|size| (1..=i32::MAX as usize).contains(&size));
+    /// `None` for a product that is not of floats.
+    pub fn new(blas: &Arc<Blas>, product: &Product) -> Option<Gemm> {
         let data_type = |dtype| match dtype {
             DType::F32 => Some(cudaDataType_t::CUDA_R_32F),
             DType::F16 => Some(cudaDataType_t::CUDA_R_16F),
-            DType::BF16 if blas.context.architecture >= 80 => Some(cudaDataType_t::CUDA_R_16BF),
+            DType::BF16 => Some(cudaDataType_t::CUDA_R_16BF),
             _ => None,
         };
-        let compute = match operands {
-            DType::F32 if tf32 => Compute::CUBLAS_COMPUTE_32F_FAST_TF32,
+        let compute = match product.operands {
+            DType::F32 if blas.tf32 => Compute::CUBLAS_COMPUTE_32F_FAST_TF32,
             _ => Compute::CUBLAS_COMPUTE_32F,
         };
-        let layouts = [layout(a, rows, depth)?, layout(b, depth, columns)?];
-        let types = [data_type(operands)?, data_type(result)?];
-        (fits && [operands, DType::F32].contains(&result)).then(|| Gemm {
-            blas: blas.clone(),
-            product: *product,
-            layouts,
-            types,
-            compute,
-        })
+        let types = [data_type(product.operands)?, data_type(product.result)?];
+        Some(Gemm { blas: blas.clone(), product: *product, types, compute })
     }
 
-    /// `buffers` are the addresses and sizes of `a`, `b` and the result, and `offsets` the first elements of the two.
-    pub fn issue(&self, stream: CUstream, buffers: [(u64, u32); 3], offsets: [u32; 2]) -> Result<()> {
+    /// `buffers` are the addresses and sizes of `a`, `b` and the result, and `offsets` the first element of each. No
+    /// tensor has more elements than an `i32` counts.
+    pub fn issue(&self, stream: CUstream, buffers: &[(u64, u32)], offsets: &[u32]) -> Result<()> {
         let Product { rows, columns, depth, batch, a, b, operands, result } = self.product;
-        let place = |index: usize, offset: u32, strides: Strides, shape: [usize; 2], dtype: DType| {
-            let last = (batch - 1) * strides.batch + (shape[0] - 1) * strides.row + (shape[1] - 1) * strides.column;
-            let (address, bytes) = buffers[index];
-            if (offset as usize + last + 1) * dtype.size() > bytes as usize {
+        let place = |index: usize, matrices: Matrices, [down, across]: [usize; 2], dtype: DType| {
+            let (runs, run) = if matrices.transposed { (across, down) } else { (down, across) };
+            let span = (batch - 1) * matrices.stride + (runs - 1) * matrices.pitch + run;
+            let ((address, bytes), offset) = (buffers[index], offsets[index] as usize);
+            if (offset + span) * dtype.size() > bytes as usize {
                 return Err(backend_error("a matrix lies outside its buffer"));
             }
-            Ok((address + u64::from(offset) * dtype.size() as u64) as *mut c_void)
+            Ok((address + (offset * dtype.size()) as u64) as *mut c_void)
         };
-        let c = Strides { batch: rows * columns, row: columns, column: 1 };
-        let a_start = place(0, offsets[0], a, [rows, depth], operands)?;
-        let b_start = place(1, offsets[1], b, [depth, columns], operands)?;
-        let c_start = place(2, 0, c, [rows, columns], result)?;
-        let [(a_operation, a_leading), (b_operation, b_leading)] = self.layouts;
+        let c = Matrices { transposed: false, pitch: columns, stride: rows * columns };
+        let a_start = place(0, a, [rows, depth], operands)?;
+        let b_start = place(1, b, [depth, columns], operands)?;
+        let c_start = place(2, c, [rows, columns], result)?;
+        let operation = |x: Matrices| if x.transposed { Operation::CUBLAS_OP_T } else { Operation::CUBLAS_OP_N };
         self.blas.use_stream(stream)?;
         // SAFETY: all three lie within their buffers. With a beta of zero the result's old contents are not read.
         check(unsafe {
             sys::cublasGemmStridedBatchedEx(
                 self.blas.handle.0,
-                b_operation,
-                a_operation,
+                operation(b),
+                operation(a),
                 columns as i32,
                 rows as i32,
                 depth as i32,
                 from_ref(&1.0f32).cast(),
                 b_start,
                 self.types[0],
-                b_leading,
-                b.batch as i64,
+                b.pitch as i32,
+                b.stride as i64,
                 a_start,
                 self.types[0],
-                a_leading,
-                a.batch as i64,
+                a.pitch as i32,
+                a.stride as i64,
                 from_ref(&0.0f32).cast(),
                 c_start,
                 self.types[1],
                 columns as i32,
-                c.batch as i64,
+                c.stride as i64,
                 batch as i32,
                 self.compute,
                 sys::cublasGemmAlgo_t::CUBLAS_GEMM_DEFAULT,
             )
         })
     }
-}
-
-/// How cuBLAS gets the transpose of a matrix, and its leading dimension. A stride along a size of one means nothing.
-fn layout(strides: Strides, rows: usize, columns: usize) -> Option<(Operation, i32)> {
-    let leading = |(run, step): (usize, usize), (runs, pitch): (usize, usize)| {
-        let pitch = if runs == 1 { run } else { pitch };
-        i32::try_from(pitch).ok().filter(|_| (run == 1 || step == 1) && pitch >= run)
-    };
-    let (across, down) = ((columns, strides.column), (rows, strides.row));
-    let as_it_is = leading(across, down).map(|leading| (Operation::CUBLAS_OP_N, leading));
-    as_it_is.or_else(|| leading(down, across).map(|leading| (Operation::CUBLAS_OP_T, leading)))
 }
 
 fn check(status: sys::cublasStatus_t) -> Result<()> {

@@ -1,19 +1,20 @@
 //! Finds the driver, NVRTC and a card, and says which of them is missing.
 
 use std::ffi::CStr;
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
-use std::sync::{Arc, OnceLock};
 
 use cudarc::driver::sys::{self, CUdevice_attribute::*, CUresult};
 use parking_lot::Mutex;
 
 use super::Cuda;
+use super::blas::Blas;
 use super::command::{Kernel, Routine};
 use super::context::{Context, call, check};
 use super::cubins::Cubins;
 use super::nvrtc::Compiler;
 use super::translate::{WARP, translate};
-use crate::backend::{AdapterInfo, AdapterKind, Limits, Request};
+use crate::backend::{AdapterInfo, AdapterKind, Library, Limits, Request};
 use crate::error::{Error, Result};
 
 /// The first version of CUDA whose kernels take more than 4 KiB of parameters.
@@ -31,6 +32,8 @@ const LIMITS: Limits = Limits {
     subgroups: true,
     matrix_side: Some(16),
     widest_subgroup: WARP as usize,
+    pairs: false,
+    library: None,
 };
 
 /// Those of a wgpu device that was opened with default limits.
@@ -90,25 +93,35 @@ fn open_card(ordinal: usize, request: &Request) -> Result<(AdapterInfo, Cuda)> {
             driver.0, driver.1
         )));
     }
-    let context =
-        Arc::new(Context::new(device, architecture, attribute(CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)? != 0)?);
+    let context = Arc::new(Context::new(device, attribute(CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)? != 0)?);
     // NVRTC finds out only now whether its second library is there, and the driver whether it takes NVRTC's cubins.
     let trial = translate("trial", "@compute @workgroup_size(1) fn main() {}", true).map_err(missing)?;
     Kernel::load(&context, &compiler.compile(&trial.code, &[]).map_err(missing)?.cubin, &trial)?;
+
+    let (choice, is_ampere) =
+        (request.library.map_or_else(library_by_default, |pinned| Ok(Some(pinned)))?, architecture >= 80);
+    let tf32 = request.tf32 && is_ampere;
+    let blas = if choice == Some(false) { None } else { Blas::load(&context, tf32).map(Arc::new) };
+    if choice == Some(true) && blas.is_none() {
+        return Err(missing("cuBLAS was asked for, but it was not found or would not start"));
+    }
+    let library = Library { always: choice == Some(true), has_bf16: is_ampere, mantissa: if tf32 { 10 } else { 23 } };
+    let library = blas.is_some().then_some(library);
+    // The autotuner's verdicts are kept under this description.
+    let products = library.map_or("", |_| if tf32 { ", cuBLAS with TF32" } else { ", cuBLAS" });
 
     let integrated = attribute(CU_DEVICE_ATTRIBUTE_INTEGRATED)? != 0;
     let info = AdapterInfo {
         name,
         kind: if integrated { AdapterKind::Integrated } else { AdapterKind::Discrete },
         backend: "cuda".into(),
-        driver: format!("CUDA {}.{}, NVRTC {major}.{minor}", driver.0, driver.1),
+        driver: format!("CUDA {}.{}, NVRTC {major}.{minor}{products}", driver.0, driver.1),
     };
     let backend = Cuda {
         context,
-        limits: if request.default_limits { DEFAULT_LIMITS } else { LIMITS },
+        limits: Limits { library, ..if request.default_limits { DEFAULT_LIMITS } else { LIMITS } },
         cubins: Cubins::new(compiler, request.cache.as_deref(), &info),
-        blas: OnceLock::new(),
-        tf32: request.tf32,
+        blas,
         copy: Arc::new(Routine::Copy),
         downloads: Arc::default(),
         waiter: Arc::default(),
@@ -116,6 +129,15 @@ fn open_card(ordinal: usize, request: &Request) -> Result<(AdapterInfo, Cuda)> {
         submits: AtomicU64::new(0),
     };
     Ok((info, backend))
+}
+
+fn library_by_default() -> Result<Option<bool>> {
+    match std::env::var("RUSHLIGHT_CUBLAS").unwrap_or_default().trim() {
+        "" => Ok(None),
+        "always" => Ok(Some(true)),
+        "never" => Ok(Some(false)),
+        other => Err(missing(format!("RUSHLIGHT_CUBLAS={other} is neither always nor never"))),
+    }
 }
 
 /// Returns the newest version of CUDA that the driver runs.

@@ -110,7 +110,7 @@ impl Command {
         };
         let (bindings, words) = match &*routine {
             Routine::Kernel(kernel) => (&kernel.bindings[..], kernel.argument_bytes.div_ceil(4)),
-            Routine::Product(_) | Routine::Copy => (&[1, 2, 3][..], 2),
+            Routine::Product(_) | Routine::Copy => (&[1, 2, 3][..], 3),
         };
         let buffers = bindings.iter().map(|&binding| buffer(binding)).collect::<Result<_>>()?;
         let mut inputs = Inputs { words: SmallVec::from_slice(dispatch.words), buffers, grid: dispatch.grid };
@@ -145,7 +145,7 @@ impl Command {
                     launch.extra,
                 ))
             }),
-            Routine::Product(gemm) => gemm.issue(stream, [buffers[0], buffers[1], buffers[2]], [words[0], words[1]]),
+            Routine::Product(gemm) => gemm.issue(stream, buffers, words),
             // SAFETY: `copy` has checked both ranges.
             Routine::Copy => unsafe {
                 call!(cuMemcpyDtoDAsync_v2(buffers[1].0, buffers[0].0, buffers[0].1 as usize, stream))

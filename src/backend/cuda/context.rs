@@ -31,8 +31,6 @@ pub(super) struct Context {
     handle: Handle<sys::CUctx_st>,
     /// The stream on which all work runs, and one that only records for graphs, so that the first is never in capture.
     streams: [Handle<sys::CUstream_st>; 2],
-    /// Such as 90, for sm_90.
-    pub architecture: i32,
     /// Whether the card can allocate in stream order.
     pub has_pools: bool,
     /// Why the device can no longer be trusted, once it can't.
@@ -43,13 +41,12 @@ pub(super) struct Context {
 pub(super) struct Current<'a>(PhantomData<(&'a Context, *mut c_void)>);
 
 impl Context {
-    pub fn new(device: sys::CUdevice, architecture: i32, has_pools: bool) -> Result<Context> {
+    pub fn new(device: sys::CUdevice, has_pools: bool) -> Result<Context> {
         let mut handle = null_mut();
         // SAFETY: the driver writes one handle.
         unsafe { call!(cuDevicePrimaryCtxRetain(&mut handle, device)) }?;
         let streams = [Handle(null_mut()), Handle(null_mut())];
-        let mut context =
-            Context { device, handle: Handle(handle), streams, architecture, has_pools, lost: OnceLock::new() };
+        let mut context = Context { device, handle: Handle(handle), streams, has_pools, lost: OnceLock::new() };
         for index in 0..2 {
             let (mut stream, current) = (null_mut(), context.enter()?);
             // An application's work on the default stream should neither wait for ours nor hold it up.

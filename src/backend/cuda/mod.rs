@@ -18,8 +18,8 @@ mod translate;
 use std::any::Any;
 use std::collections::VecDeque;
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
@@ -46,9 +46,7 @@ pub(crate) struct Cuda {
     context: Arc<Context>,
     limits: Limits,
     cubins: Cubins,
-    /// Loaded when first asked for, since that takes long.
-    blas: OnceLock<Option<Arc<Blas>>>,
-    tf32: bool,
+    blas: Option<Arc<Blas>>,
     copy: Arc<Routine>,
     downloads: Arc<Downloads>,
     waiter: Arc<Waiter>,
@@ -157,8 +155,7 @@ impl Backend for Cuda {
     }
 
     fn library_product(&self, product: &Product) -> Option<Pipeline> {
-        let blas = self.blas.get_or_init(|| Blas::load(&self.context).map(Arc::new)).as_ref()?;
-        Some(Arc::new(Routine::Product(Gemm::new(blas, product, self.tf32)?)))
+        Some(Arc::new(Routine::Product(Gemm::new(self.blas.as_ref()?, product)?)))
     }
 
     fn launch(&self, dispatch: &Dispatch<'_>) -> Result<()> {

@@ -95,6 +95,7 @@ impl Wgpu {
             pairs: software
                 && device.features().contains(wgpu::Features::SHADER_INT64)
                 && granted.max_storage_buffer_binding_size <= 1 << 31,
+            library: None,
             widest_subgroup: device.adapter_info().subgroup_max_size as usize,
         };
         let usage = Usages::UNIFORM | Usages::COPY_SRC | Usages::COPY_DST;

@@ -131,7 +131,7 @@ impl Device {
     /// Tunes every kernel that has run twice and has no verdict yet, however long that takes.
     ///
     /// A device tunes by itself, a little at a time. This is for a benchmark, or a program that wants its best speed
-    /// from the start. Tuning changes no bit of any result.
+    /// from the start. Tuning changes no bit of any result, unless it gives a product to the device's library.
     ///
     /// ```
     /// # use rushlight::prelude::*;
@@ -242,15 +242,20 @@ impl Device {
             let value = lowered.first_value(buffer);
             Operand { buffer, dtype: value.dtype, bytes: value.bytes(), written }
         };
-        let operands: Vec<Operand> = rule.kernel.buffers.iter().zip(&rule.kernel.writable).map(operand).collect();
+        let mut operands: Vec<Operand> = rule.kernel.buffers.iter().zip(&rule.kernel.writable).map(operand).collect();
+        let candidate = |number| {
+            let kernel = lowered.kernel(action, specialize, number)?;
+            Some(Candidate { number, tolerance: kernel.sequence.tolerance, kernel })
+        };
+        let mut candidates: Vec<Candidate> = (1..rule.kernel.candidates).filter_map(candidate).collect();
+        // The library, of which there is one at most, has the most to gain.
+        candidates.sort_by_key(|candidate| candidate.kernel.sequence.stages.is_empty());
+        operands.extend(candidates.first().into_iter().flat_map(|first| Operand::temporaries(&first.kernel)));
         let bytes: usize = operands.iter().map(|operand| operand.bytes << usize::from(operand.written)).sum();
         let has_integers = operands.iter().any(|operand| operand.dtype == DType::I32);
         if bytes > MAX_SCRATCH_BYTES || (has_integers && !takes_any_integers(&executable.program, &lowered, action)) {
             return None;
         }
-        let candidate =
-            |number| Some(Candidate { number, kernel: lowered.kernel(action, specialize, number)?, tolerance: 0.0 });
-        let candidates = (1..rule.kernel.candidates).filter_map(candidate).collect();
         Some(Contest::new(rule.clone(), candidates, operands, entry.words.clone()))
     }
 

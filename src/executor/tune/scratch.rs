@@ -22,6 +22,19 @@ pub(super) struct Operand {
     pub written: bool,
 }
 
+impl Operand {
+    /// Those that the stages of a kernel hand to each other. They are no buffers of the plan, and aren't compared.
+    pub fn temporaries(kernel: &Kernel) -> impl Iterator<Item = Operand> {
+        let operand = |(index, &bytes): (usize, &u64)| Operand {
+            buffer: Id::MAX - index,
+            dtype: DType::F32,
+            bytes: bytes as usize,
+            written: false,
+        };
+        kernel.sequence.temporaries.iter().enumerate().map(operand)
+    }
+}
+
 /// Two kernels run side by side. They share the buffers that they only read, and each has its own of the others.
 pub(super) struct Scratch {
     backend: Arc<dyn Backend>,
@@ -108,12 +121,13 @@ impl Scratch {
     }
 
     fn bind(&self, kernel: &Kernel, side: usize) -> Result<SmallVec<[&Memory; 8]>> {
-        let memory = |(&buffer, &writes): (&Id, &bool)| {
+        let memory = |(buffer, writes): (Id, bool)| {
             let fits = |operand: &Operand| operand.buffer == buffer && (operand.written || !writes);
             let stray = || Error::Backend { reason: "a candidate uses other buffers than its kernel".into() };
             Ok(&*self.memory[self.places[self.operands.iter().position(fits).ok_or_else(stray)?][side]])
         };
-        kernel.buffers.iter().zip(&kernel.writable).map(memory).collect()
+        let temporaries = Operand::temporaries(kernel).map(|operand| (operand.buffer, false));
+        kernel.buffers.iter().copied().zip(kernel.writable.iter().copied()).chain(temporaries).map(memory).collect()
     }
 
     fn probe(&self, device: &Device, kernel: Kernel, places: &[usize]) -> Result<()> {

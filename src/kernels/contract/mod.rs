@@ -65,7 +65,7 @@ pub(super) fn build(mut shader: Shader<'_>, anchor: &Anchor, &Contract { form, p
 
     let Scheduled { name, tile, .. } = scheduled;
     shader.size_or_one("batch", problem.batch).size("depth", problem.depth);
-    shader.size("part_depth", problem.depth.div_ceil(parts).next_multiple_of(32));
+    shader.size("part_depth", part_depth(problem.depth, parts));
     for (index, side) in SIDES.into_iter().enumerate() {
         let (count, quads) = (problem.counts()[index], scheduled.quads[index]);
         shader.size(format!("{side}_count"), count).constant(format!("{side}_tile"), tile[index]);
@@ -81,6 +81,11 @@ pub(super) fn build(mut shader: Shader<'_>, anchor: &Anchor, &Contract { form, p
     let workgroups = (parts * problem.tiles(tile)).div_ceil(scheduled.jobs_per_workgroup);
     let sources = [&[include_str!("../../../shaders/contract.wgsl"), presented.source], scheduled.sources].concat();
     shader.finish(&sources, Launch { name, workgroups, work: problem.work() })
+}
+
+/// The depth of each partial sum but the last.
+pub(super) fn part_depth(depth: usize, parts: usize) -> usize {
+    depth.div_ceil(parts).next_multiple_of(32)
 }
 
 fn plain(shader: &mut Shader<'_>) -> Scheduled {

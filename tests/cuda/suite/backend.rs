@@ -10,18 +10,18 @@ use rushlight::{Variant, with_variants};
 use crate::{count, counted, raw, steps, turn};
 
 pub fn card(ordinal: usize) -> Device {
-    Device::builder().cuda(ordinal).cache_dir(None).build().unwrap()
+    Device::builder().cuda(ordinal).autotune(false).cache_dir(None).build().unwrap()
 }
 
 pub fn wgpu() -> Device {
-    Device::builder().index(0).build().unwrap()
+    Device::builder().index(0).cache_dir(None).build().unwrap()
 }
 
 #[test]
 fn a_card_is_preferred_and_describes_itself() {
     let _turn = turn();
     let info = Device::new().unwrap().info().clone();
-    assert_eq!((&*info.backend, &*info.driver), ("cuda", "CUDA 13.0, NVRTC 13.0"));
+    assert_eq!((&*info.backend, &*info.driver), ("cuda", "CUDA 13.0, NVRTC 13.0, cuBLAS"));
     assert_eq!(Device::cuda(1).unwrap().info().name, "CPU stand-in for sm_75");
     for (ordinal, why) in [(2, "is sm_61, and the oldest that works is sm_70"), (3, "the driver has 3 cards")] {
         let error = Device::cuda(ordinal).unwrap_err();

@@ -3,8 +3,10 @@
 
 mod backend;
 mod missing;
+#[allow(dead_code)]
 #[path = "../../../src/backend/cuda/nvrtc.rs"]
 mod nvrtc;
+mod products;
 mod raw;
 mod real_nvrtc;
 mod semantics;

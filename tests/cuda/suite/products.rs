@@ -1,0 +1,176 @@
+//! Matrix products through cuBLAS, against our own kernels.
+
+use rushlight::prelude::*;
+use rushlight::{DeviceBuilder, Variant, with_variants};
+
+use crate::missing::child;
+use crate::{counted, steps, turn};
+
+const GEMM: &str = "cublasGemmStridedBatchedEx";
+
+fn builder(ordinal: usize) -> DeviceBuilder {
+    Device::builder().cuda(ordinal).cache_dir(None)
+}
+
+/// Small whole numbers, whose products and sums are exact in any order and any dtype.
+fn integers(shape: &[usize], device: &Device) -> Result<Tensor> {
+    let values: Vec<f32> = (0..shape.iter().product()).map(|i: usize| (i * i % 251 % 3) as f32 - 1.0).collect();
+    Tensor::new(values, device)?.view(shape.iter().map(|&size| size as isize).collect::<Vec<_>>())
+}
+
+#[test]
+fn every_layout_and_fusion_gives_what_our_kernels_give() -> Result<()> {
+    let _turn = turn();
+    let (library, own) = (builder(0).cublas(true).build()?, builder(0).cublas(false).build()?);
+    type Case = fn(&dyn Fn(&[usize]) -> Tensor) -> Result<Tensor>;
+    let cases: [(&str, i64, Case); 14] = [
+        ("plain", 1, |x| x(&[5, 7]).matmul(&x(&[7, 3]))),
+        ("a transposed", 1, |x| x(&[7, 5]).t()?.matmul(&x(&[7, 3]))),
+        ("both transposed", 1, |x| x(&[7, 5]).t()?.matmul(&x(&[3, 7]).t()?)),
+        ("slices", 1, |x| x(&[9, 11]).slice(s![2..7, 1..8])?.matmul(&x(&[6, 9]).slice(s![3.., 2..])?.t()?)),
+        ("vectors", 1, |x| x(&[7, 2]).slice(s![.., 1..])?.t()?.matmul(&x(&[7, 3]).slice(s![.., 2..])?)),
+        ("batched", 1, |x| x(&[2, 3, 5, 7]).matmul(&x(&[2, 3, 4, 7]).transpose(2, 3)?)),
+        ("broadcast", 1, |x| x(&[1, 5, 7]).matmul(&x(&[3, 7, 4]))),
+        ("epilogue", 1, |x| (x(&[5, 7]).matmul(&x(&[7, 3]))? + x(&[3]))?.relu()),
+        ("prologues", 1, |x| x(&[7, 5]).relu()?.t()?.matmul(&(x(&[7, 3]) * 2.0)?)),
+        ("in place", 1, |x| {
+            let weights = x(&[8, 3]);
+            weights.slice(s![2..7])?.sub_(&x(&[5, 7]).matmul(&x(&[7, 3]))?)?;
+            Ok(weights)
+        }),
+        ("partial sums", 2, |x| x(&[9001, 2]).t()?.matmul(&x(&[9001, 3]))),
+        ("batched partial sums", 2, |x| x(&[2, 8, 9001]).matmul(&x(&[2, 8, 9001]).transpose(1, 2)?)),
+        ("no unit stride", 0, |x| x(&[5, 7, 2]).slice(s![.., .., 0])?.matmul(&x(&[7, 3]))),
+        ("a forced variant", 0, |x| with_variants(&[Variant::MatmulPlain], || x(&[5, 7]).matmul(&x(&[7, 3])))),
+    ];
+    let halves = [DType::F16, DType::BF16].into_iter().flat_map(|dtype| [(cases[2], dtype), (cases[7], dtype)]);
+    for ((name, least_calls, case), dtype) in cases.into_iter().map(|case| (case, DType::F32)).chain(halves) {
+        let run = |device: &Device| {
+            let operand = |shape: &[usize]| integers(shape, device).unwrap().to_dtype(dtype).unwrap();
+            compile(|| case(&operand))?.to_vec::<f32>()
+        };
+        let ((got, [calls]), (want, [none])) = (counted([GEMM], || run(&library)), counted([GEMM], || run(&own)));
+        assert!(calls >= least_calls && (calls == 0) == (least_calls == 0) && none == 0, "{name}: {calls} calls");
+        assert!(got == want && got.iter().any(|&x| x != 0.0), "{name} in {dtype}: {got:?} and {want:?}");
+    }
+    Ok(())
+}
+
+#[test]
+fn an_old_card_keeps_bf16_from_cublas() -> Result<()> {
+    let (_turn, device) = (turn(), builder(1).cublas(true).build()?);
+    let calls = [DType::F16, DType::BF16].map(|dtype| {
+        let x = Tensor::new([[1.0, 2.0], [3.0, 4.0]], &device).unwrap().to_dtype(dtype).unwrap();
+        let (square, [calls]) = counted([GEMM], || x.matmul(&x)?.to_vec::<f32>());
+        assert_eq!(square, [7.0, 10.0, 15.0, 22.0]);
+        calls
+    });
+    assert_eq!(calls, [1, 0]);
+    Ok(())
+}
+
+#[test]
+fn tf32_is_off_unless_it_is_allowed() -> Result<()> {
+    let (_turn, fine) = (turn(), 1.0 + 2f32.powi(-15));
+    for (builder, want) in [(builder(0), fine), (builder(0).allow_tf32(true), 1.0)] {
+        let device = builder.cublas(true).build()?;
+        let (a, b) = (Tensor::new([[fine, 0.0]], &device)?, Tensor::new([[1.0], [0.0]], &device)?);
+        assert_eq!(a.matmul(&b)?.item::<f32>()?, want);
+    }
+    Ok(())
+}
+
+/// The stand-in's cuBLAS takes other kernels for a misaligned operand, and then the graph must be built anew.
+#[test]
+fn a_graph_follows_a_product_that_moves() -> Result<()> {
+    let (_turn, device) = (turn(), builder(0).cublas(true).build()?);
+    let (rows, weights) = (integers(&[12, 4], &device)?, integers(&[4, 4], &device)?);
+    let rows = [rows.clone(), rows.to_dtype(DType::F16)?];
+    for (rows, weights, rebuilds) in
+        [(&rows[0], weights.clone(), false), (&rows[1], weights.to_dtype(DType::F16)?, true)]
+    {
+        let step = |row: isize| (0..3).try_fold(rows.slice(s![row..row + 2])?, |x, _| x.matmul(&weights));
+        let steps = || (1..6).map(|row| compile(|| step(row))).collect::<Result<Vec<_>>>();
+        let (results, [launches, built]) = counted(["cuGraphLaunch", "cuGraphInstantiateWithFlags"], steps);
+        assert!(launches == 4 && (built > 1) == rebuilds, "{launches} launches of {built} graphs");
+        for (row, result) in (1..).zip(results) {
+            assert_eq!(result.to_vec::<f32>()?, with_variants(&[Variant::MatmulPlain], || step(row))?.to_vec::<f32>()?);
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn training_through_cublas_gives_our_losses() -> Result<()> {
+    let _turn = turn();
+    let losses = |always| -> Result<Vec<f32>> {
+        let device = builder(0).cublas(always).autotune(false).build()?;
+        let (model, x) = (steps::mlp(&device)?, Tensor::rand([4, 784], &device)?);
+        let (mut optimizer, labels) = (AdamW::new(model.parameters(), 1e-4)?, Tensor::new([3, 1, 4, 1], &device)?);
+        let mut step = || {
+            optimizer.zero_grad();
+            let loss = model.forward(&x)?.cross_entropy(&labels)?;
+            loss.backward()?;
+            optimizer.step()?;
+            Ok(loss)
+        };
+        (0..4).map(|_| compile(&mut step)?.item::<f32>()).collect()
+    };
+    let ((got, [calls]), want) = (counted([GEMM], || losses(true)), losses(false)?);
+    assert!(calls >= 8 && got.iter().zip(&want).all(|(got, want)| (got - want).abs() < 1e-4), "{got:?} and {want:?}");
+    Ok(())
+}
+
+/// On the stand-in cuBLAS is optimised and our kernels are not, so it wins by far.
+#[test]
+fn the_autotuner_checks_cublas_takes_it_and_remembers() -> Result<()> {
+    let _turn = turn();
+    let folder = std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join("library-verdicts");
+    drop(std::fs::remove_dir_all(&folder));
+    for (dtype, tf32, tolerance) in [(DType::F32, false, 1e-4), (DType::F32, true, 3e-2), (DType::BF16, false, 3e-2)] {
+        let open = || builder(0).autotune(true).allow_tf32(tf32).cache_dir(Some(&folder)).build();
+        let work = |device: &Device| {
+            device.manual_seed(0);
+            let random = |shape: &[usize]| Tensor::randn(shape, device)?.to_dtype(dtype);
+            let (a, b, bias) = (random(&[96, 120])?, random(&[120, 96])?, random(&[96])?);
+            compile(|| (a.matmul(&b)? + &bias)?.relu())?.to_vec::<f32>()
+        };
+        let device = open()?;
+        let (before, [calls]) = counted([GEMM], || work(&device).and_then(|_| work(&device)));
+        assert_eq!(calls, 0);
+        device.tune()?;
+        assert_eq!(device.tuning_stats().rejected, 0, "{dtype}");
+        for device in [device, open()?] {
+            let (after, [calls]) = counted([GEMM], || work(&device));
+            assert_eq!(calls, 1, "{dtype}");
+            assert!(after.iter().zip(&before).all(|(x, y)| (x - y).abs() <= tolerance * (1.0 + y.abs())));
+        }
+    }
+    Ok(())
+}
+
+#[test]
+#[ignore = "a child of other tests"]
+fn multiply_as_the_environment_says() -> Result<()> {
+    let square = || {
+        let x = Tensor::new([[1.0, 2.0], [3.0, 4.0]], &Device::cuda(0)?)?;
+        println!("{}: {:?}", x.device().info().driver, x.matmul(&x)?.to_vec::<f32>()?);
+        Ok(crate::count(GEMM))
+    };
+    println!("{}", square().map_or_else(|error: Error| error.to_string(), |calls| format!("{calls} calls")));
+    Ok(())
+}
+
+#[test]
+fn without_cublas_our_kernels_serve() {
+    for (without, choice, outcome) in [
+        (Some("cublas"), "", "NVRTC 13.0: [7.0, 10.0, 15.0, 22.0]\n0 calls"),
+        (Some("cublas"), "always", "cuBLAS was asked for, but it was not found"),
+        (None, "always", "cuBLAS: [7.0, 10.0, 15.0, 22.0]\n1 calls"),
+        (None, "never", "NVRTC 13.0: [7.0, 10.0, 15.0, 22.0]\n0 calls"),
+        (None, "often", "is neither always nor never"),
+    ] {
+        let text = child("products::multiply_as_the_environment_says", without, &[("RUSHLIGHT_CUBLAS", choice)]);
+        assert!(text.contains(outcome), "{text}");
+    }
+}
