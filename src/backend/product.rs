@@ -16,7 +16,6 @@ pub(crate) struct Library {
 ///
 /// Its pipeline is launched with the buffers of `a`, `b` and the result, and a word for the first element of each.
 #[derive(Clone, Copy, Debug)]
-#[cfg_attr(not(feature = "cuda"), expect(dead_code, reason = "no back end of this build has a library"))]
 pub(crate) struct Product {
     pub batch: usize,
     pub rows: usize,

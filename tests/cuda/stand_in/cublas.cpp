@@ -139,7 +139,7 @@ Status cublasGemmStridedBatchedEx(Blas* handle, int op_a, int op_b, int m, int n
             require(handle->alive, CUDA_ERROR_LAUNCH_FAILED, "cuBLAS's handle was destroyed before its product ran");
             if (blas.workspace) check_memory(blas.workspace, blas.workspace_bytes, false, CUDA_ERROR_ILLEGAL_ADDRESS);
             for (const Matrices& x : {a, b, c}) x.check(batches, CUDA_ERROR_ILLEGAL_ADDRESS);
-            for (long batch = 0; batch < batches; batch++) {
+            for (long batch = 0; batch < batches && !is_dry(); batch++) {
                 const auto left = a.runs(batch, op_a == OP_T, tf32), right = b.runs(batch, op_b == OP_N, tf32);
                 for (long j = 0; j < n; j++) {
                     for (long i = 0; i < m; i++) {

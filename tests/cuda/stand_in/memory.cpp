@@ -19,19 +19,16 @@ struct Block : Object {
 
 auto& blocks = *new std::map<CUdeviceptr, Block>;
 
-// Kernels that don't run should leave zeros, which pass for results.
-int poison() { return *setting("STAND_IN_DRY", "") ? 0 : 0xff; }
-
 CUdeviceptr allocate(size_t bytes, bool pinned) {
     const size_t page = getpagesize(), rounded = (bytes + 255) / 256 * 256, inner = (rounded + page - 1) / page * page;
     const CUcontext context = current_context();
     require(bytes > 0, CUDA_ERROR_INVALID_VALUE, "an allocation of 0 bytes");
-    const size_t capacity = strtoull(setting("STAND_IN_MEMORY", "8589934592"), nullptr, 10);
+    const size_t capacity = strtoull(setting("STAND_IN_MEMORY", "85899345920"), nullptr, 10);
     require(pinned || context->allocated + bytes <= capacity, CUDA_ERROR_OUT_OF_MEMORY, "");
-    char* mapping = (char*)mmap(nullptr, inner + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    char* mapping = (char*)mmap(nullptr, inner + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     require(mapping != MAP_FAILED && mprotect(mapping + page, inner, PROT_READ | PROT_WRITE) == 0, CUDA_ERROR_OUT_OF_MEMORY, "");
     char* start = mapping + page + inner - rounded;
-    memset(start, poison(), bytes);
+    if (!is_dry()) memset(start, 0xff, bytes);
     blocks.insert({CUdeviceptr(start), Block{{}, bytes, pinned, mapping, inner + 2 * page}});
     context->allocated += pinned ? 0 : bytes;
     return CUdeviceptr(start);
@@ -61,7 +58,7 @@ void copy(CUdeviceptr to, bool to_host, CUdeviceptr from, bool from_host, size_t
     require(to + bytes <= from || from + bytes <= to, CUDA_ERROR_INVALID_VALUE, "the two ranges overlap");
     enqueue(stream, [=] {
         check(CUDA_ERROR_ILLEGAL_ADDRESS);
-        memcpy((void*)to, (void*)from, bytes);
+        if (!is_dry()) memcpy((void*)to, (void*)from, bytes);
     });
 }
 

@@ -96,9 +96,8 @@ nvrtcResult compile(_nvrtcProgram& program, const std::vector<std::string>& opti
     if (const char* folder = setting("STAND_IN_SOURCES", nullptr)) {
         write_file(folder + ("/" + digest(program.source)) + ".cu", program.source);
     }
-    const bool dry = *setting("STAND_IN_DRY", "");
-    const std::string object = dry ? "" : host_object(program);
-    if (!dry && object.empty()) return NVRTC_ERROR_COMPILATION;
+    const std::string object = is_dry() ? "" : host_object(program);
+    if (!is_dry() && object.empty()) return NVRTC_ERROR_COMPILATION;
     image.bytes = object.size();
     program.cubin = std::string((const char*)&image, sizeof image) + object;
     return NVRTC_SUCCESS;

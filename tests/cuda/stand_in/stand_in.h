@@ -76,6 +76,9 @@ CUresult api(const char* name, Needs needs, const std::function<void()>& body);
 CUcontext current_context();
 const char* setting(const char* name, const char* otherwise);
 
+// In a dry run sources are only gathered. No kernel or copy runs, so memory stays untouched, and reads as zeros.
+inline bool is_dry() { return *setting("STAND_IN_DRY", ""); }
+
 template <class T> T* live(T* object, const char* what) {
     require(object && object->alive, CUDA_ERROR_INVALID_HANDLE, std::string(what) + " is null or was destroyed");
     require(object->context == current_context(), CUDA_ERROR_INVALID_CONTEXT, std::string(what) + " is another context's");

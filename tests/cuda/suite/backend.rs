@@ -33,7 +33,7 @@ fn a_card_is_preferred_and_describes_itself() {
 fn cnn_steps_give_wgpus_losses() {
     let _turn = turn();
     let losses = |device: &Device| -> Result<Vec<f32>> {
-        let model = steps::cnn(device)?;
+        let model = steps::cnn(16, device)?;
         let mut optimizer = AdamW::new(model.parameters(), 1e-3)?;
         let labels = Tensor::new([3, 1, 4, 1, 5, 9, 2, 6], device)?;
         let mut step = || {
@@ -215,9 +215,10 @@ fn variants_agree_with_wgpu() -> Result<()> {
 #[ignore = "its results mean nothing"]
 fn gather_the_workloads_kernels() -> Result<()> {
     let device = card(0);
-    let every_mode = std::env::var_os("GATHER_EAGER").is_some();
-    for name in steps::NAMES {
-        for compiled in [true, false].into_iter().filter(|&compiled| compiled || every_mode) {
+    let all = std::env::var_os("GATHER_ALL").is_some();
+    let sample = ["matmul_4096", "matvec", "chain", "softmax", "bilinear_backward", "cnn_step", "gpt_step"];
+    for name in steps::NAMES.into_iter().filter(|name| all || sample.contains(name)) {
+        for compiled in [true, false].into_iter().filter(|&compiled| compiled || all) {
             let mut step = steps::workload(name, compiled, &device)?;
             (0..2).try_for_each(|_| step())?;
         }

@@ -14,7 +14,8 @@ fn builder(ordinal: usize) -> DeviceBuilder {
 
 /// Small whole numbers, whose products and sums are exact in any order and any dtype.
 fn integers(shape: &[usize], device: &Device) -> Result<Tensor> {
-    let values: Vec<f32> = (0..shape.iter().product()).map(|i: usize| (i * i % 251 % 3) as f32 - 1.0).collect();
+    let values: Vec<f32> =
+        (0..shape.iter().product()).map(|i: usize| ((i + shape[0]) * 2_654_435_761 % 1009 % 3) as f32 - 1.0).collect();
     Tensor::new(values, device)?.view(shape.iter().map(|&size| size as isize).collect::<Vec<_>>())
 }
 
@@ -105,7 +106,7 @@ fn training_through_cublas_gives_our_losses() -> Result<()> {
     let _turn = turn();
     let losses = |always| -> Result<Vec<f32>> {
         let device = builder(0).cublas(always).autotune(false).build()?;
-        let (model, x) = (steps::mlp(&device)?, Tensor::rand([4, 784], &device)?);
+        let (model, x) = (steps::mlp(32, &device)?, Tensor::rand([4, 784], &device)?);
         let (mut optimizer, labels) = (AdamW::new(model.parameters(), 1e-4)?, Tensor::new([3, 1, 4, 1], &device)?);
         let mut step = || {
             optimizer.zero_grad();
