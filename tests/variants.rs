@@ -122,6 +122,29 @@ fn padding_never_meets_an_infinity() -> Result<()> {
     Ok(())
 }
 
+/// The autotuner rejects a candidate whose result differs from that of the rule's choice.
+#[test]
+fn every_candidate_agrees_with_the_rule() -> Result<()> {
+    let cases = [
+        (MatmulWorkgroupTiled, [96, 200, 128]),
+        (MatmulWorkgroupTiled, [16, 20, 12_288]),
+        (MatmulRegisterTiled, [96, 200, 128]),
+        (MatmulVector, [2, 1024, 1024]),
+    ];
+    for (variant, [m, k, n]) in cases {
+        let device = Device::builder().autotune(true).cache_dir(None).build()?;
+        let (a, b) = (Tensor::randn([m, k], &device)?, Tensor::randn([n, k], &device)?);
+        let product = || Ok::<_, Error>(floats(&with_variants(&[variant], || compile(|| a.matmul(&b.t()?)))?));
+        let want = product()?;
+        product()?;
+        device.tune()?;
+        let stats = device.tuning_stats();
+        assert!(stats.tuned > 0 && stats.rejected == 0, "{variant} on [{m}, {k}] by [{k}, {n}]: {stats:?}");
+        assert!(product()? == want);
+    }
+    Ok(())
+}
+
 #[test]
 fn batches_of_integer_products_broadcast() -> Result<()> {
     let device = device();
@@ -179,6 +202,69 @@ fn depthwise_convolutions_and_both_gradients() -> Result<()> {
     for (input, weight, options) in cases {
         let (x, w) = (leaf(input, &device), leaf(weight, &device));
         agree(&[ConvPlain, ConvDepthwise], || convolution_and_gradients(&x, &w, &options));
+    }
+    Ok(())
+}
+
+#[test]
+fn max_pooling_finds_each_maximum_and_returns_its_gradient() -> Result<()> {
+    let device = device();
+    // The side of the image, and the window's size, stride, padding and dilation.
+    let cases: [[usize; 5]; 6] =
+        [[6, 2, 2, 0, 1], [8, 4, 4, 0, 1], [6, 3, 2, 1, 1], [7, 2, 2, 0, 1], [10, 4, 2, 2, 1], [9, 2, 3, 1, 2]];
+    for [side, kernel, stride, padding, dilation] in cases {
+        let x = leaf([2, 2, side, side], &device);
+        let y = x.max_pool2d(PoolOptions::new(kernel).stride(stride).padding(padding).dilation(dilation))?;
+        let weights = whole_numbers(y.shape(), DType::F32, &device)?;
+        let gradient = grad(&[&(&y * &weights)?.sum(..)?], &[&x], Backward::new())?.remove(0);
+
+        let (values, count) = (floats(&x), y.shape()[3]);
+        let (mut maxima, mut want) = (Vec::new(), vec![0.0; values.len()]);
+        for (index, weight) in floats(&weights).into_iter().enumerate() {
+            let places = |window: usize| {
+                let padded = (0..kernel).map(move |tap| window * stride + tap * dilation);
+                padded.filter_map(|place| place.checked_sub(padding)).filter(|&place| place < side)
+            };
+            let rows = places(index / count % count).map(|row| (index / count / count * side + row) * side);
+            let window = rows.flat_map(|row| places(index % count).map(move |column| row + column));
+            let best = window.max_by(|&i, &j| values[i].total_cmp(&values[j])).unwrap();
+            maxima.push(values[best]);
+            want[best] += weight;
+        }
+        assert_eq!((floats(&y), floats(&gradient)), (maxima, want), "{kernel} by {stride} over {side}");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_hundred_batch_sizes_share_a_few_contractions() -> Result<()> {
+    for variants in [&[][..], &[MatmulWorkgroupTiled, ConvWorkgroupTiled]] {
+        let device = device();
+        let (filters, weight) = (leaf([8, 4, 3, 3], &device), leaf([10, 128], &device));
+        let mut pipelines = Vec::new();
+        for batch in (1..=100).rev() {
+            let (x, seed) = (leaf([batch, 4, 4, 4], &device), Tensor::randn([batch, 10], &device)?);
+            let step = || {
+                let features = x.conv2d(&filters, None, ConvOptions::new().padding(1))?.flatten(1, -1)?;
+                let total = (features.linear(&weight, None)? * &seed)?.sum(..)?;
+                grad(&[&total], &[&x, &filters, &weight], Backward::new())
+            };
+            pipelines.push(counted(&device, || with_variants(variants, || compile(step))).1.pipelines_compiled);
+        }
+        assert!(pipelines.iter().sum::<u64>() <= 3 * pipelines[0], "{variants:?} compiled {pipelines:?}");
+    }
+    Ok(())
+}
+
+#[test]
+fn small_products_take_one_dispatch_and_long_sums_two() -> Result<()> {
+    let device = device();
+    for variant in [MatmulWorkgroupTiled, MatmulRegisterTiled] {
+        for ([m, k, n], dispatches) in [([128, 784, 256], 1), ([16, 12_000, 12], 2)] {
+            let (a, b) = (Tensor::randn([m, k], &device)?, Tensor::randn([k, n], &device)?);
+            let (_, stats) = counted(&device, || with_variants(&[variant], || a.matmul(&b)));
+            assert_eq!(stats.dispatches, dispatches, "{variant} on [{m}, {k}] by [{k}, {n}]");
+        }
     }
     Ok(())
 }

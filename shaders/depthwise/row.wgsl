@@ -1,7 +1,7 @@
 // What the passes of a depthwise convolution share. A run of `$run` neighbours meets `$columns` elements in a row of
 // `b`: at column `t` of the window, member `j` meets the one numbered `$met_j_t`, if `meets_j_t`.
 
-alias Row = array<f32, max($columns, 1u)>;
+alias Row = array<f32, $columns>;
 
 // Those elements, for a run that starts at column `x` of the row at `start`. Padding wraps around below zero, and so
 // fails the same test as columns past the far edge.

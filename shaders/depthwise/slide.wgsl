@@ -29,8 +29,11 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) l
         let tap_y = pair % $kernel_y;
         let kernel = channel * $multiplier + pair / $kernel_y;
         let top = y + $padding_y - tap_y * $dilation_y;
+        if i32(top) < 0 || top % $stride_y != 0u {
+            continue;
+        }
         let source = vec3(kernel, top / $stride_y, x / $stride_x);
-        let width = select(0u, $output_x, i32(top) >= 0 && top % $stride_y == 0u && source.y < $output_y);
+        let width = select(0u, $output_x, source.y < $output_y);
     #end
         let row = load_row($b_offset + image * $b_n + source.x * $b_c + source.y * $b_y, source.z, width);
         #for t in 0..$kernel_x

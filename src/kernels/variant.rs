@@ -30,6 +30,7 @@ pub enum Variant {
     /// Matrix products, a team of invocations for each output: for a matrix times one or a few vectors.
     MatmulVector,
     /// Matrix products of `f16`, on cooperative matrices. Other dtypes, and devices without them, take workgroup tiles.
+    /// Convolutions that take workgroup tiles follow suit.
     MatmulCooperative,
     /// Convolutions and their gradients, one output an invocation.
     ConvPlain,
@@ -38,6 +39,7 @@ pub enum Variant {
     /// Convolutions and their gradients, with large tiles in registers and no barriers: for software adapters.
     ConvRegisterTiled,
     /// Convolutions and their gradients, straight from the window: for depthwise ones, which have no channels to tile.
+    /// Others, and windows more than 31 wide or 4 apart, take what the rule picks.
     ConvDepthwise,
     /// Interpolation and average pooling, one element an invocation.
     ResamplePlain,

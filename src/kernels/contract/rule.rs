@@ -32,7 +32,7 @@ pub(super) fn schedule(
 ) -> Schedule {
     let variant = forced_variant(form, forced);
     // With one group, the channels share their input, and tiles put that to use.
-    let wanted = variant == Some(ConvDepthwise) || variant.is_none() && problem.batch > 1;
+    let wanted = variant == Some(ConvDepthwise) || variant.is_none() && matches!(form, Form::Conv { groups: 2.., .. });
     if wanted && let Some(direct) = Depthwise::of(form, a, result, limits) {
         return Schedule::Depthwise(direct);
     }
@@ -71,7 +71,9 @@ pub(crate) fn parts(form: &Form, operands: [&View; 2], result: &[usize], limits:
         Schedule::Depthwise(direct) => (direct.parts(), usize::MAX),
         Schedule::Plain => (filling(if limits.software { 16 } else { 256 }, problem.tiles([8, 16]), 512), MAX_DEPTH),
         Schedule::Vector => (filling(256, vector::workgroups(&problem), 2048), 8 * MAX_DEPTH),
-        Schedule::Workgroup => (filling(512, workgroup::workgroups(&problem), 256), MAX_DEPTH),
+        Schedule::Workgroup => {
+            (filling(4 * workgroup::ENOUGH_TILES - 1, workgroup::workgroups(&problem), 256), MAX_DEPTH)
+        }
         Schedule::Register => (filling(16, register::workgroups(&problem), 1024), MAX_DEPTH),
     };
     let room = limits.binding_bytes as usize / (4 * result.iter().product::<usize>());
