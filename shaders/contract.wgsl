@@ -12,7 +12,8 @@ alias Cursor = vec3<u32>;
 
 const NOWHERE = 0xffffffffu;
 
-// Tiles are taken in bands of this many rows, down each column in turn, so that those in flight share operands in cache.
+// Tiles are taken in bands of this many rows, down each column in turn, so that those in flight share operands in
+// cache.
 const BAND = 8u;
 
 // One tile of one part of the sums.
@@ -38,7 +39,8 @@ fn take_job(number: u32) -> Job {
     let part = product / $batch;
     let depth = begin(product % $batch);
     let k_first = part * $part_depth;
-    return Job(row * $a_tile, column * $b_tile, k_first, min(k_first + $part_depth, depth), part * $results, part < $parts);
+    let k_end = min(k_first + $part_depth, depth);
+    return Job(row * $a_tile, column * $b_tile, k_first, k_end, part * $results, part < $parts);
 }
 
 // A step of a sum is this for integers, and `fma` for floats: a product and a sum might be fused in one candidate and
@@ -76,12 +78,18 @@ fn {s}_cursor(index: u32) -> Cursor {
 #if a_quads
 fn a_four(c: Cursor) -> vec4<$T> { return load0_4(c.x); }
 #else
-fn a_one(c: Cursor) -> $T { return select($T(0), load0(select(0u, c.x, a_inside(c))), a_inside(c)); }
+fn a_load(i: u32) -> $T { return load0(i); }
 #end
 #if b_quads
 fn b_four(c: Cursor) -> vec4<$T> { return load1_4(c.x); }
 #else
-fn b_one(c: Cursor) -> $T { return select($T(0), load1(select(0u, c.x, b_inside(c))), b_inside(c)); }
+fn b_load(i: u32) -> $T { return load1(i); }
+#end
+
+#for s in a b
+#if !{s}_quads
+fn {s}_one(c: Cursor) -> $T { return select($T(0), {s}_load(select(0u, c.x, {s}_inside(c))), {s}_inside(c)); }
+#end
 #end
 
 #if store_quads

@@ -1,7 +1,7 @@
 // The gradient of max pooling. Each input looks at the windows that hold it, and sums those that chose it.
 //
-// An invocation takes `$looks` bunches of `$bunch` neighbours, and the members of a bunch lie in the same windows. Loads
-// don't wait to see what a window chose: that would be a branch that no processor can predict.
+// An invocation takes `$looks` bunches of `$bunch` neighbours, and the members of a bunch lie in the same windows.
+// Loads don't wait to see what a window chose: that would be a branch that no processor can predict.
 
 const NO_WINDOW = 0xffffffffu;
 

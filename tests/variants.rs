@@ -66,9 +66,13 @@ fn large_workgroup_tiles_in_every_layout() -> Result<()> {
 
 #[test]
 fn register_tiles_in_every_layout() -> Result<()> {
-    for (sizes, layout) in
-        [([260, 516, 516], "nt"), ([10, 130, 140], "tn"), ([132, 128, 6], "nt"), ([1, 70, 300], "nn")]
-    {
+    for (sizes, layout) in [
+        ([260, 516, 516], "nt"),
+        ([10, 129, 140], "tn"),
+        ([8, 4101, 8], "tn"),
+        ([132, 128, 6], "nt"),
+        ([1, 70, 300], "nn"),
+    ] {
         check_product(MatmulRegisterTiled, sizes, layout, DType::F32, &device())?;
     }
     let cases = [([68, 37, 132], "tn"), ([19, 21, 11], "nt"), ([68, 36, 3], "tt"), ([4, 4100, 8], "nn")];
@@ -174,8 +178,9 @@ fn convolutions_and_both_gradients() -> Result<()> {
     Ok(())
 }
 
+/// A GPU takes these two for `f16`, and for few channels.
 #[test]
-fn half_precision_convolutions_on_cooperative_matrices() -> Result<()> {
+fn convolutions_on_cooperative_matrices_and_as_vectors() -> Result<()> {
     let device = device();
     let operand = |shape| whole_numbers(shape, DType::F16, &device)?.requires_grad_(true);
     let (x, w) = (operand(&[2, 5, 9, 8])?, operand(&[7, 5, 3, 3])?);
@@ -186,7 +191,10 @@ fn half_precision_convolutions_on_cooperative_matrices() -> Result<()> {
             Ok([vec![y], gradients].concat().iter().map(floats).collect::<Vec<_>>())
         })
     };
-    assert_eq!(results(&[ConvWorkgroupTiled, MatmulCooperative])?, results(&[ConvPlain])?);
+    let want = results(&[ConvPlain])?;
+    for variant in [MatmulCooperative, MatmulVector] {
+        assert_eq!(results(&[ConvWorkgroupTiled, variant])?, want, "{variant}");
+    }
     Ok(())
 }
 

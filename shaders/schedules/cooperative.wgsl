@@ -1,6 +1,7 @@
-// For `f16` on GPUs with cooperative matrices. It stages two slabs as the workgroup-tiled schedule does, so whatever was
-// fused into the loads runs first, and edges become zeros. Each subgroup keeps `$a_matrices` by `$b_matrices` matrices
-// of `f32` sums. They leave through workgroup memory too, since an invocation can't tell which elements it holds.
+// For `f16` on GPUs with cooperative matrices. It stages two slabs as the workgroup-tiled schedule does, so whatever
+// was fused into the loads runs first, and edges become zeros. Each subgroup keeps `$a_matrices` by `$b_matrices`
+// matrices of `f32` sums. They leave through workgroup memory too, since an invocation can't tell which elements it
+// holds.
 
 const SLAB_HALVES = $a_slab_halves + $b_slab_halves;
 const a_START = 0u;
@@ -83,7 +84,7 @@ fn main(
                 #for s in a b
                 #for i in 0..${s}_matrices
                 let {s}_from{i} = current + {s}_home(vec2({s}_mine + {i}u * $side, depth));
-                let {s}{i} = ${s}_load<{s}_Matrix>(&staged[{s}_from{i}], ${s}_pitch);
+                let {s}{i} = ${s}_loader<{s}_Matrix>(&staged[{s}_from{i}], ${s}_pitch);
                 #end
                 #end
                 #for i in 0..$a_matrices

@@ -3,8 +3,8 @@
 // Each invocation keeps a patch of sums. The lanes share the rows of operand `u`, which come from the workgroup's id
 // alone, so the driver sees that it need load each element once. Each lane has rows of operand `l` to itself.
 //
-// A turn of the loop loads `$unroll` steps of `l`, and then takes the rows of `u` in bunches. Each has an `if` of its own,
-// which skips those past the edge, and keeps the driver from loading all of them first and spilling them.
+// A turn of the loop loads `$unroll` steps of `l`, and then takes the rows of `u` in bunches. Each has an `if` of its
+// own, which skips those past the edge, and keeps the driver from loading all of them first and spilling them.
 
 #for u in $shared
 #for l in $own

@@ -41,9 +41,12 @@ fn {s}_cursors(first: u32) -> array<Cursor, 4> {
 fn {s}_fetch(at: array<Cursor, 4>, k: u32, end: u32) -> vec4<$T> {
     let depth = {s}_step(k);
     var quad = vec4<$T>();
-    if k < end {
-        quad = vec4({s}_one(at[0] + depth), {s}_one(at[1] + depth), {s}_one(at[2] + depth), {s}_one(at[3] + depth));
+    // Padding is skipped, not selected afterwards: that would wait for the load before the slab is multiplied.
+    #for i in 0..4
+    if (k < end) & {s}_inside(at[{i}] + depth) {
+        quad[{i}] = {s}_load(at[{i}].x + depth.x);
     }
+    #end
     return quad;
 }
 #end

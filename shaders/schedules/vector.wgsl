@@ -63,7 +63,11 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) l
         }
         #end
         #else
-        let block = transposed(Block({w}_run(row0, k, end), {w}_run(row1, k, end), {w}_run(row2, k, end), {w}_run(row3, k, end)));
+        let block = transposed(Block(
+            #for i in 0..4
+            {w}_run(row{i}, k, end),
+            #end
+        ));
         #end
         #for i in 0..$vectors
         if {i}u == 0u || {i}u < vectors {

@@ -1,12 +1,14 @@
 // For GPUs. A workgroup walks along the sum in slabs, and each invocation keeps a patch of sums in registers. There is
 // room for two slabs: one is multiplied while the next is fetched and staged, so a step needs one barrier.
 //
-// Quads are staged as they were fetched, with no transposing. Either way, four of them make a block of four rows by four
-// steps, and that is the unit in which they are multiplied. An operand that runs along the sum keeps each four rows
-// together, followed by a quad of padding. Neighbours then touch different banks, both when they write and when they read.
+// Quads are staged as they were fetched, with no transposing. Either way, four of them make a block of four rows by
+// four steps, and that is the unit in which they are multiplied. An operand that runs along the sum keeps each four
+// rows together, followed by a quad of padding. Neighbours then touch different banks, both when they write and when
+// they read.
 //
-// A patch is made of quads that lie `$threads` apart, and 32 neighbours cover 4 by 8 quads, so that they share what they
-// read and write whole cache lines. A small tile has too few patches, and shares the blocks of each among `$slices`.
+// A patch is made of quads that lie `$threads` apart, and 32 neighbours cover 4 by 8 quads, so that they share what
+// they read and write whole cache lines. A small tile has too few patches, and shares the blocks of each among
+// `$slices`.
 
 const SLAB_QUADS = $a_slab_quads + $b_slab_quads;
 const a_START = 0u;
@@ -111,7 +113,7 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) l
     #end
     workgroupBarrier();
     let first = slice * $workgroup + local % PATCHES;
-    let total = (staged[first] + staged[first + PATCHES]) + (staged[first + 2u * PATCHES] + staged[first + 3u * PATCHES]);
+    let total = staged[first] + staged[first + PATCHES] + staged[first + 2u * PATCHES] + staged[first + 3u * PATCHES];
     put_four(job, job.a_first + 4u * a_thread + slice, job.b_first + 4u * b_thread, total);
     #else
     // A loop, so that a long epilogue need not be compiled for each row. The rows move up to keep the indices constant.

@@ -28,6 +28,7 @@ pub enum Variant {
     /// Matrix products, with large tiles in registers and no barriers: for software adapters.
     MatmulRegisterTiled,
     /// Matrix products, a team of invocations for each output: for a matrix times one or a few vectors.
+    /// Convolutions that are forced to take workgroup tiles follow suit.
     MatmulVector,
     /// Matrix products of `f16`, on cooperative matrices. Other dtypes, and devices without them, take workgroup tiles.
     /// Convolutions that take workgroup tiles follow suit.

@@ -56,7 +56,7 @@ pub(super) fn schedule(shader: &mut Shader<'_>, problem: &Problem, sides: &[Side
         shader.constant(format!("{name}_matrices"), shape.tile[index] / grid[index]);
         // `a` is row-major if it runs along the sum, and `b` if it doesn't.
         let row_major = (sides[index].fastest == Along::Depth) == (index == 0);
-        shader.define(format!("{name}_load"), if row_major { "coopLoadT" } else { "coopLoad" });
+        shader.define(format!("{name}_loader"), if row_major { "coopLoadT" } else { "coopLoad" });
     }
     Some(Scheduled {
         name: "contract_cooperative",

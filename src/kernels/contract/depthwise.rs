@@ -1,6 +1,8 @@
-//! Convolutions in which each group has one input channel. They have nothing to tile, and work straight from the window.
+//! Convolutions in which each group has one input channel. They have nothing to tile, and work straight from the
+//! window.
 //!
-//! An invocation takes a *run* of neighbours along a row. Their windows overlap, so it loads each element under them once.
+//! An invocation takes a *run* of neighbours along a row. Their windows overlap, so it loads each element under them
+//! once.
 
 use crate::backend::Limits;
 use crate::graph::{ConvPass, Form, View, Window};

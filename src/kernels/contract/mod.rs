@@ -4,7 +4,8 @@
 //! (`shaders/schedules/`) multiplies them. Every form runs under every schedule.
 //!
 //! The order of a sum depends on the sizes and the device alone: not on whether the kernel is specialised, nor on which
-//! candidate is built. Where sizes come at run time, choices change at few of them, since each change is a new pipeline.
+//! candidate is built. Where sizes come at run time, choices change at few of them, since each change is a new
+//! pipeline.
 
 mod cooperative;
 mod depthwise;
@@ -56,7 +57,7 @@ pub(super) fn build(mut shader: Shader<'_>, anchor: &Anchor, &Contract { form, p
         Schedule::Depthwise(direct) => return direct.build(shader, parts, problem.work()),
         Schedule::Plain => plain(&mut shader),
         Schedule::Vector => vector::schedule(&mut shader, &problem, sides),
-        Schedule::Register => register::schedule(&mut shader, &problem, &presented),
+        Schedule::Register => register::schedule(&mut shader, &problem, &presented, parts),
         Schedule::Workgroup => (dtype == DType::F16 && rule::cooperates(&form, limits, forced))
             .then(|| cooperative::schedule(&mut shader, &problem, sides))
             .flatten()

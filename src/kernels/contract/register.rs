@@ -51,19 +51,21 @@ impl Shape {
 }
 
 /// The most sums in a patch. Compiling takes longer than in proportion, which a small product would never win back.
-fn most_sums(problem: &Problem) -> usize {
-    if problem.work() >= 1 << 26 { 128 } else { 64 }
+/// One that loads its columns an element at a time has more to gain.
+fn most_sums(problem: &Problem, sides: &[Side; 2]) -> usize {
+    if problem.work() >= if sides[1].quads { 1 << 26 } else { 1 << 25 } { 128 } else { 64 }
 }
 
 /// The cheapest shapes for sizes that are constants, the best first.
 fn fitted(problem: &Problem, sides: &[Side; 2]) -> Vec<Shape> {
+    let unroll = if !problem.depth.is_multiple_of(4) && problem.depth.is_multiple_of(3) { 3 } else { 4 };
     let mut shapes = Vec::new();
     for shared in [0, 1] {
         let count = problem.counts()[shared];
         for (most_rows, own) in [(32, 4), (16, 4), (32, 2), (16, 2), (16, 1)] {
             let rows = count.div_ceil(count.div_ceil(most_rows));
             let rows = if count.is_multiple_of(4) { rows.next_multiple_of(4) } else { rows };
-            let shape = Shape { shared, rows, own, unroll: 4 };
+            let shape = Shape { shared, rows, own, unroll };
             if !shapes.contains(&shape) {
                 shapes.push(shape);
             }
@@ -74,24 +76,24 @@ fn fitted(problem: &Problem, sides: &[Side; 2]) -> Vec<Shape> {
 }
 
 /// A shape that suits most sizes, for those that come at run time.
-fn general(problem: &Problem) -> Shape {
+fn general(problem: &Problem, sides: &[Side; 2]) -> Shape {
     let shared = usize::from(problem.columns < LANES);
     let own = if problem.counts()[1 - shared] <= 2 * LANES && shared == 0 { 2 } else { 4 };
-    Shape { shared, rows: most_sums(problem) / 4, own, unroll: 4 }
+    Shape { shared, rows: most_sums(problem, sides) / 4, own, unroll: 4 }
 }
 
 pub(super) fn workgroups(problem: &Problem) -> usize {
-    problem.tiles(general(problem).tile())
+    problem.tiles([16, 4 * LANES])
 }
 
-pub(super) fn schedule(shader: &mut Shader<'_>, problem: &Problem, form: &Presented) -> Scheduled {
+pub(super) fn schedule(shader: &mut Shader<'_>, problem: &Problem, form: &Presented, parts: usize) -> Scheduled {
     let (sides, specialize) = (&form.sides, shader.context.specialize);
     let shape = if specialize {
         let shapes = fitted(problem, sides);
-        let chosen = shapes.iter().copied().find(|shape| shape.rows * shape.own <= most_sums(problem));
-        shader.candidate(chosen.unwrap_or(general(problem)), shapes.into_iter().take(2))
+        let chosen = shapes.iter().copied().find(|shape| shape.rows * shape.own <= most_sums(problem, sides));
+        shader.candidate(chosen.unwrap_or(general(problem, sides)), shapes.into_iter().take(2))
     } else {
-        general(problem)
+        general(problem, sides)
     };
 
     let (patch, quads) = (shape.patch(), shape.quads(sides));
@@ -102,7 +104,9 @@ pub(super) fn schedule(shader: &mut Shader<'_>, problem: &Problem, form: &Presen
     shader.define("rows_shared", shape.shared == 0).constant("workgroup", LANES).constant("unroll", shape.unroll);
     let bunch = [4, 5, 3, 2].into_iter().find(|&bunch| shape.rows.is_multiple_of(bunch)).unwrap_or(1);
     shader.constant("bunch", bunch).constant("bunches", shape.rows / bunch);
+    // The length of a part is a multiple of four, and not of three.
     let even = specialize && form.one_depth && problem.depth.is_multiple_of(shape.unroll);
+    let even = even && (parts == 1 || shape.unroll == 4);
     shader.define("ragged", !even && !quads.contains(&Some(Along::Depth)));
     // Never a constant, with which the driver would remove the bunches' `if`s.
     let count = shader.argument(Argument::Fixed(problem.counts()[shape.shared] as u32), "u32");

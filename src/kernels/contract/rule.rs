@@ -40,6 +40,7 @@ pub(super) fn schedule(
     match variant {
         Some(MatmulPlain | ConvPlain) => Schedule::Plain,
         Some(MatmulVector) => Schedule::Vector,
+        Some(ConvWorkgroupTiled) if Variant::among(Variant::MATMUL, forced) == Some(MatmulVector) => Schedule::Vector,
         Some(MatmulWorkgroupTiled | MatmulCooperative | ConvWorkgroupTiled) => Schedule::Workgroup,
         Some(MatmulRegisterTiled | ConvRegisterTiled) => Schedule::Register,
         // Tiles would be mostly padding.
