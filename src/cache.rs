@@ -49,6 +49,11 @@ impl<K: Hash + Eq, V> Cache<K, V> {
         }
     }
 
+    #[cfg(test)]
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
     pub fn retain(&mut self, mut keep: impl FnMut(&K) -> bool) {
         self.entries.retain(|key, _| keep(key));
         self.reweigh();

@@ -2,7 +2,7 @@
 //!
 //! A layout's methods take dimensions that are already in range; the functions here check what users pass.
 
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use crate::error::{Result, ensure, invalid};
 
@@ -14,55 +14,85 @@ pub(crate) type Shape = SmallVec<[usize; 4]>;
 pub(crate) type Strides = SmallVec<[isize; 4]>;
 
 /// Element `[i, j, ..]` lives at `offset + i * strides[0] + j * strides[1] + ..`.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Layout {
     pub shape: Shape,
     pub strides: Strides,
     pub offset: usize,
 }
 
+/// `SmallVec`'s own constructors loop or call `memcpy`. Every op makes several of these, so the usual lengths do neither.
+#[inline(always)]
+fn tabulate<T: Copy + Default>(len: usize, item: impl Fn(usize) -> T) -> SmallVec<[T; 4]> {
+    if len > 4 {
+        return (0..len).map(item).collect();
+    }
+    let item = |index| if index < len { item(index) } else { T::default() };
+    SmallVec::from_buf_and_len([item(0), item(1), item(2), item(3)], len)
+}
+
+/// A shape or strides with these items.
+#[inline(always)]
+pub(crate) fn copied<T: Copy + Default>(items: &[T]) -> SmallVec<[T; 4]> {
+    tabulate(items.len(), |index| items[index])
+}
+
+impl Clone for Layout {
+    #[inline]
+    fn clone(&self) -> Layout {
+        Layout { shape: copied(&self.shape), strides: copied(&self.strides), offset: self.offset }
+    }
+}
+
 impl Layout {
     /// The row-major layout of `shape`.
+    #[inline]
     pub fn dense(shape: &[usize]) -> Layout {
-        let mut strides: Strides = smallvec![0; shape.len()];
+        let mut strides: Strides = tabulate(shape.len(), |_| 0);
         let mut step = 1;
         for (stride, &size) in strides.iter_mut().zip(shape).rev() {
             *stride = step;
             step *= size.max(1) as isize;
         }
-        Layout { shape: Shape::from_slice(shape), strides, offset: 0 }
+        Layout { shape: copied(shape), strides, offset: 0 }
     }
 
+    #[inline]
     pub fn rank(&self) -> usize {
         self.shape.len()
     }
 
+    #[inline]
     pub fn numel(&self) -> usize {
         self.shape.iter().product()
     }
 
     /// Each dimension's size and stride, outermost first.
+    #[inline]
     pub fn dims(&self) -> impl DoubleEndedIterator<Item = (usize, isize)> + '_ {
         self.shape.iter().copied().zip(self.strides.iter().copied())
     }
 
     /// Whether the elements are adjacent and in row-major order.
+    #[inline]
     pub fn is_contiguous(&self) -> bool {
         let mut step = 1;
-        self.shape.contains(&0)
-            || self.dims().rev().all(|(size, stride)| {
-                let fits = size == 1 || stride == step;
-                step *= size as isize;
-                fits
-            })
+        let in_order = self.dims().rev().all(|(size, stride)| {
+            let fits = size == 1 || stride == step;
+            step *= size as isize;
+            fits
+        });
+        in_order || self.shape.contains(&0)
     }
 
     /// Whether this is all of `len` elements, in their order.
+    #[inline]
     pub fn is_whole(&self, len: usize) -> bool {
         self.numel() == len && self.is_contiguous()
     }
 
     /// The distance from the first element to one past the last, for strides that aren't negative.
+    #[inline]
     pub fn span(&self) -> usize {
         if self.shape.contains(&0) {
             return 0;
@@ -149,9 +179,10 @@ impl Layout {
     }
 
     /// Repeats dimensions of size 1 and adds leading ones, if that can give `shape`.
+    #[inline]
     pub fn broadcast(&self, shape: &[usize]) -> Option<Layout> {
         let added = shape.len().checked_sub(self.rank())?;
-        let mut strides: Strides = smallvec![0; shape.len()];
+        let mut strides: Strides = tabulate(shape.len(), |_| 0);
         for (d, (size, stride)) in self.dims().enumerate() {
             if size == shape[added + d] {
                 strides[added + d] = stride;
@@ -159,7 +190,7 @@ impl Layout {
                 return None;
             }
         }
-        Some(Layout { shape: Shape::from_slice(shape), strides, offset: self.offset })
+        Some(Layout { shape: copied(shape), strides, offset: self.offset })
     }
 
     /// The same elements in the same order under a `shape` of as many elements, if strides can express that.
@@ -204,6 +235,7 @@ pub(crate) fn check_shape(shape: &[usize]) -> Result<()> {
 }
 
 /// Refuses a shape with more elements than kernels can count.
+#[inline]
 pub(crate) fn check_count(shape: &[usize]) -> Result<()> {
     let count = shape.iter().try_fold(1usize, |count, &size| count.checked_mul(size.max(1)));
     ensure!(
@@ -216,7 +248,7 @@ pub(crate) fn check_count(shape: &[usize]) -> Result<()> {
 /// The shape to which two shapes broadcast.
 pub(crate) fn broadcast_shapes(a: &[usize], b: &[usize]) -> Result<Shape> {
     let (long, short) = if a.len() >= b.len() { (a, b) } else { (b, a) };
-    let mut shape = Shape::from_slice(long);
+    let mut shape = copied(long);
     for (size, &other) in shape.iter_mut().rev().zip(short.iter().rev()) {
         ensure!(*size == other || *size == 1 || other == 1, "shapes {a:?} and {b:?} don't broadcast");
         if *size == 1 {

@@ -16,7 +16,8 @@ pub(super) struct Accumulator {
 
 impl Accumulator {
     pub fn add(&mut self, frame: &Frame, region: &Layout, grad: Tensor) -> Result<()> {
-        let mut grad = grad.sum_to_size(&region.shape[..])?.to_dtype(frame.dtype)?;
+        let fits = grad.shape() == &region.shape[..] && grad.dtype() == frame.dtype;
+        let mut grad = if fits { grad } else { grad.sum_to_size(&region.shape[..])?.to_dtype(frame.dtype)? };
         let (frame, mut region) = (&frame.layout, region.clone());
         if region != *frame {
             ensure!(

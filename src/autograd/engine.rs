@@ -79,7 +79,7 @@ impl Pass<'_> {
         let mut stack: Vec<Arc<Node>> = roots.map(|edge| self.resolve(&edge.port).node.clone()).collect();
         while let Some(node) = stack.pop() {
             if !self.tasks.contains_key(&node.age) {
-                stack.extend(edges(&node).iter().flatten().map(|edge| self.resolve(&edge.port).node.clone()));
+                stack.extend(ports(&node).iter().map(|port| self.resolve(port).node.clone()));
                 let sums = node.outputs.iter().map(|_| Accumulator::default()).collect();
                 self.tasks.insert(node.age, Task { node: node.clone(), wanted: true, waiting: 0, sums });
             }
@@ -184,6 +184,15 @@ impl Pass<'_> {
         }
         Ok(())
     }
+}
+
+/// Where a node's edges lead.
+fn ports(node: &Node) -> SmallVec<[Port; 4]> {
+    if let Kind::View(parent) = &node.kind {
+        return smallvec![parent.clone()];
+    }
+    let state = node.state.lock();
+    state.branches.iter().flat_map(|branch| branch.edges.iter().flatten()).map(|edge| edge.port.clone()).collect()
 }
 
 fn edges(node: &Node) -> SmallVec<[Option<Edge>; 2]> {

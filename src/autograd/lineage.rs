@@ -7,14 +7,15 @@ use parking_lot::Mutex;
 use super::mode::is_grad_enabled;
 use super::tape::{Edge, GradSlot, Kind, Port};
 use crate::error::Result;
-use crate::layout::{Layout, check_shape};
+use crate::layout::{Layout, check_shape, copied};
 use crate::tensor::Tensor;
 
 pub(crate) struct Lineage {
-    pub(super) base: Arc<Base>,
+    /// Most results are never viewed and get no history, so a base that is all of its storage makes this on first use.
+    base: Option<Arc<Base>>,
     pub(super) role: Role,
     /// The tensor's region of the base's gradient space, where that is not its layout in the storage.
-    region: Option<Layout>,
+    region: Option<Box<Layout>>,
     pub(super) grad: Option<GradSlot>,
 }
 
@@ -32,27 +33,43 @@ pub(super) enum Role {
 }
 
 impl Lineage {
+    /// A base without history that is all of its storage, in order.
+    pub const WHOLE: Lineage = Lineage { base: None, role: Role::Base, region: None, grad: None };
+
     /// A base without history, laid out by `layout` in a storage of `len` elements.
     pub fn base(layout: &Layout, len: usize) -> Lineage {
+        if layout.offset == 0 && layout.is_whole(len) {
+            return Lineage::WHOLE;
+        }
         // Elements that share memory still have separate gradients.
         let own_space = layout.is_contiguous() || layout.overlaps();
         let frame = if own_space { Layout::dense(&layout.shape) } else { Layout { offset: 0, ..layout.clone() } };
-        let region = (!layout.is_whole(len) || layout.offset != 0).then(|| frame.clone());
-        Lineage { base: Arc::new(Base { frame, history: Mutex::new(None) }), role: Role::Base, region, grad: None }
+        let region = Some(Box::new(frame.clone()));
+        Lineage { base: Some(Arc::new(Base { frame, history: Mutex::new(None) })), region, ..Lineage::WHOLE }
     }
 
     /// A base whose gradient goes along `edge`.
     pub(super) fn resume(edge: Edge) -> Lineage {
         let base = Base { frame: edge.region.clone(), history: Mutex::new(Some(edge.port)) };
-        Lineage { base: Arc::new(base), role: Role::Base, region: Some(edge.region), grad: None }
+        Lineage { base: Some(Arc::new(base)), region: Some(Box::new(edge.region)), ..Lineage::WHOLE }
+    }
+
+    /// What the tensor with this lineage and `layout` shares with the other views of its base.
+    pub(super) fn shared(&mut self, layout: &Layout) -> &Arc<Base> {
+        self.base
+            .get_or_insert_with(|| Arc::new(Base { frame: Layout::dense(&layout.shape), history: Mutex::new(None) }))
+    }
+
+    pub(super) fn has_history(&self) -> bool {
+        self.base.as_ref().is_some_and(|base| base.history.lock().is_some())
     }
 
     pub(super) fn region<'a>(&'a self, layout: &'a Layout) -> &'a Layout {
-        self.region.as_ref().unwrap_or(layout)
+        self.region.as_deref().unwrap_or(layout)
     }
 
     pub(super) fn history(&self) -> Option<Port> {
-        self.base.history.lock().clone()
+        self.base.as_ref()?.history.lock().clone()
     }
 
     /// The port that receives the gradient of the tensor with this lineage and `layout`.
@@ -87,14 +104,14 @@ impl Tensor {
         let layout = transform(self.layout().clone())?;
         check_shape(&layout.shape)?;
         let mut parent = self.lineage();
-        let region = parent.region.clone().map(transform).transpose()?;
+        let region = parent.region.as_deref().cloned().map(transform).transpose()?.map(Box::new);
         let role = if !is_grad_enabled() || matches!(parent.role, Role::NoGradView) {
             Role::NoGradView
         } else {
             let ports = parent.port(self.layout()).zip(parent.history());
-            Role::View(ports.map(|(port, history)| (view_port(port, region.as_ref().unwrap_or(&layout)), history)))
+            Role::View(ports.map(|(port, history)| (view_port(port, region.as_deref().unwrap_or(&layout)), history)))
         };
-        let lineage = Lineage { base: parent.base.clone(), role, region, grad: None };
+        let lineage = Lineage { base: Some(parent.shared(self.layout()).clone()), role, region, grad: None };
         Ok(Tensor::from_parts(self.storage().clone(), layout, lineage))
     }
 
@@ -107,7 +124,7 @@ impl Tensor {
     pub(crate) fn into_shape(self, shape: &[usize]) -> Result<Tensor> {
         let source = if self.layout().is_whole(self.storage().len()) { self } else { self.copy()? };
         let result = Tensor::from_value(source.device(), source.value(), shape);
-        let original = source.layout().shape.clone();
+        let original = copied(source.shape());
         result.gradient_for(&source, [], move |grad, []| grad.reshape(&original[..]));
         Ok(result)
     }

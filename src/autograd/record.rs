@@ -10,7 +10,7 @@ use super::mode::{is_grad_enabled, no_grad, without_autocast};
 use super::saved::Saved;
 use super::tape::{Branch, Call, Edge, Frame, Gradients, Kind, Node, Port};
 use crate::error::{Error, Result};
-use crate::layout::Layout;
+use crate::layout::{Layout, copied};
 use crate::site::Site;
 use crate::tensor::Tensor;
 
@@ -18,7 +18,7 @@ use crate::tensor::Tensor;
 pub(crate) fn unrecorded(value: impl FnOnce() -> Result<Tensor>) -> Result<Tensor> {
     no_grad(|| {
         let result = without_autocast(value)?;
-        let shape = result.layout().shape.clone();
+        let shape = copied(result.shape());
         result.into_shape(&shape)
     })
 }
@@ -63,7 +63,7 @@ impl Tensor {
             let frame = |result: &&Tensor| Frame { layout: Layout::dense(result.shape()), dtype: result.dtype() };
             let node = Node::new(Kind::Op, results.iter().map(frame).collect());
             for (output, result) in results.iter().enumerate().filter(|(_, result)| result.dtype().is_float()) {
-                *result.lineage().base.history.lock() = Some(Port { node: node.clone(), output });
+                *result.lineage().shared(result.layout()).history.lock() = Some(Port { node: node.clone(), output });
             }
             node
         });
@@ -110,11 +110,13 @@ impl Tensor {
             let mut state = edge.port.node.state.lock();
             state.branches.iter_mut().flat_map(|branch| &mut branch.saved).for_each(|saved| saved.follow(source, self));
         }
-        let lineage = self.lineage();
-        let (frame, region) = (lineage.base.frame.clone(), lineage.region(self.layout()).clone());
+        let mut lineage = self.lineage();
+        if new.is_none() && !lineage.has_history() {
+            return;
+        }
+        let (frame, region) = (lineage.shared(self.layout()).frame.clone(), lineage.region(self.layout()).clone());
         let old = lineage.history().map(|port| Edge { port, region: frame.clone() });
         let history = match new {
-            None if old.is_none() => return,
             Some(edge) if derived && region == frame && edge.port.frame().layout == frame => edge.port,
             new => {
                 let port = Port::new(Kind::Op, frame.clone(), self.dtype());
@@ -123,7 +125,7 @@ impl Tensor {
                 port
             }
         };
-        let previous = lineage.base.history.lock().replace(history);
+        let previous = lineage.shared(self.layout()).history.lock().replace(history);
         drop((lineage, previous));
         // A view that has given its base a history is part of that history, and needs its node.
         self.edge();

@@ -122,7 +122,7 @@ impl Tensor {
     /// Whether gradients flow to this tensor.
     pub fn requires_grad(&self) -> bool {
         let lineage = self.lineage();
-        !matches!(lineage.role, Role::NoGradView) && lineage.base.history.lock().is_some()
+        !matches!(lineage.role, Role::NoGradView) && lineage.has_history()
     }
 
     /// Whether no recorded op made this tensor. Backward stores the gradients of leaves.
@@ -151,8 +151,8 @@ impl Tensor {
                 *lineage = Lineage::base(self.layout(), self.storage().len());
             }
             let slot = lineage.grad.get_or_insert_default().clone();
-            let leaf = requires_grad.then(|| Port::new(Kind::Leaf(slot), lineage.base.frame.clone(), self.dtype()));
-            *lineage.base.history.lock() = leaf;
+            let base = lineage.shared(self.layout());
+            *base.history.lock() = requires_grad.then(|| Port::new(Kind::Leaf(slot), base.frame.clone(), self.dtype()));
             Ok(self.clone())
         })
     }

@@ -94,6 +94,13 @@ pub(crate) trait Backend: Send + Sync {
     /// Waits while the host is too far ahead of the device. Call it with no lock held.
     fn throttle(&self);
     fn submits(&self) -> u64;
+    /// Frees what it keeps for reuse besides the pool's buffers.
+    fn empty_cache(&self) {}
+    /// How many bind groups it keeps.
+    #[cfg(test)]
+    fn bind_groups(&self) -> usize {
+        0
+    }
     /// The device's own clock. Without one, the executor times waits on the host.
     fn clock(&self) -> Option<&dyn Clock> {
         None

@@ -1,8 +1,12 @@
 //! Reuses whole device buffers by size class, and counts the bytes in use.
+//!
+//! The oldest idle buffer of a class goes out first, whatever the order in which they came back. So a step that is
+//! repeated finds the same buffers in the same roles, and what a back end has cached for them serves again.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use rustc_hash::FxHashMap;
 
 use super::{Backend, Memory};
@@ -27,7 +31,8 @@ struct State {
 
 #[derive(Default)]
 struct Class {
-    buffers: Vec<Box<Memory>>,
+    /// By their serial numbers.
+    buffers: BTreeMap<u64, Box<Memory>>,
     used: u64,
 }
 
@@ -42,6 +47,7 @@ pub(crate) struct Usage {
 /// Device memory that returns to its pool when dropped. Its size is a multiple of 256 bytes.
 pub(crate) struct Buffer {
     memory: Box<Memory>,
+    serial: u64,
     capacity: u64,
     pool: Arc<Pool>,
 }
@@ -58,7 +64,7 @@ impl Drop for Buffer {
         let mut state = self.pool.state.lock();
         state.usage.live -= self.capacity;
         state.usage.idle += self.capacity;
-        state.idle.entry(self.capacity).or_default().buffers.push(memory);
+        state.idle.entry(self.capacity).or_default().buffers.insert(self.serial, memory);
     }
 }
 
@@ -69,17 +75,19 @@ impl Pool {
 
     pub fn take(self: &Arc<Self>, bytes: u64) -> Result<Buffer> {
         let capacity = size_class(bytes).min(self.largest);
-        let reused = self.state.lock().reuse(capacity);
-        let memory = match reused {
-            Some(memory) => memory,
-            None => self.allocate(capacity)?,
-        };
         let mut state = self.state.lock();
+        let (serial, memory) = match state.reuse(capacity) {
+            Some(reused) => reused,
+            None => {
+                let memory = MutexGuard::unlocked(&mut state, || self.allocate(capacity))?;
+                (state.usage.allocations, memory)
+            }
+        };
         state.usage.allocations += 1;
         state.usage.live += capacity;
         state.usage.peak = state.usage.peak.max(state.usage.live);
         state.highest = state.highest.max(state.usage.live);
-        Ok(Buffer { memory, capacity, pool: self.clone() })
+        Ok(Buffer { memory, serial, capacity, pool: self.clone() })
     }
 
     /// Tells in a back end's out-of-memory error, for staging memory, what only the pool knows.
@@ -107,7 +115,7 @@ impl Pool {
             let oldest = state.idle.iter().min_by_key(|(_, class)| class.used).map(|(&capacity, _)| capacity);
             let Some((capacity, class)) = oldest.and_then(|capacity| state.idle.remove_entry(&capacity)) else { break };
             state.usage.idle -= capacity * class.buffers.len() as u64;
-            freed.extend(class.buffers);
+            freed.extend(class.buffers.into_values());
         }
         drop(state);
         if !freed.is_empty() {
@@ -119,6 +127,9 @@ impl Pool {
         let allowance = IDLE_ALLOWANCE.max(2 * self.state.lock().highest);
         for keep in [allowance, 0] {
             self.trim(keep);
+            if keep == 0 {
+                self.backend.empty_cache();
+            }
             if let Some(memory) = self.backend.allocate(capacity)? {
                 return Ok(memory);
             }
@@ -128,10 +139,10 @@ impl Pool {
 }
 
 impl State {
-    fn reuse(&mut self, capacity: u64) -> Option<Box<Memory>> {
+    fn reuse(&mut self, capacity: u64) -> Option<(u64, Box<Memory>)> {
         let class = self.idle.entry(capacity).or_default();
         class.used = self.usage.allocations;
-        let memory = class.buffers.pop()?;
+        let memory = class.buffers.pop_first()?;
         self.usage.idle -= capacity;
         Some(memory)
     }

@@ -16,6 +16,7 @@ use crate::backend::{self, AdapterInfo, Api, Backend, Limits, Pool, Request};
 use crate::disk;
 use crate::error::{Error, Result};
 use crate::generator::Generator;
+use crate::graph::Capture;
 use crate::kernels::Variant;
 
 /// A GPU, or a software adapter, on which tensors live. `Clone` copies the handle.
@@ -34,7 +35,7 @@ pub(super) struct Shared {
     pub pool: Arc<Pool>,
     pub limits: Limits,
     /// Held while pending values are captured and their plan is run, and never while a plan is made or waited for.
-    pub graph: Mutex<()>,
+    pub graph: Mutex<Capture>,
     pub plans: Plans,
     pub tuner: Tuner,
     pub faults: Mutex<Faults>,
@@ -105,6 +106,12 @@ impl Device {
     /// Gives the memory of idle buffers back to the driver.
     pub fn empty_cache(&self) {
         self.0.pool.trim(0);
+        self.0.backend.empty_cache();
+    }
+
+    /// The same for all clones of one handle, and different for any other device that is open.
+    pub(super) fn identity(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
     }
 
     /// The size of the largest tensor, which is that of the device's largest binding.
@@ -181,7 +188,7 @@ impl DeviceBuilder {
             pool: Pool::new(backend.clone()),
             limits: backend.limits(),
             backend,
-            graph: Mutex::new(()),
+            graph: Mutex::default(),
             plans: Plans::default(),
             tuner: Tuner::new(autotune, &info, self.request.cache.as_deref()),
             faults: Mutex::default(),

@@ -7,6 +7,7 @@ mod profile;
 mod read;
 mod run;
 mod stats;
+mod submit;
 mod time;
 mod tune;
 

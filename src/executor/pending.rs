@@ -4,29 +4,32 @@
 //! when the outermost `compile` does.
 
 use std::cell::{Cell, RefCell};
+use std::sync::Arc;
 
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
-use super::Device;
-use super::time::is_timing;
+use super::plans::Executable;
+use super::{Device, submit};
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
 use crate::graph::{Guards, Op, Operand, Recipe, Value, WeakValue};
 use crate::kernels::Variant;
-use crate::layout::{Shape, check_count};
+use crate::layout::{check_count, copied};
 use crate::site::{OnExit, Origin};
 
 /// `compile` runs what it has gathered once it holds this many values, or this much uploaded data.
 const MAX_PENDING: usize = 1 << 14;
 const MAX_UPLOADED: usize = 256 << 20;
 
-type Work = (Device, Vec<WeakValue>);
+type Work = (Device, SmallVec<[WeakValue; 4]>);
 
 thread_local! {
     static OPS: Cell<usize> = const { Cell::new(0) };
     static COMPILES: Cell<usize> = const { Cell::new(0) };
     static FORCED: Cell<u32> = const { Cell::new(0) };
     static UPLOADED: Cell<usize> = const { Cell::new(0) };
+    /// Whether `compile` has gathered as much as it may.
+    static IS_FULL: Cell<bool> = const { Cell::new(false) };
     /// The values that this thread has made and not yet run, in order, for each device.
     static PENDING: RefCell<SmallVec<[Work; 1]>> = const { RefCell::new(SmallVec::new_const()) };
 }
@@ -51,7 +54,7 @@ pub fn compile<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
     let _restore = OnExit(|| COMPILES.set(outer));
     let result = body();
     if outer == 0 && OPS.get() == 0 {
-        flush().iter().filter(|_| !is_timing()).for_each(|device| device.0.backend.submit());
+        run_pending(submit::after_compile);
     }
     result
 }
@@ -78,11 +81,7 @@ pub(crate) fn hold<T>(body: impl FnOnce() -> T) -> T {
     let outer = OPS.replace(OPS.get() + 1);
     let _restore = OnExit(|| OPS.set(outer));
     let result = body();
-    let is_full = || {
-        UPLOADED.get() >= MAX_UPLOADED
-            || PENDING.with_borrow(|all| all.iter().any(|(_, values)| values.len() >= MAX_PENDING))
-    };
-    if outer == 0 && (COMPILES.get() == 0 || is_full()) {
+    if outer == 0 && (COMPILES.get() == 0 || IS_FULL.get()) {
         flush();
     }
     result
@@ -105,18 +104,23 @@ pub(crate) fn settle() -> Vec<(Device, Value)> {
     held
 }
 
-/// Runs this thread's pending work, and returns the devices that had some.
-pub(super) fn flush() -> SmallVec<[Device; 1]> {
+/// Runs this thread's pending work.
+pub(super) fn flush() {
+    run_pending(|_, _| ());
+}
+
+/// Runs this thread's pending work, and gives `then` each device that had some, with the plan that ran there.
+fn run_pending(then: impl Fn(&Device, Option<Arc<Executable>>)) {
     UPLOADED.set(0);
-    let run = |(device, values): Work| {
-        device.run(&values, COMPILES.get() > 0);
-        device
-    };
-    PENDING.take().into_iter().map(run).collect()
+    IS_FULL.set(false);
+    while let Some((device, values)) = PENDING.with_borrow_mut(SmallVec::pop) {
+        then(&device, device.run(&values, COMPILES.get() > 0));
+    }
 }
 
 impl Device {
     /// A new pending value.
+    #[inline(always)]
     pub(crate) fn record(
         &self,
         op: Op,
@@ -127,6 +131,7 @@ impl Device {
         self.record_guarded(op, shape, dtype, operands, Guards::default())
     }
 
+    #[inline]
     pub(crate) fn record_guarded(
         &self,
         op: Op,
@@ -136,21 +141,32 @@ impl Device {
         guards: Guards,
     ) -> Result<Value> {
         self.check_size(shape, dtype)?;
-        let (op, operands) = if shape.contains(&0) { (Op::Empty, SmallVec::new()) } else { (op, operands) };
-        let recipe =
-            Recipe { op, shape: Shape::from_slice(shape), operands, forced: FORCED.get(), origin: Origin::current() };
-        let value = Value::pending(dtype, recipe, guards);
-        PENDING.with_borrow_mut(|all| match all.iter_mut().find(|(device, _)| device == self) {
-            Some((_, values)) => values.push(value.downgrade()),
-            None => all.push((self.clone(), vec![value.downgrade()])),
-        });
+        let (forced, origin) = (FORCED.get(), Origin::current());
+        let value = if shape.contains(&0) {
+            let recipe = Recipe { op: Op::Empty, shape: copied(shape), operands: SmallVec::new(), forced, origin };
+            Value::pending(dtype, recipe, guards)
+        } else {
+            Value::pending(dtype, Recipe { op, shape: copied(shape), operands, forced, origin }, guards)
+        };
+        self.enlist(value.downgrade());
         Ok(value)
+    }
+
+    fn enlist(&self, value: WeakValue) {
+        PENDING.with_borrow_mut(|all| match all.iter_mut().find(|(device, _)| device == self) {
+            Some((_, values)) => {
+                values.push(value);
+                IS_FULL.set(IS_FULL.get() || values.len() >= MAX_PENDING);
+            }
+            None => all.push((self.clone(), smallvec![value])),
+        });
     }
 
     /// A new value with the given contents.
     pub(crate) fn upload(&self, shape: &[usize], dtype: DType, bytes: &[u8]) -> Result<Value> {
         self.check_size(shape, dtype)?;
         UPLOADED.set(UPLOADED.get() + bytes.len());
+        IS_FULL.set(IS_FULL.get() || UPLOADED.get() >= MAX_UPLOADED);
         let buffer = self.0.pool.take(bytes.len() as u64)?;
         self.0.backend.upload(buffer.memory(), bytes).map_err(|error| self.0.pool.explain(error))?;
         self.0.backend.throttle();

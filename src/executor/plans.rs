@@ -1,7 +1,7 @@
 //! The caches of plans and pipelines.
 
 use std::hash::{Hash, Hasher};
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
@@ -23,7 +23,7 @@ const OUTLINES: usize = 4096;
 
 /// A plan whose kernels are compiled.
 pub(super) struct Executable {
-    pub program: Arc<Program>,
+    pub program: Program,
     pub actions: Vec<Action<Launch>>,
     pub inputs: Vec<(Id, Id)>,
     pub outputs: Vec<(Id, Id)>,
@@ -33,6 +33,11 @@ pub(super) struct Executable {
     /// The launches that the autotuner had no verdict on, and the runs of a plan that has some.
     pub untuned: Vec<(usize, Key)>,
     pub runs: AtomicU64,
+    /// The identity of its device.
+    pub device: usize,
+    /// The work of all its kernels, and how many of its latest runs were each followed at once by a read.
+    pub work: u64,
+    pub reads: AtomicU32,
 }
 
 /// A kernel in a plan.
@@ -65,8 +70,8 @@ impl Launch {
 }
 
 pub(super) struct Plans {
-    /// Those of eager work, then those of compiled work.
-    plans: [Mutex<Cache<Arc<Program>, Arc<Executable>>>; 2],
+    /// Those of eager work, then those of compiled work, by the keys of their captures.
+    plans: [Mutex<Cache<Box<[u32]>, Arc<Executable>>>; 2],
     /// Keyed by source.
     pipelines: Mutex<Cache<Arc<str>, (Arc<str>, Pipeline)>>,
     /// For each outline of a compiled program, a hash of the sizes with which it first came.
@@ -84,8 +89,8 @@ impl Default for Plans {
 }
 
 impl Plans {
-    pub fn get(&self, program: &Program, compiled: bool) -> Option<Arc<Executable>> {
-        self.plans[usize::from(compiled)].lock().get(program).cloned()
+    pub fn get(&self, key: &[u32], compiled: bool) -> Option<Arc<Executable>> {
+        self.plans[usize::from(compiled)].lock().get(key).cloned()
     }
 
     /// Lets other kernels with the same source share a pipeline.
@@ -111,28 +116,34 @@ impl Plans {
 
 impl Device {
     /// Plans a program, compiles its kernels and caches the result.
-    pub(super) fn prepare(&self, program: &Program, compiled: bool) -> Result<Arc<Executable>> {
-        let plans = &self.0.plans;
-        let specialize = compiled && plans.has_first_sizes(program);
-        let mut plan = compiler::plan(program, &self.0.limits, specialize);
-        let untuned = self.0.tuner.recall(&mut plan.actions, || compiler::lower(program, &self.0.limits), specialize);
+    pub(super) fn prepare(&self, key: &[u32], program: Program, compiled: bool) -> Result<Arc<Executable>> {
+        let (plans, limits) = (&self.0.plans, &self.0.limits);
+        let specialize = compiled && plans.has_first_sizes(&program);
+        let mut plan = compiler::plan(&program, limits, specialize);
+        let untuned = self.0.tuner.recall(&mut plan.actions, || compiler::lower(&program, limits), specialize);
         self.0.counters.lock().plans_built += 1;
-        let link = |kernel| self.build(kernel).map(|rule| Launch { rule, tuned: OnceLock::new() });
-        let actions = plan.actions.into_iter().map(|action| action.try_map(link)).collect::<Result<_>>()?;
-        let (program, weight) = (Arc::new(program.clone()), program.insts.len());
-        let (inputs, outputs, buffers) = (plan.inputs, plan.outputs, plan.buffers);
+        let mut work = 0u64;
+        let mut link = |kernel: Kernel| {
+            work = work.saturating_add(kernel.work);
+            self.build(kernel).map(|rule| Launch { rule, tuned: OnceLock::new() })
+        };
+        let actions = plan.actions.into_iter().map(|action| action.try_map(&mut link)).collect::<Result<_>>()?;
+        // Even a short plan holds pipelines, so it weighs more than its instructions.
+        let weight = program.insts.len() + 16;
         let executable = Arc::new(Executable {
-            program: program.clone(),
+            program,
             actions,
-            inputs,
-            outputs,
-            buffers,
+            inputs: plan.inputs,
+            outputs: plan.outputs,
+            buffers: plan.buffers,
             specialize,
             untuned,
             runs: AtomicU64::new(0),
+            device: self.identity(),
+            work,
+            reads: AtomicU32::new(0),
         });
-        // Even a short plan holds pipelines, so it weighs more than its instructions.
-        plans.plans[usize::from(compiled)].lock().insert(program, executable.clone(), weight + 16);
+        plans.plans[usize::from(compiled)].lock().insert(key.into(), executable.clone(), weight);
         Ok(executable)
     }
 

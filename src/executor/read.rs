@@ -10,7 +10,7 @@ use std::thread::{self, ThreadId};
 use rustc_hash::FxHashSet;
 
 use super::device::Shared;
-use super::{Device, pending};
+use super::{Device, pending, submit};
 use crate::backend::{Buffer, Download};
 use crate::error::{Error, Result};
 use crate::graph::{Check, Value};
@@ -80,6 +80,7 @@ impl Device {
 
     /// Starts reading a range of a value's elements, or nothing.
     pub(crate) fn read(&self, data: Option<(&Value, Range<usize>)>) -> Result<Reading> {
+        submit::before_read(self);
         pending::flush();
         let mut checks = self.faults_of_this_thread()?;
         let Some((value, elements)) = data else { return self.download(None, checks) };

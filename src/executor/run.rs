@@ -13,61 +13,88 @@ use super::profile::{Run, Span};
 use crate::backend::{Buffer, Dispatch, Mark, Memory};
 use crate::compiler::Action;
 use crate::error::{Error, Result};
-use crate::graph::{Capture, Op, Program, WeakValue};
+use crate::graph::{Capture, WeakValue};
 use crate::kernels::Kernel;
 
-type Slots = SmallVec<[Option<Result<Arc<Buffer>>>; 8]>;
+/// What one of a plan's buffers holds. The error is boxed, since a plan has a slot for each of its instructions.
+#[derive(Default)]
+enum Slot {
+    #[default]
+    Vacant,
+    Held(Arc<Buffer>),
+    Failed(Box<Error>),
+}
+
+impl Slot {
+    fn of(outcome: Result<Arc<Buffer>>) -> Slot {
+        outcome.map_or_else(|error| Slot::Failed(Box::new(error)), Slot::Held)
+    }
+
+    #[inline]
+    fn buffer(&self) -> Result<&Arc<Buffer>> {
+        match self {
+            Slot::Held(buffer) => Ok(buffer),
+            Slot::Failed(error) => Err(Error::clone(error)),
+            Slot::Vacant => Err(Error::Backend { reason: "a plan used a buffer that it doesn't hold".into() }),
+        }
+    }
+}
 
 impl Device {
-    /// Computes those of `roots` that are still wanted and pending.
-    pub(super) fn run(&self, roots: &[WeakValue], compiled: bool) {
-        let mut prepared: Option<(Program, Result<Arc<Executable>>)> = None;
-        loop {
-            let lock = self.0.graph.lock();
-            let capture = Capture::new(roots.iter().filter_map(WeakValue::upgrade));
+    /// Computes those of `roots` that are still wanted and pending, and returns the plan that did so.
+    pub(super) fn run(&self, roots: &[WeakValue], compiled: bool) -> Option<Arc<Executable>> {
+        let mut prepared: Option<(Vec<u32>, Result<Arc<Executable>>)> = None;
+        let plan = loop {
+            let mut capture = self.0.graph.lock();
+            capture.gather(roots.iter().filter_map(WeakValue::upgrade));
             if capture.values.is_empty() {
-                return;
+                return None;
             }
-            let just_prepared =
-                prepared.take().filter(|(program, _)| *program == capture.program).map(|(_, plan)| plan);
-            match just_prepared.or_else(|| self.0.plans.get(&capture.program, compiled).map(Ok)) {
-                Some(Ok(executable)) => break self.execute(&executable, capture),
-                Some(Err(error)) => break self.fail(capture, error),
-                None => {}
+            let just_prepared = prepared.take().filter(|(key, _)| key == capture.key()).map(|(_, plan)| plan);
+            if let Some(plan) = just_prepared.or_else(|| self.0.plans.get(capture.key(), compiled).map(Ok)) {
+                match &plan {
+                    Ok(executable) => self.execute(executable, &capture),
+                    Err(error) => self.fail(&capture, error),
+                }
+                capture.release();
+                break plan.ok();
             }
             // Planning takes long, so the lock is let go. Meanwhile another thread may compute or drop some of these
             // values, which is why they are captured again.
-            let Capture { program, values, .. } = capture;
-            drop((values, lock));
-            let executable = self.prepare(&program, compiled);
-            prepared = Some((program, executable));
-        }
+            let (key, program) = (capture.key().to_vec(), capture.program());
+            capture.clear();
+            drop(capture);
+            let executable = self.prepare(&key, program, compiled);
+            prepared = Some((key, executable));
+        };
         self.0.backend.throttle();
         self.survey_checks();
+        plan
     }
 
-    fn fail(&self, capture: Capture, error: Error) {
-        for (inst, value) in capture.program.insts.iter().zip(&capture.values) {
-            if inst.op != Op::Input {
-                value.finish(Err(error.clone()));
-            }
-        }
-        self.report(error);
+    fn fail(&self, capture: &Capture, error: &Error) {
+        capture
+            .values
+            .iter()
+            .filter(|value| value.outcome().is_none())
+            .for_each(|value| value.finish(Err(error.clone())));
+        self.report(error.clone());
     }
 
-    fn execute(&self, executable: &Arc<Executable>, Capture { program, values, words }: Capture) {
-        let mut run = Run::start(self, executable, &values);
+    fn execute(&self, executable: &Arc<Executable>, capture: &Capture) {
+        let Capture { values, words, .. } = capture;
+        let mut run = Run::start(self, executable, values);
         if !executable.untuned.is_empty() {
-            self.0.tuner.count_run(executable, &words);
+            self.0.tuner.count_run(executable, words);
         }
-        let mut slots: Slots = (0..executable.buffers).map(|_| None).collect();
+        let mut slots: SmallVec<[Slot; 8]> = SmallVec::new();
+        slots.resize_with(executable.buffers, Slot::default);
+        let slots = &mut slots[..];
         for &(id, buffer) in &executable.inputs {
-            slots[buffer] = if program.insts[id].live { values[id].outcome() } else { values[id].spend() };
+            let outcome = if capture.is_live(id) { values[id].outcome() } else { values[id].spend() };
+            slots[buffer] = outcome.map_or(Slot::Vacant, Slot::of);
         }
-        let noted = |error: Error| {
-            self.report(error.clone());
-            error
-        };
+        let (mut dispatches, mut bytes_read, mut bytes_written) = (0, 0, 0);
         self.0.backend.begin_plan();
         for (place, action) in executable.actions.iter().enumerate() {
             let timed = run.is_some();
@@ -78,66 +105,72 @@ impl Device {
             };
             match action {
                 Action::Allocate { buffer, bytes } => {
-                    slots[*buffer] = Some(self.0.pool.take(*bytes).map(Arc::new).map_err(noted))
+                    let taken = self.0.pool.take(*bytes).inspect_err(|error| self.report(error.clone()));
+                    slots[*buffer] = Slot::of(taken.map(Arc::new));
                 }
-                Action::Copy { from, to, bytes } => match self.copy(&slots, *from, *to, *bytes, timed) {
-                    Ok(marks) => log(marks, None),
-                    Err(error) => slots[*to] = Some(Err(error)),
+                Action::Copy { from, to, bytes } => match self.copy(&slots[*from], &slots[*to], *bytes, timed) {
+                    Ok(marks) => {
+                        log(marks, None);
+                        bytes_read += bytes;
+                        bytes_written += bytes;
+                    }
+                    Err(error) => slots[*to] = Slot::of(Err(error)),
                 },
                 Action::Launch(launch) => {
                     let built = launch.current();
-                    match self.launch(&slots, built, &words, timed) {
-                        Ok(marks) => log(marks, Some(built)),
+                    let kernel = &built.kernel;
+                    match self.launch(slots, built, words, timed) {
+                        Ok(marks) => {
+                            log(marks, Some(built));
+                            dispatches += kernel.passes as u64;
+                            bytes_read += kernel.bytes_read;
+                            bytes_written += kernel.bytes_written;
+                        }
                         Err(error) => {
-                            let bound = built.kernel.buffers.iter().zip(&built.kernel.writable);
-                            let written = bound.filter(|(_, writable)| **writable);
-                            written.for_each(|(&buffer, _)| slots[buffer] = Some(Err(error.clone())));
+                            let written = kernel.buffers.iter().zip(&kernel.writable).filter(|(_, writes)| **writes);
+                            written.for_each(|(&buffer, _)| slots[buffer] = Slot::of(Err(error.clone())));
                         }
                     }
                 }
-                Action::Free(buffer) => slots[*buffer] = None,
+                Action::Free(buffer) => slots[*buffer] = Slot::Vacant,
             }
         }
         self.0.backend.end_plan();
         for &(id, buffer) in &executable.outputs {
-            values[id].finish(slot(&slots, buffer).cloned());
+            values[id].finish(slots[buffer].buffer().cloned());
         }
         if let Some(run) = run {
             run.finish(self);
         }
+        let mut counters = self.0.counters.lock();
+        counters.dispatches += dispatches;
+        counters.bytes_read += bytes_read;
+        counters.bytes_written += bytes_written;
     }
 
-    fn copy(&self, slots: &Slots, from: usize, to: usize, bytes: u64, timed: bool) -> Result<Option<[Mark; 2]>> {
-        let (from, to) = (slot(slots, from)?.memory(), slot(slots, to)?.memory());
+    fn copy(&self, from: &Slot, to: &Slot, bytes: u64, timed: bool) -> Result<Option<[Mark; 2]>> {
+        let (from, to) = (from.buffer()?.memory(), to.buffer()?.memory());
         let start = timed.then(|| self.mark()).transpose()?;
         self.0.backend.copy(from, to, bytes)?;
-        let marks = start.map(|start| self.mark().map(|end| [start, end])).transpose()?;
-        let mut counters = self.0.counters.lock();
-        counters.bytes_read += bytes;
-        counters.bytes_written += bytes;
-        Ok(marks)
+        start.map(|start| self.mark().map(|end| [start, end])).transpose()
     }
 
-    fn launch(&self, slots: &Slots, built: &Built, words: &[u32], timed: bool) -> Result<Option<[Mark; 2]>> {
-        let kernel = &built.kernel;
-        let temporaries = kernel.sequence.temporaries.iter().map(|&bytes| self.0.pool.take(bytes));
-        let temporaries: Vec<Buffer> = temporaries.collect::<Result<_>>()?;
-        let mut buffers: SmallVec<[&Memory; 8]> = SmallVec::new();
-        for &buffer in &kernel.buffers {
-            buffers.push(slot(slots, buffer)?.memory());
+    fn launch(&self, slots: &[Slot], built: &Built, words: &[u32], timed: bool) -> Result<Option<[Mark; 2]>> {
+        let mut temporaries = Vec::new();
+        for &bytes in &built.kernel.sequence.temporaries {
+            temporaries.push(self.0.pool.take(bytes).inspect_err(|error| self.report(error.clone()))?);
+        }
+        let mut buffers: SmallVec<[&Memory; 16]> = SmallVec::new();
+        for &buffer in &built.kernel.buffers {
+            buffers.push(slots[buffer].buffer()?.memory());
         }
         buffers.extend(temporaries.iter().map(Buffer::memory));
-        let marks = if timed {
-            Some(built.dispatch(&buffers, words, |passes| self.launch_between_marks(passes))?)
-        } else {
-            built.dispatch(&buffers, words, |passes| passes.iter().try_for_each(|pass| self.0.backend.launch(pass)))?;
-            None
-        };
-        let mut counters = self.0.counters.lock();
-        counters.dispatches += kernel.passes as u64;
-        counters.bytes_read += kernel.bytes_read;
-        counters.bytes_written += kernel.bytes_written;
-        Ok(marks)
+        built.dispatch(&buffers, words, |passes| {
+            if timed {
+                return self.launch_between_marks(passes).map(Some);
+            }
+            passes.iter().try_for_each(|pass| self.0.backend.launch(pass)).map(|()| None)
+        })
     }
 }
 
@@ -162,7 +195,11 @@ impl Built {
             let words = &arguments[pass * count..][..count];
             Dispatch { pipeline, buffers, words, grid: kernel.grid, work: kernel.work }
         };
-        launch(&(0..kernel.passes).map(of_pass).collect::<SmallVec<[_; 1]>>())
+        if kernel.passes == 1 {
+            launch(&[of_pass(0)])
+        } else {
+            launch(&(0..kernel.passes).map(of_pass).collect::<Vec<_>>())
+        }
     }
 }
 
@@ -187,9 +224,31 @@ fn dispatch_stages<T>(
     launch(&dispatches.collect::<SmallVec<[_; 2]>>())
 }
 
-fn slot(slots: &Slots, buffer: usize) -> Result<&Arc<Buffer>> {
-    match &slots[buffer] {
-        Some(outcome) => outcome.as_ref().map_err(Error::clone),
-        None => Err(Error::Backend { reason: "a plan used a buffer that it doesn't hold".into() }),
+#[cfg(test)]
+mod tests {
+    use crate::prelude::*;
+
+    #[test]
+    fn a_repeated_step_soon_finds_all_of_its_bind_groups() -> Result<()> {
+        for compiled in [false, true] {
+            let device = Device::new()?;
+            let layer = |model: Sequential, _| Ok::<_, Error>(model.push(Linear::new(8, 8, &device)?).push(Tanh));
+            let model = (0..7).try_fold(Sequential::new(), layer)?;
+            let mut optimizer = AdamW::new(model.parameters(), 0.01)?;
+            let mut step = || {
+                optimizer.zero_grad();
+                let x = Tensor::new([[0.5; 8]; 8], &device)?;
+                let loss = model.forward(&x)?.mse_loss(&x)?;
+                loss.backward()?;
+                optimizer.step().map(|()| loss)
+            };
+            let mut counts = Vec::new();
+            for _ in 0..20 {
+                if compiled { compile(&mut step) } else { step() }?.item::<f32>()?;
+                counts.push(device.0.backend.bind_groups());
+            }
+            assert_eq!(counts[5], counts[19], "{counts:?}");
+        }
+        Ok(())
     }
 }

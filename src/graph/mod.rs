@@ -3,14 +3,17 @@
 //! A [`Value`] is a flat run of elements that is either in a buffer or still a recipe. Nothing here mutates: a write is
 //! a new value. A [`Program`] is the structure of some pending values, without their buffers and run-time numbers.
 
+mod capture;
 mod check;
 mod factor;
+mod key;
 mod op;
 mod program;
 mod value;
 
+pub(crate) use capture::Capture;
 pub(crate) use check::{Check, Guards};
 pub(crate) use factor::Method;
 pub(crate) use op::*;
-pub(crate) use program::{Capture, Id, Inst, Program, Slot, Source, View};
+pub(crate) use program::{Id, Inst, Program, Slot, Source, View};
 pub(crate) use value::{Operand, Recipe, Value, WeakValue};

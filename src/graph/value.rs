@@ -1,5 +1,6 @@
 //! A lazy value and the recipe that computes it.
 
+use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
@@ -22,6 +23,8 @@ pub(super) struct Node {
     dtype: DType,
     len: usize,
     guards: Guards,
+    /// Its place in the last capture that it was in. Only the holder of the graph lock uses it.
+    pub place: AtomicUsize,
     pub state: Mutex<State>,
 }
 
@@ -57,15 +60,22 @@ pub(crate) enum Operand {
 
 impl Value {
     /// A value that depends on whatever its operands depend on, and on `guards`.
+    #[inline(always)]
     pub fn pending(dtype: DType, recipe: Recipe, guards: Guards) -> Value {
         let guards = recipe.reads().fold(guards, |guards, value| guards.union(&value.0.guards));
         let len = recipe.shape.iter().product();
-        Value(Arc::new(Node { dtype, len, guards, state: Mutex::new(State::Pending(recipe)) }))
+        Value(Arc::new(Node {
+            dtype,
+            len,
+            guards,
+            place: AtomicUsize::new(0),
+            state: Mutex::new(State::Pending(recipe)),
+        }))
     }
 
     pub fn computed(dtype: DType, len: usize, buffer: Buffer) -> Value {
         let state = Mutex::new(State::Done(Ok(Arc::new(buffer))));
-        Value(Arc::new(Node { dtype, len, guards: Guards::default(), state }))
+        Value(Arc::new(Node { dtype, len, guards: Guards::default(), place: AtomicUsize::new(0), state }))
     }
 
     pub fn dtype(&self) -> DType {
@@ -98,15 +108,15 @@ impl Value {
 
     /// Takes the buffer away from a value that nothing will read again.
     pub fn spend(&self) -> Option<Result<Arc<Buffer>>> {
-        match std::mem::replace(&mut *self.0.state.lock(), State::Spent) {
-            State::Done(outcome) => Some(outcome),
-            State::Pending(_) | State::Spent => None,
-        }
+        let mut state = self.0.state.lock();
+        let outcome = if let State::Done(outcome) = &*state { Some(outcome.clone()) } else { None };
+        *state = State::Spent;
+        outcome
     }
 
+    /// Its operands must have another holder, as they do while they are captured, since they are dropped under its lock.
     pub fn finish(&self, outcome: Result<Arc<Buffer>>) {
-        let recipe = std::mem::replace(&mut *self.0.state.lock(), State::Done(outcome));
-        drop(recipe);
+        *self.0.state.lock() = State::Done(outcome);
     }
 
     pub fn downgrade(&self) -> WeakValue {

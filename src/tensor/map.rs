@@ -8,7 +8,7 @@ use crate::dtype::{DType, Scalar};
 use crate::error::{Result, invalid};
 use crate::executor::Device;
 use crate::graph::{Function, Op, Operand};
-use crate::layout::{Layout, Shape, broadcast_shapes};
+use crate::layout::{Layout, broadcast_shapes, copied};
 
 /// An argument of an elementwise primitive.
 #[derive(Clone, Copy)]
@@ -60,24 +60,24 @@ pub(crate) fn promote(a: Arg<'_>, b: Arg<'_>) -> DType {
 pub(crate) fn map(name: &'static str, args: &[Arg<'_>], compute: DType, dtype: DType) -> Result<Tensor> {
     let mut tensors = args.iter().filter_map(Arg::tensor);
     let first = tensors.next().ok_or_else(|| invalid!("at least one operand must be a tensor"))?;
-    let shape = tensors.try_fold(Shape::from_slice(first.shape()), |shape, tensor| {
+    let mut shape = copied(first.shape());
+    for tensor in tensors {
         first.check_same_device(tensor)?;
-        broadcast_shapes(&shape, tensor.shape())
-    })?;
-    let operand = |arg: &Arg<'_>| match *arg {
-        Arg::Scalar(scalar) => scalar_operand(scalar, compute.wide()),
-        Arg::Tensor(tensor) if tensor.dtype().is_float() != compute.is_float() => {
-            tensor.cast(compute)?.broadcast_operand(&shape)
+        if !shape.iter().eq(tensor.shape()) {
+            shape = broadcast_shapes(&shape, tensor.shape())?;
         }
-        Arg::Tensor(tensor) | Arg::Raw(tensor) => tensor.broadcast_operand(&shape),
-    };
-    Tensor::generate(
-        first.device(),
-        Function::Named(name),
-        args.iter().map(operand).collect::<Result<_>>()?,
-        &shape,
-        dtype,
-    )
+    }
+    let mut operands = SmallVec::new();
+    for arg in args {
+        match *arg {
+            Arg::Scalar(scalar) => operands.push(scalar_operand(scalar, compute.wide())?),
+            Arg::Tensor(tensor) if tensor.dtype().is_float() != compute.is_float() => {
+                operands.push(tensor.cast(compute)?.broadcast_operand(&shape)?)
+            }
+            Arg::Tensor(tensor) | Arg::Raw(tensor) => operands.push(tensor.broadcast_operand(&shape)?),
+        }
+    }
+    Tensor::generate(first.device(), Function::Named(name), operands, &shape, dtype)
 }
 
 pub(super) fn scalar_operand(scalar: Scalar, dtype: DType) -> Result<Operand> {
@@ -86,6 +86,7 @@ pub(super) fn scalar_operand(scalar: Scalar, dtype: DType) -> Result<Operand> {
 }
 
 impl Tensor {
+    #[inline]
     pub(crate) fn generate(
         device: &Device,
         function: Function,
@@ -115,6 +116,7 @@ impl Tensor {
         self.apply(Op::Map(Function::Cast), &[], self.shape(), dtype)
     }
 
+    #[inline(always)]
     fn broadcast_operand(&self, shape: &[usize]) -> Result<Operand> {
         let layout = self.layout().broadcast(shape);
         Ok(Operand::Read(

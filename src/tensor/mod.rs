@@ -127,15 +127,14 @@ impl Tensor {
         Arc::ptr_eq(&self.0.storage, &other.0.storage)
     }
 
+    #[inline(always)]
     pub(crate) fn from_parts(storage: Arc<Storage>, layout: Layout, lineage: Lineage) -> Tensor {
         Tensor(Arc::new(Inner { storage, layout, lineage: Mutex::new(lineage) }))
     }
 
     /// A new base that holds all of `value`.
     pub(crate) fn from_value(device: &Device, value: Value, shape: &[usize]) -> Tensor {
-        let layout = Layout::dense(shape);
-        let lineage = Lineage::base(&layout, value.len());
-        Tensor::from_parts(Storage::new(device, value), layout, lineage)
+        Tensor::from_parts(Storage::new(device, value), Layout::dense(shape), Lineage::WHOLE)
     }
 
     /// The unrecorded result of a primitive whose operands are this tensor and `others`.

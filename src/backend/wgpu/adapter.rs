@@ -29,7 +29,9 @@ pub(crate) async fn list() -> Vec<(AdapterInfo, wgpu::Adapter)> {
     let backends = descriptor.backends;
     let adapters = wgpu::Instance::new(descriptor).enumerate_adapters(backends).await;
     let computes = |adapter: &wgpu::Adapter| {
-        adapter.get_downlevel_capabilities().flags.contains(wgpu::DownlevelFlags::COMPUTE_SHADERS)
+        // Another crate may have built wgpu's `noop` back end in. It claims every feature and runs nothing.
+        let is_wanted = adapter.get_info().backend != wgpu::Backend::Noop || backends == wgpu::Backends::NOOP;
+        is_wanted && adapter.get_downlevel_capabilities().flags.contains(wgpu::DownlevelFlags::COMPUTE_SHADERS)
     };
     let mut found: Vec<_> = adapters.into_iter().filter(computes).map(|a| (describe(&a.get_info()), a)).collect();
     found.sort_by_key(|(info, _)| info.kind);

@@ -99,7 +99,7 @@ impl Clock for Wgpu {
             }
             places.push((bytes / QUERY_BYTES) as usize - 1);
         }
-        let resolved = self.staging(bytes.max(QUERY_BYTES), Usages::QUERY_RESOLVE | Usages::COPY_SRC)?;
+        let resolved = self.transient(bytes.max(QUERY_BYTES), Usages::QUERY_RESOLVE | Usages::COPY_SRC)?;
         let mut state = self.state.lock();
         for (set, queries, to_offset) in runs {
             state.batch.push(Command::Resolve { set: set.clone(), queries, to: resolved.clone(), to_offset }, 0);

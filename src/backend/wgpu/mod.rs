@@ -7,6 +7,7 @@ mod batch;
 mod clock;
 mod pipeline;
 mod readback;
+mod staging;
 
 use std::any::Any;
 use std::collections::VecDeque;
@@ -25,6 +26,7 @@ use self::batch::{ARENA_BYTES, Batch, Command};
 use self::clock::Query;
 use self::pipeline::Compiled;
 use self::readback::{Readback, Waiter};
+use self::staging::Shelf;
 use super::{Backend, Clock, Dispatch, Download, Limits, Memory, Module, Pipeline};
 use crate::cache::Cache;
 use crate::error::{Error, Result};
@@ -41,6 +43,7 @@ pub(crate) struct Wgpu {
     limits: Limits,
     health: Health,
     waiter: Arc<Waiter>,
+    uploads: Shelf,
     state: Mutex<State>,
     ids: AtomicU64,
     submits: AtomicU64,
@@ -48,17 +51,20 @@ pub(crate) struct Wgpu {
 
 struct State {
     batch: Batch,
-    /// Keyed by the ids of a pipeline and its buffers.
-    bind_groups: Cache<SmallVec<[u64; 8]>, wgpu::BindGroup>,
+    /// Keyed by the size of the uniform, and each buffer's id and whether it is written. Pipelines with equal layouts
+    /// share them.
+    bind_groups: Cache<Box<[u64]>, wgpu::BindGroup>,
+    /// The staging buffers of the uploads in the batch.
+    uploading: Vec<wgpu::Buffer>,
     in_flight: VecDeque<wgpu::SubmissionIndex>,
     /// The place for the next timestamp.
     next_query: Option<Query>,
 }
 
-/// A resource with an id that is never reused.
-struct Tagged<T> {
+/// A buffer with an id that is never reused.
+struct Tagged {
     id: u64,
-    resource: T,
+    resource: wgpu::Buffer,
 }
 
 /// Why the device can no longer be trusted, once it can't.
@@ -103,11 +109,13 @@ impl Wgpu {
         let state = State {
             batch: Batch::default(),
             bind_groups: Cache::new(MAX_BIND_GROUPS),
+            uploading: Vec::new(),
             in_flight: VecDeque::new(),
             next_query: None,
         };
         Ok(Wgpu {
             waiter: Waiter::new(device.clone(), health.clone()),
+            uploads: Shelf::default(),
             device,
             queue,
             arena,
@@ -119,11 +127,16 @@ impl Wgpu {
         })
     }
 
-    fn tag<T>(&self, resource: T) -> Tagged<T> {
-        Tagged { id: self.ids.fetch_add(1, Relaxed), resource }
+    /// A buffer from `shelf`, or a new one, for a transfer of `bytes`.
+    fn staging(&self, shelf: &Shelf, bytes: u64, usage: Usages) -> Result<wgpu::Buffer> {
+        let capacity = staging::capacity(bytes);
+        shelf.take(capacity).map_or_else(|| self.transient(capacity, usage), Ok).or_else(|_| {
+            self.empty_cache();
+            self.transient(bytes, usage)
+        })
     }
 
-    fn staging(&self, bytes: u64, usage: Usages) -> Result<wgpu::Buffer> {
+    fn transient(&self, bytes: u64, usage: Usages) -> Result<wgpu::Buffer> {
         create_buffer(&self.device, bytes, usage).map_err(|error| match error {
             wgpu::Error::OutOfMemory { .. } => Error::OutOfMemory { requested: bytes, in_use: 0 },
             other => backend_error(other),
@@ -142,21 +155,25 @@ impl Wgpu {
     }
 
     fn record_dispatch(&self, state: &mut State, dispatch: &Dispatch<'_>) -> Result<()> {
-        let compiled: &Tagged<Compiled> = downcast(&**dispatch.pipeline)?;
-        let buffers: SmallVec<[_; 8]> = dispatch.buffers.iter().map(|&memory| buffer(memory)).collect::<Result<_>>()?;
-        let key: SmallVec<[u64; 8]> = [compiled.id].into_iter().chain(buffers.iter().map(|buffer| buffer.id)).collect();
-        let group = match state.bind_groups.get(&key) {
+        let compiled: &Compiled = downcast(&**dispatch.pipeline)?;
+        let mut key: SmallVec<[u64; 17]> = SmallVec::new();
+        key.push(compiled.uniform_bytes.map_or(0, u64::from));
+        for (&memory, &writable) in dispatch.buffers.iter().zip(&compiled.writable) {
+            key.push(buffer(memory)?.id << 1 | u64::from(writable));
+        }
+        let group = match state.bind_groups.get(&key[..]) {
             Some(group) => group.clone(),
             None => {
-                let buffers: SmallVec<[_; 8]> = buffers.iter().map(|buffer| &buffer.resource).collect();
-                let bind = || compiled.resource.bind(&self.device, &self.arena, &buffers);
+                let buffers = dispatch.buffers.iter().map(|&memory| Ok(&buffer(memory)?.resource));
+                let buffers: SmallVec<[_; 8]> = buffers.collect::<Result<_>>()?;
+                let bind = || compiled.bind(&self.device, &self.arena, &buffers);
                 let group = scoped(&self.device, bind).map_err(backend_error)?;
-                state.bind_groups.insert(key, group.clone(), 1);
+                state.bind_groups.insert(key[..].into(), group.clone(), 1);
                 group
             }
         };
         self.record(state, bytemuck::cast_slice(dispatch.words), dispatch.work, |arguments| Command::Dispatch {
-            pipeline: compiled.resource.pipeline.clone(),
+            pipeline: compiled.pipeline.clone(),
             group,
             arguments,
             grid: dispatch.grid,
@@ -177,7 +194,7 @@ impl Wgpu {
     fn read_back(&self, mut sources: Vec<(wgpu::Buffer, Range<u64>)>) -> Result<Readback> {
         self.health.check()?;
         let total: u64 = sources.iter().map(|(_, range)| range.end - range.start).sum();
-        let staging = self.staging(total.max(4), Usages::MAP_READ | Usages::COPY_DST)?;
+        let staging = self.staging(&self.waiter.downloads, total.max(4), Usages::MAP_READ | Usages::COPY_DST)?;
         // Even an empty download must wait for the work before it, so it takes a word from the arena.
         sources.extend((total == 0).then(|| (self.arena.clone(), 0..4)));
 
@@ -198,8 +215,12 @@ impl Wgpu {
 
     /// A submit that fails drops work that tensors count on, so the device is then as good as lost.
     fn flush(&self, state: &mut State) -> Result<wgpu::SubmissionIndex> {
-        let submission = scoped(&self.device, || state.batch.submit(&self.device, &self.queue, &self.arena))
-            .map_err(|error| self.health.lose(error))?;
+        let submit = || {
+            let submission = state.batch.submit(&self.device, &self.queue, &self.arena);
+            state.uploading.drain(..).for_each(|buffer| self.uploads.keep_upload(buffer));
+            submission
+        };
+        let submission = scoped(&self.device, submit).map_err(|error| self.health.lose(error))?;
         self.submits.fetch_add(1, Relaxed);
         state.in_flight.push_back(submission.clone());
         // `throttle` waits only for the newest of those in excess, and a loop that only reads never calls it.
@@ -218,7 +239,7 @@ impl Backend for Wgpu {
     fn allocate(&self, bytes: u64) -> Result<Option<Box<Memory>>> {
         self.health.check()?;
         match create_buffer(&self.device, bytes, Usages::STORAGE | Usages::COPY_SRC | Usages::COPY_DST) {
-            Ok(buffer) => Ok(Some(Box::new(self.tag(buffer)))),
+            Ok(buffer) => Ok(Some(Box::new(Tagged { id: self.ids.fetch_add(1, Relaxed), resource: buffer }))),
             Err(wgpu::Error::OutOfMemory { .. }) => Ok(None),
             Err(error) => Err(backend_error(error)),
         }
@@ -226,7 +247,7 @@ impl Backend for Wgpu {
 
     fn free(&self, memory: Vec<Box<Memory>>) {
         let ids: FxHashSet<u64> = memory.iter().filter_map(|memory| Some(buffer(&**memory).ok()?.id)).collect();
-        self.state.lock().bind_groups.retain(|key| !key.iter().any(|id| ids.contains(id)));
+        self.state.lock().bind_groups.retain(|key| !key[1..].iter().any(|entry| ids.contains(&(entry >> 1))));
     }
 
     fn upload(&self, to: &Memory, bytes: &[u8]) -> Result<()> {
@@ -234,7 +255,7 @@ impl Backend for Wgpu {
         let (from, staged) = if bytes.len() <= SMALL_UPLOAD {
             (self.arena.clone(), bytes)
         } else {
-            let staging = self.staging(padded, Usages::MAP_WRITE | Usages::COPY_SRC)?;
+            let staging = self.staging(&self.uploads, padded, Usages::MAP_WRITE | Usages::COPY_SRC)?;
             let mut view = staging.get_mapped_range_mut(..).map_err(backend_error)?;
             view.slice(..bytes.len()).copy_from_slice(bytes);
             drop(view);
@@ -242,11 +263,12 @@ impl Backend for Wgpu {
             (staging, &[][..])
         };
         // Staging memory is held until its submit has run, so uploads count heavily towards a full batch.
+        let staging = (bytes.len() > SMALL_UPLOAD).then(|| from.clone());
         let command = |offset: u32| {
             let from_offset = if staged.is_empty() { 0 } else { offset.into() };
             Command::Copy { from, from_offset, to, to_offset: 0, bytes: padded }
         };
-        self.enqueue(|state| self.record(state, staged, 64 * padded, command))
+        self.enqueue(|state| self.record(state, staged, 64 * padded, command).map(|()| state.uploading.extend(staging)))
     }
 
     fn copy(&self, from: &Memory, to: &Memory, bytes: u64) -> Result<()> {
@@ -258,7 +280,7 @@ impl Backend for Wgpu {
     fn compile(&self, module: &Module<'_>) -> Result<Pipeline> {
         self.health.check()?;
         let compiled = scoped(&self.device, || Compiled::new(&self.device, module)).map_err(backend_error)?;
-        Ok(Arc::new(self.tag(compiled)))
+        Ok(Arc::new(compiled))
     }
 
     fn launch(&self, dispatch: &Dispatch<'_>) -> Result<()> {
@@ -280,7 +302,7 @@ impl Backend for Wgpu {
 
     fn throttle(&self) {
         let mut state = self.state.lock();
-        let excess = state.in_flight.len().saturating_sub(MAX_IN_FLIGHT);
+        let Some(excess @ 1..) = state.in_flight.len().checked_sub(MAX_IN_FLIGHT) else { return };
         let oldest = state.in_flight.drain(..excess).next_back();
         drop(state);
         if let Some(submission) = oldest {
@@ -290,6 +312,16 @@ impl Backend for Wgpu {
 
     fn submits(&self) -> u64 {
         self.submits.load(Relaxed)
+    }
+
+    fn empty_cache(&self) {
+        self.uploads.clear();
+        self.waiter.downloads.clear();
+    }
+
+    #[cfg(test)]
+    fn bind_groups(&self) -> usize {
+        self.state.lock().bind_groups.len()
     }
 
     fn clock(&self) -> Option<&dyn Clock> {
@@ -316,7 +348,7 @@ fn scoped<T>(device: &wgpu::Device, calls: impl FnOnce() -> T) -> Result<T, wgpu
     first.map_or(Ok(result), Err)
 }
 
-fn buffer(memory: &Memory) -> Result<&Tagged<wgpu::Buffer>> {
+fn buffer(memory: &Memory) -> Result<&Tagged> {
     downcast(memory)
 }
 

@@ -8,7 +8,8 @@ use crate::backend::Module;
 pub(super) struct Compiled {
     pub pipeline: wgpu::ComputePipeline,
     pub layout: wgpu::BindGroupLayout,
-    uniform_bytes: Option<NonZeroU64>,
+    pub uniform_bytes: Option<NonZeroU64>,
+    pub writable: Box<[bool]>,
 }
 
 impl Compiled {
@@ -54,7 +55,7 @@ impl Compiled {
             },
             cache: None,
         });
-        Compiled { pipeline, layout, uniform_bytes }
+        Compiled { pipeline, layout, uniform_bytes, writable: module.writable.into() }
     }
 
     pub fn bind(&self, device: &wgpu::Device, arena: &wgpu::Buffer, buffers: &[&wgpu::Buffer]) -> wgpu::BindGroup {

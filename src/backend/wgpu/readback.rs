@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use futures_channel::oneshot;
 
-use super::Health;
+use super::staging::Shelf;
+use super::{Health, scoped};
 use crate::backend::Download;
 use crate::error::Result;
 
@@ -18,13 +19,15 @@ const WAIT_SLICE: Duration = Duration::from_millis(50);
 pub(super) struct Waiter {
     device: wgpu::Device,
     health: Health,
+    /// Where a read leaves its staging buffer.
+    pub downloads: Shelf,
     /// Feeds the thread that polls on behalf of futures. It starts on first use and ends with the device.
     background: OnceLock<Option<mpsc::Sender<wgpu::SubmissionIndex>>>,
 }
 
 impl Waiter {
     pub fn new(device: wgpu::Device, health: Health) -> Arc<Waiter> {
-        Arc::new(Waiter { device, health, background: OnceLock::new() })
+        Arc::new(Waiter { device, health, downloads: Shelf::default(), background: OnceLock::new() })
     }
 
     pub fn wait(&self, submission: &wgpu::SubmissionIndex) {
@@ -88,6 +91,9 @@ impl Download for Readback {
         }
         ready!(outcome).map_err(|error| health.lose(error))?.map_err(|error| health.lose(error))?;
         let view = self.staging.get_mapped_range(..).map_err(|error| health.lose(error))?;
-        Poll::Ready(Ok(view[..self.bytes].to_vec()))
+        let bytes = view[..self.bytes].to_vec();
+        drop(view);
+        let keep = || self.waiter.downloads.keep_download(&self.staging);
+        Poll::Ready(scoped(&self.waiter.device, keep).map(|()| bytes).map_err(|error| health.lose(error)))
     }
 }

@@ -128,7 +128,7 @@ impl Device {
     fn logged<T>(&self, body: impl FnOnce() -> Result<T>) -> Result<(T, Vec<Run>, Box<dyn Download<Duration>>)> {
         let _measuring = self.measuring();
         pending::flush();
-        let (result, runs) = log::keep(self, || body().inspect(|_| drop(pending::flush())));
+        let (result, runs) = log::keep(self, || body().inspect(|_| pending::flush()));
         let marks: Vec<Mark> = runs.iter().flat_map(|run| &run.spans).flat_map(|span| span.marks.clone()).collect();
         Ok((result?, runs, self.read_marks(&marks)?))
     }

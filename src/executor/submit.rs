@@ -1,0 +1,48 @@
+//! When the work of a `compile` is handed to the device.
+//!
+//! That is when the `compile` returns, so that the device works while the host goes on. But a submit costs more than a
+//! small step's kernels, and a read needs one of its own. So if a small plan's last runs were each followed at once by a
+//! read, its work waits for the read. If none comes, the work starts with the next submit, and the plan stops waiting.
+
+use std::cell::Cell;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use super::Device;
+use super::plans::Executable;
+use super::time::is_timing;
+
+/// The most work that may wait: a millisecond or so on a modest GPU. That bounds what a wrong guess can cost.
+const SMALL_WORK: u64 = 1 << 31;
+const AT_ONCE: Duration = Duration::from_micros(500);
+/// One read after a step may be a loop's occasional report.
+const STREAK: u32 = 2;
+
+thread_local! {
+    /// The plan of the last `compile` if nothing has been read since, when it ended, and its streak of reads until then.
+    static LAST: Cell<Option<(Weak<Executable>, Instant, u32)>> = const { Cell::new(None) };
+}
+
+/// Ends a `compile` that has run `plan`.
+pub(super) fn after_compile(device: &Device, plan: Option<Arc<Executable>>) {
+    // A timed closure's work is submitted with the mark that ends it.
+    if is_timing() {
+        return;
+    }
+    let small = plan.filter(|plan| plan.work <= SMALL_WORK);
+    // The streak is broken, unless a read mends it.
+    let streak = small.as_ref().map_or(0, |plan| plan.reads.swap(0, Relaxed));
+    if streak < STREAK {
+        device.0.backend.submit();
+    }
+    LAST.set(small.map(|plan| (Arc::downgrade(&plan), Instant::now(), streak)));
+}
+
+/// Notes that this thread starts a read on `device`.
+pub(super) fn before_read(device: &Device) {
+    let Some((plan, ended, streak)) = LAST.take() else { return };
+    if let Some(plan) = plan.upgrade().filter(|plan| plan.device == device.identity() && ended.elapsed() < AT_ONCE) {
+        plan.reads.store(streak.saturating_add(1), Relaxed);
+    }
+}
