@@ -3,7 +3,6 @@
 use std::pin::Pin;
 use std::sync::{Arc, OnceLock, mpsc};
 use std::task::{Context, Poll, Waker, ready};
-use std::time::Duration;
 
 use futures_channel::oneshot;
 
@@ -11,9 +10,6 @@ use super::staging::Shelf;
 use super::{Health, scoped};
 use crate::backend::Download;
 use crate::error::Result;
-
-/// A waiting poll holds up other users of the device, so it waits in slices.
-const WAIT_SLICE: Duration = Duration::from_millis(50);
 
 /// Waits for submissions. wgpu calls a mapping's callback only while somebody polls the device.
 pub(super) struct Waiter {
@@ -31,7 +27,8 @@ impl Waiter {
     }
 
     pub fn wait(&self, submission: &wgpu::SubmissionIndex) {
-        let wait = || wgpu::PollType::Wait { submission_index: Some(submission.clone()), timeout: Some(WAIT_SLICE) };
+        // With a timeout, wgpu 30 panics if the time runs out just before another thread finds the queue empty.
+        let wait = || wgpu::PollType::Wait { submission_index: Some(submission.clone()), timeout: None };
         while self.health.check().is_ok() {
             match self.device.poll(wait()) {
                 Ok(_) => return,
