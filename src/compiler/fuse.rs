@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 use super::uses::Use;
 use crate::backend::Limits;
 use crate::dtype::DType;
-use crate::graph::{Function, Id, Inst, Method, Op, Program, Reduce, Scan, Source, View};
+use crate::graph::{Function, Id, Inst, Op, Program, Reduce, Scan, Source, View};
 use crate::kernels::{Access, Anchor, Expr, Group, Output, Prologue, Step, Term};
 
 /// Bounds on a kernel's size, which keep its compilation quick. A contraction repeats its epilogue many times.
@@ -47,7 +47,7 @@ pub(super) fn fuse(program: &Program, uses: Vec<Use>, limits: &Limits) -> Vec<Gr
             Op::Input | Op::Empty => {}
             Op::Map(function) => fuser.map(inst, function),
             Op::Write => fuser.write(inst),
-            Op::Factor { method, .. } => fuser.factor(inst, method),
+            Op::Factor { .. } | Op::Flash { .. } => fuser.factor(inst),
             _ => fuser.anchor(inst),
         }
     }
@@ -136,13 +136,11 @@ impl Fuser<'_> {
         self.join(group, self.dense(self.now, expr));
     }
 
-    /// The results of one factorisation share a group. Its length is 0, so nothing else joins it.
-    fn factor(&mut self, inst: &Inst, method: Method) {
+    /// The results of an op that has several share a group. Its length is 0, so nothing else joins it.
+    fn factor(&mut self, inst: &Inst) {
         let is_sibling = |output: &Output| {
             let other = &self.insts[output.value];
-            matches!(other.op, Op::Factor { method: theirs, .. } if theirs == method)
-                && other.op != inst.op
-                && other.sources == inst.sources
+            other.op.is_sibling_of(&inst.op) && other.reads().eq(inst.reads())
         };
         let last = self.groups.len().checked_sub(1).filter(|&last| self.groups[last].outputs.iter().all(is_sibling));
         let group = last.unwrap_or_else(|| self.start_anchored(inst, 0));

@@ -114,6 +114,10 @@ impl Device {
         Arc::as_ptr(&self.0).addr()
     }
 
+    pub(crate) fn limits(&self) -> &Limits {
+        &self.0.limits
+    }
+
     /// The size of the largest tensor, which is that of the device's largest binding.
     pub fn max_tensor_bytes(&self) -> u64 {
         self.0.limits.binding_bytes

@@ -76,6 +76,11 @@ pub fn with_variants<T>(variants: &[Variant], body: impl FnOnce() -> Result<T>) 
     body()
 }
 
+/// The variants that this thread forces, one bit each.
+pub(crate) fn forced() -> u32 {
+    FORCED.get()
+}
+
 /// Runs `body` as one op: what it makes runs together, after it has dropped its temporaries.
 pub(crate) fn hold<T>(body: impl FnOnce() -> T) -> T {
     let outer = OPS.replace(OPS.get() + 1);

@@ -6,6 +6,7 @@
 mod capture;
 mod check;
 mod factor;
+mod flash;
 mod key;
 mod op;
 mod program;
@@ -14,6 +15,7 @@ mod value;
 pub(crate) use capture::Capture;
 pub(crate) use check::{Check, Guards};
 pub(crate) use factor::Method;
+pub(crate) use flash::{Flash, FlashOperand, FlashPart, FlashPass};
 pub(crate) use op::*;
 pub(crate) use program::{Id, Inst, Program, Slot, Source, View};
 pub(crate) use value::{Operand, Recipe, Value, WeakValue};

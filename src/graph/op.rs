@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::Method;
+use super::{Flash, FlashPart, Method};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Op {
@@ -40,6 +40,13 @@ pub(crate) enum Op {
     Factor {
         method: Method,
         part: usize,
+    },
+    /// One of the results of a pass of flash attention. Those that follow one another and read the same values are one
+    /// kernel, which takes the first one's scalars: a forward pass's totals never outlive its result, and a backward
+    /// pass reads those totals.
+    Flash {
+        flash: Flash,
+        part: FlashPart,
     },
     /// Solves the small triangular systems `[.., n, n]` for the right-hand sides `[.., n, k]`. With `unit`, the
     /// diagonal counts as ones.
@@ -241,8 +248,18 @@ impl Op {
                 resample.axes.iter().any(|axis| (axis.output > axis.input) != resample.transposed)
             }
             Op::SegmentSum { .. } => index > 0,
-            Op::Input | Op::Empty | Op::Merge { .. } | Op::Bounds | Op::Factor { .. } => true,
+            Op::Input | Op::Empty | Op::Merge { .. } | Op::Bounds | Op::Factor { .. } | Op::Flash { .. } => true,
         }
+    }
+
+    /// Whether the two are different results of an op that has several.
+    pub fn is_sibling_of(&self, other: &Op) -> bool {
+        self != other
+            && match (self, other) {
+                (Op::Factor { method: ours, .. }, Op::Factor { method: theirs, .. }) => ours == theirs,
+                (Op::Flash { flash: ours, .. }, Op::Flash { flash: theirs, .. }) => ours == theirs,
+                _ => false,
+            }
     }
 
     /// Whether its result is one of the elements that it reads, or where that element is.

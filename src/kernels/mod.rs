@@ -5,6 +5,7 @@
 //! compiler how to split it.
 
 mod access;
+pub(crate) mod attention;
 pub(crate) mod contract;
 mod elementwise;
 mod group;
@@ -102,6 +103,7 @@ pub(crate) fn build(groups: &[Group], context: &Context<'_>) -> Kernel {
         Op::Bounds => sort::build_bounds(shader, anchor),
         Op::SegmentSum { block } => sort::build_segment_sum(shader, anchor, *block),
         Op::Factor { method, .. } => linalg::build_factor(shader, anchor, *method),
+        Op::Flash { flash, .. } => attention::build(shader, anchor, flash),
         Op::Substitute { upper, unit } => linalg::build_substitute(shader, anchor, *upper, *unit),
         Op::Input | Op::Empty | Op::Map(_) | Op::Write => elementwise::build(shader),
     }

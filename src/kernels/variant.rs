@@ -44,11 +44,13 @@ pub enum Variant {
     ConvDepthwise,
     /// Interpolation and average pooling, one element an invocation.
     ResamplePlain,
-    /// Interpolation and average pooling, a patch of elements an invocation, which share their weights and loads.
+    /// Nearest, linear and cubic interpolation, a patch of elements an invocation, which share their weights and
+    /// loads. Other filters, and extreme scales, stay plain.
     ResampleTiled,
     /// Attention from matrix products and a softmax, a block of queries at a time.
     AttentionPlain,
-    /// Flash attention, with tiles in workgroup memory: for GPUs.
+    /// Flash attention, with tiles in workgroup memory: for GPUs. Heads wider than 256, second derivatives and a
+    /// mask's gradient stay plain, as they do with register tiles.
     AttentionWorkgroupTiled,
     /// Flash attention, with tiles in registers and no barriers: for software adapters.
     AttentionRegisterTiled,

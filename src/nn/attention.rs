@@ -194,13 +194,9 @@ impl MultiheadAttention {
                 Some(bias) => options.mask(&bias),
                 None => options.causal(masks.causal),
             };
-            let heads = q.scaled_dot_product_attention(&k, &v, options)?;
-            let joined = match (query.ndim(), self.batch_first) {
-                (2, _) => heads.select(0, 0)?.transpose(0, 1)?,
-                (_, true) => heads.transpose(1, 2)?,
-                (_, false) => heads.permute([2, 0, 1, 3])?,
-            };
-            self.out_proj.forward(&joined.flatten(-2, -1)?)
+            let order = if self.batch_first { [0, 2, 1, 3] } else { [2, 0, 1, 3] };
+            let heads = q.attend_permuted(&k, &v, &options, Some(&order))?;
+            self.out_proj.forward(&heads.reshape(query.shape())?)
         })
     }
 

@@ -140,6 +140,11 @@ impl Draw {
         Draw(generator.draw())
     }
 
+    /// What the functions of `shaders/random.wgsl` take after the index.
+    pub fn words(self) -> [u32; 4] {
+        self.0
+    }
+
     /// The uniform numbers in `[0, 1)` at `places`.
     pub fn uniform(self, device: &Device, places: Layout) -> Result<Tensor> {
         self.numbers("uniform", &[f32::MANTISSA_DIGITS], device, places, DType::F32)

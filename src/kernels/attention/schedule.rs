@@ -1,0 +1,198 @@
+//! The tiles of flash attention, and how its long sums are split.
+
+use crate::backend::Limits;
+use crate::graph::{Flash, FlashPass};
+use crate::kernels::shader::Shader;
+
+/// The invocations of a register-tiled workgroup: one SIMD vector of a software adapter.
+const REGISTER_LANES: usize = 8;
+/// The quads of output that a GPU's invocation can keep in registers beside its products and prefetches.
+const MAX_SUMS: usize = 16;
+/// The most quads of a row in a slab, and of all rows in a band.
+const SLAB_QUADS: usize = 8;
+const BAND_QUADS: usize = 256;
+/// The most loop iterations that an invocation spends on the other rows.
+const MAX_LOOPS: usize = 40_000;
+/// A part starts at a multiple of this, which every tile of other rows divides.
+const PART_ALIGNMENT: usize = 64;
+
+/// `batch` problems, in each of which `others` rows are streamed past `own` rows (see `shaders/attention/job.wgsl`).
+#[derive(Clone, Copy)]
+pub(crate) struct Problem {
+    pub batch: usize,
+    pub own: usize,
+    pub others: usize,
+    /// Of a key and of a value.
+    pub widths: [usize; 2],
+}
+
+/// An invocation has `patch` own rows in either.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Schedule {
+    /// `down` lines of `across` invocations.
+    Workgroup { down: usize, across: usize, patch: usize },
+    /// A workgroup is one SIMD vector.
+    Register { patch: usize },
+}
+
+impl Problem {
+    pub(super) fn quads(&self) -> [usize; 2] {
+        self.widths.map(|width| width.div_ceil(4))
+    }
+
+    /// The quads of each half that a pass sums for one own row.
+    fn summed(&self, pass: FlashPass) -> [usize; 2] {
+        let [key, value] = self.quads();
+        match pass {
+            FlashPass::Forward | FlashPass::Merge => [0, value],
+            FlashPass::QueryGradient => [key, 0],
+            FlashPass::KeyGradient => [key, value],
+        }
+    }
+
+    /// The rule's choice, and then others that sum in the same order. None depends on the number of other rows.
+    pub(super) fn schedules(&self, flash: &Flash, limits: &Limits) -> (Schedule, Vec<Schedule>) {
+        if !flash.staged {
+            let quads: usize = self.quads().iter().sum();
+            // A second row halves the loads, but doubles the time that the kernel takes to compile.
+            let pairs = (quads <= 32 && self.own > REGISTER_LANES).then_some(Schedule::Register { patch: 2 });
+            return (Schedule::Register { patch: 1 }, pairs.into_iter().collect());
+        }
+        let summed = self.summed(flash.pass);
+        let across = if summed.iter().sum::<usize>() > 32 { 16 } else { 8 };
+        let chunks: usize = summed.iter().map(|quads| quads.div_ceil(across)).sum();
+        let schedule = |(lanes, patch): (usize, usize)| Schedule::Workgroup { down: lanes / across, across, patch };
+        let fits = |&shape: &(usize, usize)| {
+            let schedule = schedule(shape);
+            shape.1 * chunks <= MAX_SUMS
+                && schedule.tile() < 2 * self.own
+                && 16 * (schedule.capacity(self) + shape.0) <= limits.workgroup_bytes
+        };
+        // Larger patches do more arithmetic for each load, as long as there are tiles enough for a large GPU.
+        let fills = |&shape: &(usize, usize)| shape.1 <= 2 || self.tiles(schedule(shape)) >= 128;
+        let shapes = [(128, 4), (128, 2), (128, 1), (64, 1)].into_iter().filter(fits);
+        let chosen = shapes.clone().find(fills).unwrap_or((4 * across, 1));
+        let others = shapes.chain([(256, 4), (256, 2), (64, 4)].into_iter().filter(fits));
+        (schedule(chosen), others.filter(|shape| shape.1 > 1).map(schedule).collect())
+    }
+
+    pub(super) fn tiles(&self, schedule: Schedule) -> usize {
+        self.batch * self.own.div_ceil(schedule.tile())
+    }
+
+    /// The other rows in each of `parts`.
+    pub(super) fn span(&self, parts: usize) -> usize {
+        self.others.div_ceil(parts).next_multiple_of(PART_ALIGNMENT)
+    }
+
+    /// The number of parts into which a pass should be split: to keep loops short, and to fill the device when there
+    /// are few own rows. A `decoding` pass is always split, so that it needs no new kernel when its keys have grown.
+    pub fn parts(&self, flash: &Flash, limits: &Limits, decoding: bool) -> usize {
+        let (schedule, _) = self.schedules(flash, limits);
+        let (busy, least_span) = if limits.software { (16, 512) } else { ((1 << 16) / schedule.workgroup(), 128) };
+        let idle_parts = (busy / self.tiles(schedule)).min(self.others / least_span).min(128);
+        let wanted = match idle_parts {
+            _ if decoding => idle_parts.max(2),
+            4.. => idle_parts,
+            _ => 1,
+        };
+        wanted.max(self.others.div_ceil(schedule.longest_span(self)))
+    }
+}
+
+impl Schedule {
+    /// The own rows of one workgroup.
+    pub fn tile(self) -> usize {
+        match self {
+            Schedule::Workgroup { down, patch, .. } => down * patch,
+            Schedule::Register { patch } => REGISTER_LANES * patch,
+        }
+    }
+
+    fn workgroup(self) -> usize {
+        match self {
+            Schedule::Workgroup { down, across, .. } => down * across,
+            Schedule::Register { .. } => REGISTER_LANES,
+        }
+    }
+
+    /// The most other rows that an invocation's loops can take.
+    fn longest_span(self, problem: &Problem) -> usize {
+        match self {
+            Schedule::Workgroup { across, .. } => {
+                let loops: usize = problem.quads().iter().map(|quads| 2 * quads + 3 * across + 4).sum();
+                MAX_LOOPS / loops * 4 * across
+            }
+            Schedule::Register { .. } => MAX_LOOPS,
+        }
+    }
+
+    /// The quads of workgroup memory in which it stages operands.
+    fn capacity(self, problem: &Problem) -> usize {
+        let Schedule::Workgroup { across, .. } = self else { return 0 };
+        let needed = |quads: usize| {
+            let factors_and_band = self.tile() * (across + 1) + band(quads, across) * quads.next_multiple_of(across);
+            factors_and_band.max((self.tile() + 4 * across) * (slab(quads) | 1))
+        };
+        problem.quads().into_iter().map(needed).fold(0, usize::max)
+    }
+
+    /// Gives its template its names, and returns the kernel's name and that template.
+    pub fn describe(self, shader: &mut Shader<'_>, problem: &Problem) -> (&'static str, &'static str) {
+        let workgroup = self.workgroup();
+        shader.constant("workgroup", workgroup);
+        for (half, quads) in ["k", "v"].into_iter().zip(problem.quads()) {
+            shader.loop_end(format!("{half}_quads_end"), quads);
+        }
+        let (down, across, patch) = match self {
+            Schedule::Workgroup { down, across, patch } => (down, across, patch),
+            Schedule::Register { patch } => {
+                shader.constant("patch", patch);
+                return ("attention_register", include_str!("../../../shaders/attention/register_tiled.wgsl"));
+            }
+        };
+        shader.constant("down", down).constant("across", across).constant("patch", patch);
+        shader.constant("capacity", self.capacity(problem)).loop_end("across_end".into(), across);
+        for (half, quads) in ["k", "v"].into_iter().zip(problem.quads()) {
+            let (slab, band, chunks) = (slab(quads), band(quads, across), quads.div_ceil(across));
+            let numbers = [
+                ("slab", slab),
+                ("band", band),
+                ("chunks", chunks),
+                ("own_rounds", (self.tile() * slab).div_ceil(workgroup)),
+                ("other_rounds", (4 * across * slab).div_ceil(workgroup)),
+                ("band_rounds", (band * chunks * across).div_ceil(workgroup)),
+            ];
+            for (name, number) in numbers {
+                shader.constant(format!("{half}_{name}"), number);
+            }
+            shader.loop_end(format!("{half}_slab_end"), slab);
+            shader.loop_end(format!("{half}_band_end"), band);
+            shader.define(format!("{half}_several_slabs"), slab < quads);
+            shader.define(format!("{half}_several_bands"), band < 4 * across);
+        }
+        ("attention_workgroup", include_str!("../../../shaders/attention/workgroup_tiled.wgsl"))
+    }
+}
+
+impl Shader<'_> {
+    /// Gives `$name` the fixed end of a loop. A software adapter would take seconds to compile the loop unrolled, so
+    /// it learns the end at run time.
+    fn loop_end(&mut self, name: String, end: usize) {
+        if self.context.limits.software {
+            self.word(name, end as isize);
+        } else {
+            self.constant(name, end);
+        }
+    }
+}
+
+/// The quads of a row that a product stages at a time.
+fn slab(quads: usize) -> usize {
+    quads.div_ceil(quads.div_ceil(SLAB_QUADS))
+}
+
+/// The rows that a sum stages at a time.
+fn band(quads: usize, across: usize) -> usize {
+    (BAND_QUADS / quads.next_multiple_of(across).next_power_of_two()).clamp(4, 4 * across)
+}
