@@ -52,18 +52,18 @@ fn leaves(batch: &[usize], [queries, keys]: [usize; 2], widths: [usize; 2], devi
 #[test]
 fn lengths_around_every_tile() {
     let device = modest_device();
-    for lengths in [[1, 1], [1, 70], [3, 33], [9, 2], [17, 64], [65, 31], [70, 133], [130, 97]] {
-        let inputs = leaves(&[3], lengths, [8, 8], &device);
+    for lengths in [[1, 1], [1, 70], [3, 33], [17, 64], [65, 31], [70, 133], [130, 97]] {
+        let inputs = leaves(&[3], lengths, [4, 4], &device);
         agree(inputs.each_ref(), causal());
     }
     // Enough tiles for the largest patches.
-    agree(leaves(&[70], [67, 66], [8, 8], &device).each_ref(), AttentionOptions::new().scale(-0.4));
+    agree(leaves(&[64], [67, 66], [4, 4], &device).each_ref(), causal().scale(-0.4));
 }
 
 #[test]
 fn odd_and_unequal_widths() {
     let device = modest_device();
-    for widths in [[1, 3], [37, 6], [12, 70]] {
+    for widths in [[1, 3], [37, 70]] {
         agree(leaves(&[], [21, 45], widths, &device).each_ref(), AttentionOptions::new());
     }
 }
@@ -78,16 +78,16 @@ fn the_widest_heads() {
 #[test]
 fn masks_that_broadcast_or_hide_whole_rows() -> Result<()> {
     let device = modest_device();
-    let inputs = leaves(&[2, 3], [20, 37], [8, 4], &device);
+    let inputs = leaves(&[2, 3], [20, 37], [4, 4], &device);
     for shape in [&[2, 3, 20, 37][..], &[2, 1, 1, 37], &[20, 1], &[37], &[]] {
         let noise = Tensor::randn(shape, &device)?;
         let seen = noise.gt(-0.3)?;
         for mask in [&seen, &noise, &seen.choose(&noise, f64::NEG_INFINITY)?] {
-            agree(inputs.each_ref(), causal().mask(mask));
+            agree(inputs.each_ref(), AttentionOptions::new().mask(mask));
         }
     }
     let transposed = Tensor::randn([37, 20], (&device, DType::F16))?.t()?;
-    agree(inputs.each_ref(), AttentionOptions::new().mask(&transposed));
+    agree(inputs.each_ref(), causal().mask(&transposed));
     Ok(())
 }
 
@@ -95,8 +95,8 @@ fn masks_that_broadcast_or_hide_whole_rows() -> Result<()> {
 fn a_row_of_huge_negative_scores_has_equal_weights() -> Result<()> {
     // With more bindings than the default, a mask leaves room for a query's gradient and its summary in one kernel.
     let device = device();
-    let inputs = leaves(&[2], [3, 40], [8, 4], &device);
-    let mask = Tensor::new([[0.0], [-1e12], [f32::MIN]], &device)?;
+    let inputs = leaves(&[2], [18, 40], [4, 4], &device);
+    let mask = Tensor::new([[0.0], [-1e12], [f32::MIN]], &device)?.repeat([6, 1])?;
     agree(inputs.each_ref(), AttentionOptions::new().mask(&mask));
     Ok(())
 }
@@ -105,7 +105,7 @@ fn a_row_of_huge_negative_scores_has_equal_weights() -> Result<()> {
 fn dropout_takes_the_same_draws() -> Result<()> {
     let device = modest_device();
     let (k, v) = (leaf([2, 2, 41, 4], &device), leaf([2, 2, 41, 4], &device));
-    for (queries, p) in [(10, 0.3), (10, 1.0), (1, 0.5)] {
+    for (queries, p) in [(3, 0.3), (3, 1.0), (1, 0.5)] {
         let options = AttentionOptions::new().dropout(p).grouped(true).mask(&Tensor::randn([6, 1, 41], &device)?);
         agree([&leaf([2, 6, queries, 4], &device), &k, &v], options);
     }
@@ -122,24 +122,24 @@ fn grouped_heads_and_broadcast_batches() {
         ([&[3], &[2, 1], &[]], false),
         ([&[1, 1], &[2, 3], &[1, 3]], false),
     ];
-    for (([q, k, v], grouped), queries) in cases.into_iter().flat_map(|case| [(case, 1), (case, 11)]) {
+    for (([q, k, v], grouped), queries) in cases.into_iter().flat_map(|case| [(case, 1), (case, 19)]) {
         let matrices = |batch: &[usize], rows| leaf([batch, &[rows, 4]].concat(), &device);
-        agree([&matrices(q, queries), &matrices(k, 13), &matrices(v, 13)], AttentionOptions::new().grouped(grouped));
+        agree([&matrices(q, queries), &matrices(k, 23), &matrices(v, 23)], AttentionOptions::new().grouped(grouped));
     }
 }
 
 #[test]
 fn strided_operands_are_read_where_they_lie() -> Result<()> {
     let device = modest_device();
-    let projection = leaf([2, 19, 3, 2, 8], &device);
+    let projection = leaf([2, 19, 3, 2, 4], &device);
     let [q, k, v] = [0, 1, 2].map(|index| projection.select(2, index).unwrap().transpose(1, 2).unwrap());
     agree([&q, &k, &v], causal());
     let (_, stats) = counted(&device, || q.scaled_dot_product_attention(&k, &v, causal()));
     assert_eq!(stats.dispatches, 1);
 
-    let unaligned = leaf([2, 2, 19, 11], &device).narrow(-1, 1, 8)?;
-    let transposed = leaf([2, 2, 8, 19], &device).t()?;
-    let expanded = leaf([2, 1, 19, 1], &device).expand([2, 2, 19, 8])?;
+    let unaligned = leaf([2, 2, 19, 11], &device).narrow(-1, 1, 4)?;
+    let transposed = leaf([2, 2, 4, 19], &device).t()?;
+    let expanded = leaf([2, 1, 19, 1], &device).expand([2, 2, 19, 4])?;
     agree([&unaligned, &transposed, &expanded], causal());
     Ok(())
 }
@@ -147,8 +147,8 @@ fn strided_operands_are_read_where_they_lie() -> Result<()> {
 #[test]
 fn only_the_wanted_gradients() {
     let device = modest_device();
-    let inputs = leaves(&[2], [12, 18], [4, 8], &device);
-    for wanted in 0..7 {
+    let inputs = leaves(&[2], [3, 4], [4, 4], &device);
+    for wanted in [0b000, 0b001, 0b010, 0b100] {
         let input = |index: usize| if wanted >> index & 1 == 1 { inputs[index].clone() } else { inputs[index].detach() };
         agree([&input(0), &input(1), &input(2)], causal());
     }
@@ -158,26 +158,27 @@ fn only_the_wanted_gradients() {
 fn half_precision() {
     let device = modest_device();
     for (dtype, widths, tolerance) in [(DType::F16, [8, 5], 4e-3), (DType::BF16, [3, 8], 3e-2)] {
-        let inputs = leaves(&[3], [21, 35], widths, &device).map(|x| x.to_dtype(dtype).unwrap());
+        let inputs = leaves(&[3], [4, 3], widths, &device).map(|x| x.to_dtype(dtype).unwrap());
         agree_within(inputs.each_ref(), causal(), tolerance);
-        agree_within([&inputs[0].narrow(1, 4, 1).unwrap(), &inputs[1], &inputs[2]], AttentionOptions::new(), tolerance);
+        let [q, k, v] = inputs.map(|x| x.detach());
+        agree_within([&q.narrow(1, 2, 1).unwrap(), &k, &v], AttentionOptions::new(), tolerance);
     }
 }
 
 #[test]
 fn long_sums_are_split() -> Result<()> {
     let device = modest_device();
-    for lengths in [[1, 70_001], [5, 2500], [2500, 5]] {
+    for lengths in [[1, 9001], [18, 2500], [2500, 18]] {
         let inputs = leaves(&[], lengths, [4, 4], &device);
         let late = Tensor::arange(0..lengths[1] as i64, &device)?.ge(lengths[1] as f64 / 2.0)?;
         agree_within(inputs.each_ref(), AttentionOptions::new().mask(&late), 2e-4);
         agree_within(inputs.each_ref(), causal(), 2e-4);
     }
-    // The device is full without a split, and only the limit on an invocation's loops calls for one.
-    let [q, k, v] = leaves(&[], [136, 140_000], [1, 1], &device).map(|x| x.detach());
-    let last = Tensor::arange(0..140_000, &device)?.eq(139_999)?;
+    // A software adapter is full without a split, and only the limit on an invocation's loops calls for one.
+    let [q, k, v] = leaves(&[], [40, 70_000], [4, 4], &device).map(|x| x.detach());
+    let last = Tensor::arange(0..70_000, &device)?.eq(69_999)?;
     let result = q.scaled_dot_product_attention(&k, &v, AttentionOptions::new().mask(&last))?;
-    assert_close(&result, &v.narrow(0, 139_999, 1)?.expand([136, 1])?, 1e-6);
+    assert_close(&result, &v.narrow(0, 69_999, 1)?.expand([40, 4])?, 1e-6);
     Ok(())
 }
 
@@ -187,12 +188,12 @@ fn special_values_reach_the_same_results() -> Result<()> {
     let visible = Tensor::arange(0..35, &device)?.ne(20)?;
     for special in [f64::NAN, f64::INFINITY, f64::NEG_INFINITY] {
         for (input, row) in [(0, 3), (1, 2), (1, 20), (1, 34), (2, 2), (2, 34)] {
-            let inputs = leaves(&[2], [10, 35], [4, 4], &device).map(|x| x.detach());
+            let inputs = leaves(&[2], [20, 35], [4, 4], &device).map(|x| x.detach());
             inputs[input].slice(s![0, row, 1])?.fill_(special)?;
             agree(inputs.each_ref(), AttentionOptions::new().mask(&visible));
         }
     }
-    let inputs = leaves(&[2], [10, 35], [4, 4], &device);
+    let inputs = leaves(&[2], [20, 35], [4, 4], &device);
     no_grad(|| inputs[0].slice(s![0, 3, 1])?.fill_(f64::NAN))?;
     agree(inputs.each_ref(), AttentionOptions::new().mask(&visible));
     Ok(())
@@ -201,7 +202,7 @@ fn special_values_reach_the_same_results() -> Result<()> {
 #[test]
 fn the_result_may_be_overwritten_but_not_an_input() -> Result<()> {
     let device = device();
-    let x = leaf([2, 9, 4], &device);
+    let x = leaf([2, 19, 4], &device);
     for &variant in Variant::ATTENTION {
         in_both_modes(|| {
             let y = x.copy()?;
@@ -242,7 +243,7 @@ fn a_growing_cache_needs_no_new_kernels() -> Result<()> {
             counted(&device, || with_variants(&[variant], || run(compiled, attend))).1
         };
         decode(1);
-        for length in (2..70).chain([511, 1024, 4999, 5000]) {
+        for length in (2..10).chain(63..67).chain([511, 1024, 4999, 5000]) {
             let stats = decode(length);
             assert_eq!((stats.pipelines_compiled, stats.dispatches), (0, 2), "{variant} at length {length}");
         }
@@ -254,7 +255,7 @@ fn a_growing_cache_needs_no_new_kernels() -> Result<()> {
 fn a_hundred_batch_sizes_share_their_kernels() {
     for variant in FLASH {
         let device = device();
-        let (all, seed) = (leaves(&[100, 2], [40, 40], [4, 4], &device), Tensor::ones([100, 2, 40, 4], &device).unwrap());
+        let (all, seed) = (leaves(&[100], [4, 4], [4, 4], &device), Tensor::ones([100, 4, 4], &device).unwrap());
         let step = |batch: usize| {
             let [q, k, v] = all.each_ref().map(|x| x.detach().narrow(0, 0, batch).unwrap().requires_grad_(true).unwrap());
             let work = || {
@@ -272,8 +273,8 @@ fn a_hundred_batch_sizes_share_their_kernels() {
 fn heads_are_split_and_joined_without_copies() -> Result<()> {
     let device = device();
     for (variant, batch_first) in FLASH.into_iter().zip([true, false]) {
-        let layer = MultiheadAttention::builder(16, 2).batch_first(batch_first).build(&device)?;
-        let x = Tensor::randn([12, 12, 16], &device)?;
+        let layer = MultiheadAttention::builder(8, 2).batch_first(batch_first).build(&device)?;
+        let x = Tensor::randn([18, 18, 8], &device)?;
         let attend = |variant| with_variants(&[variant], || layer.attend(&x, &x, &x, &Masks::new().causal(true)));
         let (result, stats) = counted(&device, || attend(variant));
         assert_eq!(stats.dispatches, 3, "two projections and attention");

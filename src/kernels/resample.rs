@@ -1,11 +1,23 @@
 //! Interpolation and average pooling, and their gradients.
 
-use super::Kernel;
+use super::hooks::Width;
 use super::shader::Shader;
-use crate::graph::{Filter, Resample};
+use super::{Argument, Kernel, Variant};
+use crate::graph::{Filter, Resample, ResampleAxis};
 
 /// The most terms along one axis that an invocation sums.
 const MAX_TERMS: usize = 2048;
+/// Below this many elements, the tiled kernel takes longer to compile than it will ever save.
+const WORTH_TILES: usize = 1 << 13;
+/// The most terms of one element in the tiled kernel, whose invocations take up to `4 * MAX_BAND` elements.
+const MAX_TILED_TERMS: usize = 512;
+const MAX_BAND: usize = 32;
+/// Along a longer axis, an `f32` estimate of a position may be off by more than one.
+const MAX_TILED_AXIS: usize = 1 << 20;
+/// The most elements of a row whose weights an invocation keeps in registers.
+const MAX_WINDOW: usize = 20;
+
+const FILTERS: &str = include_str!("../../shaders/resample/filters.wgsl");
 
 /// The number of partial sums into which `op` must be split.
 pub(crate) fn parts(op: &Resample) -> usize {
@@ -47,7 +59,64 @@ pub(super) fn build(mut shader: Shader<'_>, op: &Resample) -> Kernel {
         shader.size(format!("margin_{index}"), (op.readers(axis) + inverse.ceil() as usize + 1).min(axis.output));
         pitch *= if op.transposed { axis.output } else { axis.input };
     }
-    shader.size("plane", pitch).scalar_hooks();
-    let terms: usize = op.axes.iter().map(|axis| op.terms(axis).min(MAX_TERMS)).product();
-    shader.for_each("resample", include_str!("../../shaders/resample.wgsl"), count, 16 * terms)
+    shader.size("plane", pitch);
+
+    let terms = op.axes.iter().map(|axis| op.terms(axis).min(MAX_TERMS)).product::<usize>();
+    let invertible = |axis: &ResampleAxis| axis.scale() > 0.0 && axis.input.max(axis.output) <= MAX_TILED_AXIS;
+    let wanted = Variant::among(Variant::RESAMPLE, shader.group.forced)
+        .map_or(count.saturating_mul(terms) >= WORTH_TILES, |variant| variant == Variant::ResampleTiled);
+    if wanted && fixed && op.inner == 1 && terms <= MAX_TILED_TERMS && op.axes.iter().all(invertible) {
+        return build_tiled(shader, op, terms);
+    }
+    shader.scalar_hooks();
+    shader.for_each("resample", &[FILTERS, include_str!("../../shaders/resample/plain.wgsl")].concat(), count, 16 * terms)
+}
+
+fn build_tiled(mut shader: Shader<'_>, op: &Resample, terms: usize) -> Kernel {
+    let (count, rank) = (shader.group.len, op.axes.len());
+    // The lengths of an axis in the operand and in the result.
+    let lengths = |axis: &ResampleAxis| if op.transposed { (axis.output, axis.input) } else { (axis.input, axis.output) };
+    let (last, (line, width)) = (&op.axes[rank - 1], lengths(&op.axes[rank - 1]));
+    let height = if rank == 1 { count / width } else { lengths(&op.axes[rank - 2]).1 };
+    for (name, index) in ["x", "y", "z"].into_iter().zip((0..rank).rev()) {
+        shader.define(name, index);
+    }
+    shader.define("signals", rank == 1).define("volume", rank == 3).size("depth", lengths(&op.axes[0]).1);
+    shader.size("line", line).size("width", width).size("height", height);
+
+    // A window pays if it is shorter than the taps of four outputs together, or if it can be loaded by fours.
+    let (needed, taps) = (window(op, last).min(2 * MAX_WINDOW), op.taps(last));
+    let quads = (needed + 3).div_ceil(4);
+    let loads_quads = line % 4 == 0 && 2 * quads < needed && 4 * quads <= MAX_WINDOW && (op.transposed || quads < 2 * taps);
+    let windowed = loads_quads || (needed <= MAX_WINDOW && (op.transposed || needed < 4 * taps));
+    shader.define("windowed", windowed).define("loads_quads", loads_quads).constant("window_quads", quads);
+    // Similar scales share a length, and so a pipeline.
+    shader.constant("window", if loads_quads { 4 * quads } else { needed.next_multiple_of(2) });
+    shader.constant("alignment", if loads_quads { 4 } else { 1 });
+    // Beside a window the taps are seldom taken one by one, and their loop is better left rolled up.
+    let turns = if windowed { shader.argument(Argument::Fixed(taps as u32), "u32") } else { taps.to_string() };
+    shader.define("tap_turns", turns).load_hook(0, if loads_quads { Width::Four } else { Width::One });
+    let stores_quads = width % 4 == 0 && shader.can_store_four();
+    shader.define("stores_quads", stores_quads).store_hook(if stores_quads { Width::Four } else { Width::One });
+
+    // Taller bands share more, as long as there are invocations enough to fill the device.
+    let strips = count / width / height * width.div_ceil(4);
+    let invocations = |band: usize| strips * height.div_ceil(band);
+    let (tallest, busy) = if shader.context.limits.software { (MAX_BAND, 1 << 9) } else { (8, 1 << 17) };
+    let bands = [MAX_BAND, 16, 8, 4, 2];
+    let chosen = bands.into_iter().find(|&band| band <= tallest && invocations(band) >= busy).unwrap_or(2);
+    let band = shader.candidate(chosen, bands.into_iter().filter(|&band| band < 2 * height));
+    shader.size("band", band).size("bands", height.div_ceil(band)).size("quads", width.div_ceil(4));
+    let template = [FILTERS, include_str!("../../shaders/resample/tiled.wgsl")].concat();
+    shader.for_each("resample_tiled", &template, invocations(band), 16 * band * terms)
+}
+
+/// The most neighbouring elements of the operand that four neighbours in the result need along `axis`.
+fn window(op: &Resample, axis: &ResampleAxis) -> usize {
+    let (taps, rounding) = (op.taps(axis), axis.input as f64 / f64::from(1 << 21));
+    if op.transposed {
+        (((3 + taps) as f64 + rounding) / axis.scale() + 1.0) as usize
+    } else {
+        (3.0 * axis.scale() + rounding + (1 + taps) as f64) as usize
+    }
 }

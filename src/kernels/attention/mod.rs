@@ -15,6 +15,8 @@ use crate::graph::{Flash, FlashOperand, FlashPart, FlashPass, Id, Op};
 pub(crate) const MAX_WIDTH: usize = 256;
 /// The queries of a workgroup that only summarises them.
 const SUMMARY_TILE: usize = 64;
+/// Batches with fewer dimensions are padded to this many, and so share their kernels.
+const LEAST_RANK: usize = 3;
 
 const SOFTMAX: &str = include_str!("../../../shaders/attention/softmax.wgsl");
 
@@ -35,8 +37,8 @@ pub(super) fn build(mut shader: Shader<'_>, anchor: &Anchor, flash: &Flash) -> K
             others: if flash.pass == FlashPass::KeyGradient { query[rank - 2] } else { key[rank - 2] },
             widths: [key[rank - 1], value[rank - 1]],
         };
-        shader.constant("rank", batch.len());
-        for (index, &size) in batch.iter().rev().enumerate() {
+        shader.constant("rank", batch.len().max(LEAST_RANK));
+        for (index, size) in innermost_first(batch, 1).enumerate() {
             shader.word(format!("size_{index}"), size as isize);
         }
         shader.name_operands(&operands, flash.pass == FlashPass::KeyGradient);
@@ -131,7 +133,7 @@ impl Shader<'_> {
             };
             let offset = self.argument(Argument::Offset(Offset::of(view)), "u32");
             self.define(format!("{name}_offset"), offset);
-            for (index, &stride) in batch.iter().rev().enumerate() {
+            for (index, stride) in innermost_first(batch, 0).enumerate() {
                 self.word(format!("{name}_stride_{index}"), stride);
             }
             self.word(format!("{name}_row"), *row);
@@ -182,6 +184,11 @@ impl Shader<'_> {
         }
         sums
     }
+}
+
+/// The sizes or the strides of a batch, padded.
+fn innermost_first<T: Copy>(batch: &[T], padding: T) -> impl Iterator<Item = T> {
+    batch.iter().rev().copied().chain(std::iter::repeat(padding)).take(batch.len().max(LEAST_RANK))
 }
 
 /// The value that an operand reads. Nothing is fused into it.
