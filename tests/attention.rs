@@ -149,7 +149,8 @@ fn only_the_wanted_gradients() {
     let device = modest_device();
     let inputs = leaves(&[2], [3, 4], [4, 4], &device);
     for wanted in [0b000, 0b001, 0b010, 0b100] {
-        let input = |index: usize| if wanted >> index & 1 == 1 { inputs[index].clone() } else { inputs[index].detach() };
+        let input =
+            |index: usize| if wanted >> index & 1 == 1 { inputs[index].clone() } else { inputs[index].detach() };
         agree([&input(0), &input(1), &input(2)], causal());
     }
 }
@@ -219,6 +220,19 @@ fn the_result_may_be_overwritten_but_not_an_input() -> Result<()> {
 }
 
 #[test]
+fn a_checkpoint_runs_again_under_its_own_variant() -> Result<()> {
+    let device = device();
+    let x = leaf([2, 19, 4], &device);
+    let attend = |x: &[Tensor]| x[0].scaled_dot_product_attention(&x[0], &x[0], causal());
+    let slope = |result: Tensor| Ok::<_, Error>(grad(&[&result.sum(..)?], &[&x], Backward::new())?.remove(0));
+    for &variant in Variant::ATTENTION {
+        let result = with_variants(&[variant], || rushlight::checkpoint(attend, &[&x]))?;
+        assert_close(&slope(result)?, &slope(attend(std::slice::from_ref(&x))?)?, 1e-5);
+    }
+    Ok(())
+}
+
+#[test]
 fn a_length_of_4096_never_holds_its_square() {
     let device = modest_device();
     let inputs = leaves(&[], [4096, 4096], [4, 4], &device);
@@ -257,7 +271,8 @@ fn a_hundred_batch_sizes_share_their_kernels() {
         let device = device();
         let (all, seed) = (leaves(&[100], [4, 4], [4, 4], &device), Tensor::ones([100, 4, 4], &device).unwrap());
         let step = |batch: usize| {
-            let [q, k, v] = all.each_ref().map(|x| x.detach().narrow(0, 0, batch).unwrap().requires_grad_(true).unwrap());
+            let [q, k, v] =
+                all.each_ref().map(|x| x.detach().narrow(0, 0, batch).unwrap().requires_grad_(true).unwrap());
             let work = || {
                 let result = q.scaled_dot_product_attention(&k, &v, causal())?;
                 grad(&[&result], &[&q, &k, &v], Backward::new().gradient(&seed.narrow(0, 0, batch)?))

@@ -101,7 +101,8 @@ fn the_longest_axes_lose_no_reader() -> Result<()> {
 fn backward_is_the_transpose_of_forward() -> Result<()> {
     let device = device();
     // Each channel holds one element of a basis, so that the results are the map's matrix and its transpose.
-    let basis = |height: usize, width: usize| Tensor::eye(height * width, &device)?.view([1, height * width, height, width]);
+    let basis =
+        |height: usize, width: usize| Tensor::eye(height * width, &device)?.view([1, height * width, height, width]);
     for filter in [IMAGE_FILTERS[0], IMAGE_FILTERS[2], IMAGE_FILTERS[5]] {
         let resize = filter(Resize::to([18, 24]));
         let (matrix, transpose) = with_variants(&[Variant::ResampleTiled], || {

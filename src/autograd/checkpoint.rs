@@ -14,6 +14,7 @@ use super::mode::{autocast_dtype, casting, enable_grad, is_grad_enabled, is_pres
 use super::saved::Saved;
 use crate::dtype::DType;
 use crate::error::{Result, invalid};
+use crate::executor::{forced, forcing};
 use crate::generator::{Draw, record_draws, replay_draws};
 use crate::site::{OnExit, Site, in_op};
 use crate::tensor::Tensor;
@@ -26,6 +27,8 @@ struct Segment {
     /// Each input without its history, what watches it, and whether it needed a gradient.
     inputs: Vec<(Tensor, Saved, bool)>,
     autocast: Option<DType>,
+    /// The variants that were forced, which can decide what an op saves.
+    forced: u32,
     draws: Mutex<Vec<Draw>>,
     issued: AtomicUsize,
     /// What the last run saved, until each is redeemed.
@@ -76,6 +79,7 @@ pub fn checkpoint(
         site: in_op("checkpoint", Location::caller(), Site::current),
         inputs: inputs.iter().map(|input| (input.detach(), Saved::constant(input), input.requires_grad())).collect(),
         autocast: autocast_dtype(),
+        forced: forced(),
         draws: Mutex::default(),
         issued: AtomicUsize::new(0),
         recomputed: Mutex::default(),
@@ -134,7 +138,7 @@ impl Segment {
         let input = |(tensor, _, tracked): &(Tensor, Saved, bool)| tensor.detach().requires_grad_(*tracked);
         let (inputs, draws) = (self.inputs.iter().map(input).collect::<Result<Vec<_>>>()?, self.draws.lock().clone());
         let body = || casting(self.autocast, || enable_grad(|| (self.body)(&inputs).map(drop)));
-        let (outcome, saved) = replay_draws(&draws, || during(Run::Again(Vec::new()), body));
+        let (outcome, saved) = replay_draws(&draws, || forcing(self.forced, || during(Run::Again(Vec::new()), body)));
         outcome.map(|()| saved)
     }
 }

@@ -13,8 +13,8 @@ mod tune;
 
 pub use device::{Device, DeviceBuilder};
 pub use pending::{compile, with_variants};
+pub(crate) use pending::{forced, forcing, hold, is_held, settle};
 pub use profile::{KernelProfile, Profile};
-pub(crate) use pending::{forced, hold, is_held, settle};
 pub(crate) use read::Reading;
 pub use stats::Stats;
 pub use tune::TuningStats;

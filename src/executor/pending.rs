@@ -71,7 +71,12 @@ pub fn compile<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
 /// # Ok::<(), Error>(())
 /// ```
 pub fn with_variants<T>(variants: &[Variant], body: impl FnOnce() -> Result<T>) -> Result<T> {
-    let outer = FORCED.replace(variants.iter().fold(FORCED.get(), |forced, variant| variant.force(forced)));
+    forcing(variants.iter().fold(FORCED.get(), |forced, variant| variant.force(forced)), body)
+}
+
+/// Runs `body` with just the set `forced` forced.
+pub(crate) fn forcing<T>(forced: u32, body: impl FnOnce() -> T) -> T {
+    let outer = FORCED.replace(forced);
     let _restore = OnExit(|| FORCED.set(outer));
     body()
 }

@@ -69,13 +69,19 @@ pub(super) fn build(mut shader: Shader<'_>, op: &Resample) -> Kernel {
         return build_tiled(shader, op, terms);
     }
     shader.scalar_hooks();
-    shader.for_each("resample", &[FILTERS, include_str!("../../shaders/resample/plain.wgsl")].concat(), count, 16 * terms)
+    shader.for_each(
+        "resample",
+        &[FILTERS, include_str!("../../shaders/resample/plain.wgsl")].concat(),
+        count,
+        16 * terms,
+    )
 }
 
 fn build_tiled(mut shader: Shader<'_>, op: &Resample, terms: usize) -> Kernel {
     let (count, rank) = (shader.group.len, op.axes.len());
     // The lengths of an axis in the operand and in the result.
-    let lengths = |axis: &ResampleAxis| if op.transposed { (axis.output, axis.input) } else { (axis.input, axis.output) };
+    let lengths =
+        |axis: &ResampleAxis| if op.transposed { (axis.output, axis.input) } else { (axis.input, axis.output) };
     let (last, (line, width)) = (&op.axes[rank - 1], lengths(&op.axes[rank - 1]));
     let height = if rank == 1 { count / width } else { lengths(&op.axes[rank - 2]).1 };
     for (name, index) in ["x", "y", "z"].into_iter().zip((0..rank).rev()) {
@@ -87,7 +93,8 @@ fn build_tiled(mut shader: Shader<'_>, op: &Resample, terms: usize) -> Kernel {
     // A window pays if it is shorter than the taps of four outputs together, or if it can be loaded by fours.
     let (needed, taps) = (window(op, last).min(2 * MAX_WINDOW), op.taps(last));
     let quads = (needed + 3).div_ceil(4);
-    let loads_quads = line % 4 == 0 && 2 * quads < needed && 4 * quads <= MAX_WINDOW && (op.transposed || quads < 2 * taps);
+    let loads_quads =
+        line % 4 == 0 && 2 * quads < needed && 4 * quads <= MAX_WINDOW && (op.transposed || quads < 2 * taps);
     let windowed = loads_quads || (needed <= MAX_WINDOW && (op.transposed || needed < 4 * taps));
     shader.define("windowed", windowed).define("loads_quads", loads_quads).constant("window_quads", quads);
     // Similar scales share a length, and so a pipeline.

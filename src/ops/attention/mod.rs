@@ -113,7 +113,11 @@ struct Attention {
 }
 
 impl Attention {
-    fn new([query, key, value]: [&Tensor; 3], options: &AttentionOptions, order: Option<&[usize]>) -> Result<Attention> {
+    fn new(
+        [query, key, value]: [&Tensor; 3],
+        options: &AttentionOptions,
+        order: Option<&[usize]>,
+    ) -> Result<Attention> {
         query.check_float()?;
         query.check_same_dtype(key)?;
         query.check_same_dtype(value)?;
