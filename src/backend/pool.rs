@@ -1,7 +1,7 @@
 //! Reuses whole device buffers by size class, and counts the bytes in use.
 //!
-//! The oldest idle buffer of a class goes out first, whatever the order in which they came back. So a step that is
-//! repeated finds the same buffers in the same roles, and what a back end has cached for them serves again.
+//! The oldest idle buffer of a class goes out first, whatever the order in which they came back. So a step that
+//! starts with the same buffers idle gives them the same roles, and what a back end has cached for them serves again.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
