@@ -225,6 +225,22 @@ fn a_repeated_subexpression_is_computed_once() -> Result<()> {
 }
 
 #[test]
+fn equal_scalars_are_shared_only_while_they_stay_equal() -> Result<()> {
+    let device = device();
+    let (x, w) = (Tensor::randn([32, 48], &device)?, Tensor::randn([48, 16], &device)?);
+    let both = |a: f64, b: f64| (&x * a)?.matmul(&w)?.exp()? - (&x * b)?.matmul(&w)?.tanh()?;
+    // The scalars, and the products and new plans that they take.
+    for (a, b, products, plans) in
+        [(0.1, 0.1, 1, 1), (0.2, 0.2, 1, 0), (0.1, 0.2, 2, 1), (0.2, 0.2, 2, 0), (0.2, 0.1, 2, 0)]
+    {
+        let (result, stats) = counted(&device, || compile(|| both(a, b)));
+        assert_eq!((stats.dispatches, stats.plans_built), (products, plans), "{a} and {b}");
+        assert_close(&result, &both(a, b)?, 1e-4);
+    }
+    Ok(())
+}
+
+#[test]
 fn a_running_sum_does_not_hold_all_its_terms() -> Result<()> {
     let device = device();
     let x = Tensor::rand([64, 64], &device)?;

@@ -13,6 +13,7 @@ use std::ops::Range;
 
 use rustc_hash::FxHashSet;
 
+pub(crate) use self::share::assume_equal;
 use crate::backend::Limits;
 use crate::graph::{Id, Op, Program};
 use crate::kernels::{self, Context, Group, Kernel};

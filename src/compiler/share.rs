@@ -27,10 +27,9 @@ pub(super) fn share(mut program: Program) -> Program {
 
 /// Scalars are not part of a program, so `x * 2` twice is two expressions. This gives such twins the same slots, and
 /// returns the pairs of slots whose words must be equal for the new program to mean what the old one does.
-#[expect(dead_code)]
-pub(crate) fn assume_equal(program: &Program, words: &[u32]) -> (Program, Vec<(Slot, Slot)>) {
-    let twins = twins(program, |slot| words[slot] as usize);
-    let (mut program, mut assumed) = (program.clone(), Vec::new());
+pub(crate) fn assume_equal(mut program: Program, words: &[u32]) -> (Program, Vec<(Slot, Slot)>) {
+    let twins = twins(&program, |slot| words[slot] as usize);
+    let mut assumed = Vec::new();
     for (id, &twin) in twins.iter().enumerate().filter(|(id, twin)| id != *twin) {
         let theirs: Vec<Slot> = slots(&mut program.insts[twin]).map(|slot| *slot).collect();
         for (own, theirs) in slots(&mut program.insts[id]).zip(theirs).filter(|(own, theirs)| **own != *theirs) {

@@ -13,7 +13,7 @@ use crate::backend::{Module, Pipeline};
 use crate::cache::Cache;
 use crate::compiler::{self, Action};
 use crate::error::{Error, Result};
-use crate::graph::{Id, Program};
+use crate::graph::{Id, Program, Slot};
 use crate::kernels::Kernel;
 
 /// The instructions that each mode's cached plans may hold in all.
@@ -28,6 +28,8 @@ pub(super) struct Executable {
     pub inputs: Vec<(Id, Id)>,
     pub outputs: Vec<(Id, Id)>,
     pub buffers: usize,
+    /// The run-time words that it takes to be equal, since it computes what depends on them once.
+    assumed: Vec<(Slot, Slot)>,
     /// Whether sizes may be constants in its kernels.
     pub specialize: bool,
     /// The launches that the autotuner had no verdict on, and the runs of a plan that has some.
@@ -58,6 +60,10 @@ pub(super) struct Built {
 }
 
 impl Executable {
+    pub fn suits(&self, words: &[u32]) -> bool {
+        self.assumed.iter().all(|&(a, b)| words[a] == words[b])
+    }
+
     pub fn launch(&self, action: usize) -> Option<&Launch> {
         if let Action::Launch(launch) = self.actions.get(action)? { Some(launch) } else { None }
     }
@@ -116,8 +122,19 @@ impl Plans {
 
 impl Device {
     /// Plans a program, compiles its kernels and caches the result.
-    pub(super) fn prepare(&self, key: &[u32], program: Program, compiled: bool) -> Result<Arc<Executable>> {
+    ///
+    /// A program's first plan counts on those of its `words` that are equal now to stay so. If it has to be planned
+    /// again, they didn't, and its second plan suits any.
+    pub(super) fn prepare(
+        &self,
+        key: &[u32],
+        program: Program,
+        words: &[u32],
+        compiled: bool,
+    ) -> Result<Arc<Executable>> {
         let (plans, limits) = (&self.0.plans, &self.0.limits);
+        let is_first = compiled && plans.get(key, compiled).is_none();
+        let (program, assumed) = if is_first { compiler::assume_equal(program, words) } else { (program, Vec::new()) };
         let specialize = compiled && plans.has_first_sizes(&program);
         let mut plan = compiler::plan(&program, limits, specialize);
         let untuned = self.0.tuner.recall(&mut plan.actions, || compiler::lower(&program, limits), specialize);
@@ -136,6 +153,7 @@ impl Device {
             inputs: plan.inputs,
             outputs: plan.outputs,
             buffers: plan.buffers,
+            assumed,
             specialize,
             untuned,
             runs: AtomicU64::new(0),

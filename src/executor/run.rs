@@ -51,7 +51,8 @@ impl Device {
                 return None;
             }
             let just_prepared = prepared.take().filter(|(key, _)| key == capture.key()).map(|(_, plan)| plan);
-            if let Some(plan) = just_prepared.or_else(|| self.0.plans.get(capture.key(), compiled).map(Ok)) {
+            let found = just_prepared.or_else(|| self.0.plans.get(capture.key(), compiled).map(Ok));
+            if let Some(plan) = found.filter(|plan| plan.as_ref().map_or(true, |plan| plan.suits(&capture.words))) {
                 match &plan {
                     Ok(executable) => self.execute(executable, &capture),
                     Err(error) => self.fail(&capture, error),
@@ -61,10 +62,10 @@ impl Device {
             }
             // Planning takes long, so the lock is let go. Meanwhile another thread may compute or drop some of these
             // values, which is why they are captured again.
-            let (key, program) = (capture.key().to_vec(), capture.program());
+            let (key, program, words) = (capture.key().to_vec(), capture.program(), capture.words.clone());
             capture.clear();
             drop(capture);
-            let executable = self.prepare(&key, program, compiled);
+            let executable = self.prepare(&key, program, &words, compiled);
             prepared = Some((key, executable));
         };
         self.0.backend.throttle();
