@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use super::Action;
 use crate::graph::{Id, Op, Program};
-use crate::kernels::Group;
+use crate::kernels::{Group, Output};
 
 /// Returns the actions, and for each value the buffer that holds it, named by the first value that it held.
 pub(super) fn assign<'a>(program: &Program, groups: &'a [Group]) -> (Vec<Action<Range<usize>>>, Vec<Id>) {
@@ -35,9 +35,12 @@ pub(super) fn assign<'a>(program: &Program, groups: &'a [Group]) -> (Vec<Action<
             }
         }
 
-        // Writes choose first: each can use only its own base.
-        let (writes, others): (Vec<_>, Vec<_>) = group.outputs.iter().partition(|output| output.base.is_some());
-        for output in writes.into_iter().chain(others) {
+        // Writes choose first: each can use only its own base. Next, an update of an input takes that input's buffer, so
+        // that an optimizer's state stays where it is from step to step, and its bind groups with it.
+        let updates = |output: &Output, id: Id| insts[id].op == Op::Input && group.derives(output, id);
+        let mut outputs: Vec<&Output> = group.outputs.iter().collect();
+        outputs.sort_by_cached_key(|output| (output.base.is_none(), !dying.iter().any(|&id| updates(output, id))));
+        for output in outputs {
             let (value, inst) = (output.value, &insts[output.value]);
             let reusable = |&id: &Id| {
                 let fits = output
@@ -45,7 +48,8 @@ pub(super) fn assign<'a>(program: &Program, groups: &'a [Group]) -> (Vec<Action<
                     .map_or(insts[id].dtype == inst.dtype && insts[id].len() == inst.len(), |base| base == id);
                 fits && group.may_replace(id, output)
             };
-            if let Some(position) = dying.iter().position(reusable) {
+            let own = dying.iter().position(|id| reusable(id) && updates(output, *id));
+            if let Some(position) = own.or_else(|| dying.iter().position(reusable)) {
                 buffers[value] = buffers[dying.remove(position)];
                 continue;
             }

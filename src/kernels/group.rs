@@ -247,6 +247,15 @@ impl Group {
         levels
     }
 
+    /// Whether the body computes `output` from `value`.
+    pub fn derives(&self, output: &Output, value: Id) -> bool {
+        let loads = |(step, _): &(Step, DType)| matches!(step, Step::Load(id, _) if *id == value);
+        let needed = || self.body.needed([output.term], |_| false);
+        !output.swept
+            && self.body.steps().iter().any(loads)
+            && self.body.steps().iter().zip(needed()).any(|(step, needed)| needed && loads(step))
+    }
+
     /// Whether `output` may take the place of `value`: no invocation would change what another reads.
     pub fn may_replace(&self, value: Id, output: &Output) -> bool {
         match self.sweep() {
