@@ -12,7 +12,7 @@ const WHAT_TO_INSTALL: &str = "Install the CUDA toolkit or the Python package nv
 
 pub(crate) struct Compiler {
     pub version: (i32, i32),
-    pub options: [String; 2],
+    pub options: [String; 3],
 }
 
 pub(crate) struct Compiled {
@@ -45,7 +45,7 @@ impl Compiler {
             known.iter().copied().filter(runs).max().ok_or_else(|| {
                 format!("NVRTC {major}.{minor} can't compile for sm_{architecture}. It knows {known:?}")
             })?;
-        let options = [format!("--gpu-architecture=sm_{target}"), "--std=c++17".into()];
+        let options = [format!("--gpu-architecture=sm_{target}"), "--std=c++17".into(), "--disable-warnings".into()];
         Ok(Compiler { version: (major, minor), options })
     }
 

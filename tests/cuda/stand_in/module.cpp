@@ -3,13 +3,17 @@
 #include <dlfcn.h>
 #include <unistd.h>
 
+#include <ctime>
+
 #include "kernel.h"
 #include "stand_in.h"
 
 struct CUmod_st : Object {
-    void* library = nullptr;
+    // As it was first compiled, and perhaps optimised.
+    std::vector<void*> libraries;
     // Null in a dry run.
     const Manifest* manifest = nullptr;
+    double seconds_run = 0;
 };
 
 namespace {
@@ -32,6 +36,26 @@ void* open_library(const char* bytes, size_t count) {
     return library;
 }
 
+double processor_seconds() {
+    timespec now;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+    return now.tv_sec + 1e-9 * now.tv_nsec;
+}
+
+// Most kernels run for less time than they take to compile. The few others are compiled again, to the same results.
+const Manifest* warmed(CUmodule module, double& since) {
+    module->seconds_run -= since;
+    module->seconds_run += since = processor_seconds();
+    if (module->seconds_run > 0.3 && module->libraries.size() == 1 && !setting("STAND_IN_FLAGS", nullptr)) {
+        std::string log;
+        const std::string object = host_object(module->manifest->source, "-O1 -ffp-contract=off", log);
+        require(!object.empty(), CUDA_ERROR_LAUNCH_FAILED, log);
+        module->libraries.push_back(open_library(object.data(), object.size()));
+        module->manifest = (const Manifest*)dlsym(module->libraries.back(), "manifest");
+    }
+    return module->manifest;
+}
+
 }
 
 CUresult cuModuleLoadData(CUmodule* module, const void* data) {
@@ -46,14 +70,14 @@ CUresult cuModuleLoadData(CUmodule* module, const void* data) {
         const auto* manifest = library ? (const Manifest*)dlsym(library, "manifest") : nullptr;
         require(!manifest || size_t(manifest->shared_end - manifest->shared) <= MAX_STATIC_SHARED,
                 CUDA_ERROR_INVALID_IMAGE, "the kernel has more than 48 KiB of static shared memory");
-        *module = new CUmod_st{{}, library, manifest};
+        *module = new CUmod_st{{}, std::vector<void*>(library != nullptr, library), manifest};
     });
 }
 
 CUresult cuModuleUnload(CUmodule module) {
     return api(__func__, Needs::Context, [&] {
         live(module, "the module")->destroy();
-        if (module->library) dlclose(module->library);
+        for (void* library : module->libraries) dlclose(library);
     });
 }
 
@@ -102,8 +126,9 @@ Work kernel_work(const CUDA_KERNEL_NODE_PARAMS& launch) {
                 if (!manifest->parameters[i].is_address) continue;
                 check_memory(*(CUdeviceptr*)addresses[i], *(unsigned*)addresses[i + 1], false, CUDA_ERROR_ILLEGAL_ADDRESS);
             }
-            const auto thread = [&] { manifest->run(addresses.data()); };
-            run_grid(thread, grid, block, manifest->shared, manifest->shared_end - manifest->shared);
+            double since = processor_seconds();
+            run_grid([&] { return warmed(module, since); }, addresses.data(), grid, block);
+            warmed(module, since);
         } catch (const Refusal& fault) {
             throw Refusal{fault.code, fault.reason + ", in " + manifest->name + " (" + manifest->source + ")"};
         }

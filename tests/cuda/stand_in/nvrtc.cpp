@@ -65,44 +65,41 @@ std::string manifest_of(const std::string& source, const std::string& path) {
            ", stand_in_run, stand_in_parameters, __start_shared, __stop_shared};\n";
 }
 
-// The shared object for a program, or nothing.
-std::string host_object(_nvrtcProgram& program) {
-    static const std::string header = STAND_IN_FOLDER "/kernel.h", header_text = read_file(header);
-    const std::string compiler = setting("CXX", "c++") + std::string(" -std=c++17 -w -pipe -shared -fPIC -nostdlib ") +
-                                 "-fno-exceptions -fno-asynchronous-unwind-tables -fno-strict-aliasing " +
-                                 setting("STAND_IN_FLAGS", "-O0");
-    const std::string stem = setting("STAND_IN_CACHE", "/tmp") + ("/" + digest(compiler + header_text + program.source));
-    if (access((stem + ".so").c_str(), R_OK) != 0) {
-        const std::string draft = draft_of(stem);
-        write_file(stem + ".cpp", program.source + manifest_of(program.source, stem + ".cpp"));
-        const std::string command = compiler + " -include '" + header + "' '" + stem + ".cpp' -o '" + draft + "' 2>&1";
-        FILE* output = popen(command.c_str(), "r");
-        for (int c; output && (c = fgetc(output)) != EOF;) program.log += char(c);
-        if (output && pclose(output) == 0) rename(draft.c_str(), (stem + ".so").c_str());
-    }
-    return read_file(stem + ".so");
-}
-
 nvrtcResult compile(_nvrtcProgram& program, const std::vector<std::string>& options) {
     Image image{};
     memcpy(image.magic, IMAGE_MAGIC, sizeof IMAGE_MAGIC);
     for (const std::string& option : options) {
-        if (option != "--std=c++17" && sscanf(option.c_str(), "--gpu-architecture=sm_%d", &image.architecture) != 1) {
-            return NVRTC_ERROR_INVALID_OPTION;
-        }
+        if (option == "--std=c++17" || option == "--disable-warnings") continue;
+        if (sscanf(option.c_str(), "--gpu-architecture=sm_%d", &image.architecture) != 1) return NVRTC_ERROR_INVALID_OPTION;
     }
     if (!std::count(std::begin(ARCHITECTURES), std::end(ARCHITECTURES), image.architecture)) return NVRTC_ERROR_INVALID_OPTION;
     // These are what the real NVRTC is then given.
     if (const char* folder = setting("STAND_IN_SOURCES", nullptr)) {
         write_file(folder + ("/" + digest(program.source)) + ".cu", program.source);
     }
-    const std::string object = is_dry() ? "" : host_object(program);
+    const std::string path = setting("STAND_IN_CACHE", "/tmp") + ("/" + digest(program.source)) + ".cpp";
+    if (!is_dry()) write_file(path, program.source + manifest_of(program.source, path));
+    const std::string object = is_dry() ? "" : host_object(path, setting("STAND_IN_FLAGS", "-O0"), program.log);
     if (!is_dry() && object.empty()) return NVRTC_ERROR_COMPILATION;
     image.bytes = object.size();
     program.cubin = std::string((const char*)&image, sizeof image) + object;
     return NVRTC_SUCCESS;
 }
 
+}
+
+std::string host_object(const std::string& path, const std::string& flags, std::string& log) {
+    static const std::string header = STAND_IN_FOLDER "/kernel.h", header_text = read_file(header);
+    const std::string compiler = setting("CXX", "c++") + std::string(" -std=c++17 -w -pipe -shared -fPIC -nostdlib ") +
+                                 "-fno-exceptions -fno-asynchronous-unwind-tables -fno-strict-aliasing " + flags;
+    const std::string object = path + "." + digest(compiler + header_text + read_file(path)) + ".so";
+    if (access(object.c_str(), R_OK) != 0) {
+        const std::string draft = draft_of(object);
+        FILE* output = popen((compiler + " -include '" + header + "' '" + path + "' -o '" + draft + "' 2>&1").c_str(), "r");
+        for (int c; output && (c = fgetc(output)) != EOF;) log += char(c);
+        if (output && pclose(output) == 0) rename(draft.c_str(), object.c_str());
+    }
+    return read_file(object);
 }
 
 nvrtcResult nvrtcVersion(int* major, int* minor) {

@@ -60,8 +60,6 @@ struct CUgraph_st : Object {
 struct CUstream_st : Object {
     std::deque<Work> queue;
     size_t issued = 0;
-    // The time that its work has taken.
-    double seconds = 0;
     CUgraph capture = nullptr;
     CUstreamCaptureMode mode;
     std::thread::id capturer;
@@ -94,9 +92,15 @@ void check_memory(CUdeviceptr address, size_t bytes, bool pinned, CUresult code)
 // Checks a launch, and freezes its arguments.
 Work kernel_work(const CUDA_KERNEL_NODE_PARAMS& launch);
 
-// Runs one launch. `shared` is its workgroup memory.
-void run_grid(const std::function<void()>& thread, const unsigned grid[3], const unsigned block[3], char* shared,
-              size_t shared_bytes);
+// Runs one launch, and asks `kernel` for the code of each block.
+struct Manifest;
+void run_grid(const std::function<const Manifest*()>& kernel, void** parameters, const unsigned grid[3], const unsigned block[3]);
+
+// The shared object for a kernel's file, built with `flags`, or nothing.
+std::string host_object(const std::string& path, const std::string& flags, std::string& log);
+
+// The card's clock. It counts the turns that threads take, so that the autotuner decides alike in every run.
+inline unsigned long nanoseconds = 0;
 
 float float_from_bits16(unsigned short bits);
 unsigned short bits16_from_float(float x);

@@ -1,6 +1,5 @@
 // Streams, events and capture.
 
-#include <chrono>
 #include <set>
 
 #include "stand_in.h"
@@ -10,7 +9,7 @@ struct CUevent_st : Object {
     CUstream stream = nullptr;
     // It has passed once the stream has done this many pieces of work.
     size_t place = 0;
-    double seconds = 0;
+    unsigned long time = 0;
     bool queried = false;
 };
 
@@ -24,13 +23,12 @@ void run_until(CUstream stream, size_t place) {
     while (!has_reached(stream, place)) {
         const Work work = std::move(stream->queue.front());
         stream->queue.pop_front();
-        const auto start = std::chrono::steady_clock::now();
+        nanoseconds += 1000;
         try {
             work();
         } catch (const Refusal& fault) {
             throw stream->context->fault = fault;
         }
-        stream->seconds += std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
     }
 }
 
@@ -116,7 +114,7 @@ CUresult cuEventDestroy(CUevent event) {
 CUresult cuEventRecord(CUevent event, CUstream stream) {
     return api(__func__, Needs::Context, [&] {
         live(event, "the event")->stream = not_capturing(stream);
-        enqueue(stream, [=] { event->seconds = stream->seconds; });
+        enqueue(stream, [=] { event->time = nanoseconds; });
         event->place = stream->issued;
         event->queried = false;
     });
@@ -146,6 +144,6 @@ extern "C" CUresult cuEventElapsedTime(float* milliseconds, CUevent start, CUeve
             require(live(event, "the event")->stream && event->timed, CUDA_ERROR_INVALID_HANDLE, "the event has no time");
             require(has_reached(event->stream, event->place), CUDA_ERROR_NOT_READY, "the event has not passed");
         }
-        *milliseconds = 1e3 * (end->seconds - start->seconds);
+        *milliseconds = 1e-6 * long(end->time - start->time);
     });
 }

@@ -34,7 +34,8 @@ struct Fiber {
 
 Fiber fibers[1024], *running;
 jmp_buf scheduler;
-const std::function<void()>* thread_body;
+const Manifest* code;
+void** arguments;
 CUresult fault_code;
 char fault_text[256];
 
@@ -46,7 +47,7 @@ void wait_as(State state, unsigned line) {
 
 void fiber_main() {
     for (;;) {
-        (*thread_body)();
+        code->run(arguments);
         wait_as(State::Done, 0);
     }
 }
@@ -59,6 +60,7 @@ void fiber_main() {
 
 void resume(Fiber& fiber) {
     running = &fiber;
+    nanoseconds += 100;
     threadIdx = fiber.id;
     if (_setjmp(scheduler)) return;
     if (fiber.exists) _longjmp(fiber.place, 1);
@@ -141,11 +143,10 @@ void whole_warp(unsigned value, unsigned line) {
 
 }
 
-void run_grid(const std::function<void()>& thread, const unsigned grid[3], const unsigned block[3], char* shared,
-              size_t shared_bytes) {
+void run_grid(const std::function<const Manifest*()>& kernel, void** parameters, const unsigned grid[3], const unsigned block[3]) {
     static bool backwards = false;
     backwards = !backwards;
-    thread_body = &thread;
+    arguments = parameters;
     gridDim = {grid[0], grid[1], grid[2]};
     const unsigned threads = block[0] * block[1] * block[2];
     for (unsigned i = 0; i < threads; i++) fibers[i].id = {i % block[0], i / block[0] % block[1], i / block[0] / block[1]};
@@ -153,7 +154,8 @@ void run_grid(const std::function<void()>& thread, const unsigned grid[3], const
         for (size_t i = 0, blocks = size_t(grid[0]) * grid[1] * grid[2]; i < blocks; i++) {
             const size_t n = backwards ? blocks - 1 - i : i;
             blockIdx = {unsigned(n % grid[0]), unsigned(n / grid[0] % grid[1]), unsigned(n / grid[0] / grid[1])};
-            if (shared_bytes) memset(shared, 0xff, shared_bytes);
+            code = kernel();
+            if (code->shared) memset(code->shared, 0xff, code->shared_end - code->shared);
             run_block(threads, backwards != (n % 2 == 1));
         }
     } catch (const Refusal&) {

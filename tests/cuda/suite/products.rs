@@ -122,18 +122,18 @@ fn training_through_cublas_gives_our_losses() -> Result<()> {
     Ok(())
 }
 
-/// On the stand-in cuBLAS is optimised and our kernels are not, so it wins by far.
+/// The stand-in's clock counts the turns of a kernel's threads, so on it cuBLAS takes next to no time.
 #[test]
 fn the_autotuner_checks_cublas_takes_it_and_remembers() -> Result<()> {
     let _turn = turn();
     let folder = std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join("library-verdicts");
     drop(std::fs::remove_dir_all(&folder));
-    for (dtype, tf32, tolerance) in [(DType::F32, false, 1e-4), (DType::F32, true, 3e-2), (DType::BF16, false, 3e-2)] {
+    for (dtype, tf32, tolerance) in [(DType::F32, false, 1e-4), (DType::F32, true, 6e-2), (DType::BF16, false, 3e-2)] {
         let open = || builder(0).autotune(true).allow_tf32(tf32).cache_dir(Some(&folder)).build();
         let work = |device: &Device| {
             device.manual_seed(0);
             let random = |shape: &[usize]| Tensor::randn(shape, device)?.to_dtype(dtype);
-            let (a, b, bias) = (random(&[96, 120])?, random(&[120, 96])?, random(&[96])?);
+            let (a, b, bias) = (random(&[64, 320])?, random(&[320, 64])?, random(&[64])?);
             compile(|| (a.matmul(&b)? + &bias)?.relu())?.to_vec::<f32>()
         };
         let device = open()?;
