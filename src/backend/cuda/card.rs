@@ -96,7 +96,7 @@ fn open_card(ordinal: usize, request: &Request) -> Result<(AdapterInfo, Cuda)> {
     let context = Arc::new(Context::new(device, attribute(CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)? != 0)?);
     // NVRTC finds out only now whether its second library is there, and the driver whether it takes NVRTC's cubins.
     let trial = translate("trial", "@compute @workgroup_size(1) fn main() {}", true).map_err(missing)?;
-    Kernel::load(&context, &compiler.compile(&trial.code, &[]).map_err(missing)?.cubin, &trial)?;
+    Kernel::load(&context, &compiler.compile(&trial.code).map_err(missing)?.cubin, &trial)?;
 
     let (choice, is_ampere) =
         (request.library.map_or_else(library_by_default, |pinned| Ok(Some(pinned)))?, architecture >= 80);

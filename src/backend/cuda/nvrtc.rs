@@ -12,12 +12,11 @@ const WHAT_TO_INSTALL: &str = "Install the CUDA toolkit or the Python package nv
 
 pub(crate) struct Compiler {
     pub version: (i32, i32),
-    pub options: [String; 3],
+    pub options: [String; 4],
 }
 
 pub(crate) struct Compiled {
     pub cubin: Vec<u8>,
-    #[allow(dead_code, reason = "tests read the log and the PTX")]
     pub program: Program,
 }
 
@@ -45,13 +44,32 @@ impl Compiler {
             known.iter().copied().filter(runs).max().ok_or_else(|| {
                 format!("NVRTC {major}.{minor} can't compile for sm_{architecture}. It knows {known:?}")
             })?;
-        let options = [format!("--gpu-architecture=sm_{target}"), "--std=c++17".into(), "--disable-warnings".into()];
+        let options =
+            [&format!("--gpu-architecture=sm_{target}"), "--std=c++17", "--disable-warnings", "--ptxas-options=-v"]
+                .map(String::from);
         Ok(Compiler { version: (major, minor), options })
     }
 
-    pub fn compile(&self, code: &str, more_options: &[&str]) -> Result<Compiled, String> {
+    /// ptxas will spill a few registers to fit one more block on a multiprocessor. A kernel that it does that to is
+    /// compiled again, with the word that one block is enough. To say so for all would cost the others occupancy.
+    pub fn compile(&self, code: &str) -> Result<Compiled, String> {
+        let compiled = self.compile_once(code)?;
+        let spills = compiled
+            .program
+            .log()
+            .lines()
+            .any(|line| line.contains("spill") && !line.contains(" 0 bytes spill stores"));
+        match code.rsplit_once("__launch_bounds__(").filter(|_| spills) {
+            Some((head, rest)) => {
+                self.compile_once(&format!("{head}__launch_bounds__({}", rest.replacen(')', ", 1)", 1)))
+            }
+            None => Ok(compiled),
+        }
+    }
+
+    fn compile_once(&self, code: &str) -> Result<Compiled, String> {
         let text = |text: &str| CString::new(text).map_err(|error| error.to_string());
-        let options = self.options.iter().map(String::as_str).chain(more_options.iter().copied()).map(text);
+        let options = self.options.iter().map(|option| text(option));
         let (code, options) = (text(code)?, options.collect::<Result<Vec<_>, _>>()?);
         let addresses: Vec<_> = options.iter().map(|option| option.as_ptr()).collect();
         let mut handle = null_mut();

@@ -69,7 +69,7 @@ nvrtcResult compile(_nvrtcProgram& program, const std::vector<std::string>& opti
     Image image{};
     memcpy(image.magic, IMAGE_MAGIC, sizeof IMAGE_MAGIC);
     for (const std::string& option : options) {
-        if (option == "--std=c++17" || option == "--disable-warnings") continue;
+        if (option == "--std=c++17" || option == "--disable-warnings" || option == "--ptxas-options=-v") continue;
         if (sscanf(option.c_str(), "--gpu-architecture=sm_%d", &image.architecture) != 1) return NVRTC_ERROR_INVALID_OPTION;
     }
     if (!std::count(std::begin(ARCHITECTURES), std::end(ARCHITECTURES), image.architecture)) return NVRTC_ERROR_INVALID_OPTION;

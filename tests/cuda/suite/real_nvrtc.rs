@@ -24,7 +24,7 @@ struct Report {
 }
 
 fn compile(code: &str, architecture: i32) -> Result<Report, String> {
-    let compiled = Compiler::new(architecture)?.compile(code, &["--ptxas-options=-v"])?;
+    let compiled = Compiler::new(architecture)?.compile(code)?;
     assert!(compiled.cubin.starts_with(b"\x7fELF"), "this is not NVIDIA's compiler");
     let log = compiled.program.log();
     let before = |unit: &str| log.split_once(unit).and_then(|(text, _)| text.rsplit(' ').next()?.parse::<u32>().ok());
