@@ -183,7 +183,8 @@ fn variants_agree_with_wgpu() -> Result<()> {
     type Op = fn(&Tensor, &Tensor) -> Result<Tensor>;
     let half: Op = |a, b| a.to_dtype(DType::F16)?.matmul(&b.to_dtype(DType::F16)?)?.to_dtype(DType::F32);
     let attention: Op = |q, k| q.scaled_dot_product_attention(k, k, AttentionOptions::new().causal(true));
-    let cases: [(&[Variant], &[usize], &[usize], Op, f32); 5] = [
+    type Case<'a> = (&'a [Variant], &'a [usize], &'a [usize], Op, f32);
+    let cases: [Case; 5] = [
         (Variant::MATMUL, &[70, 36], &[36, 50], |a, b| a.matmul(b), 1e-4),
         (&[Variant::MatmulCooperative], &[70, 40], &[40, 48], half, 2e-3),
         (Variant::CONV, &[2, 3, 9, 9], &[8, 3, 3, 3], |x, w| x.conv2d(w, None, ConvOptions::new().padding(1)), 1e-4),
@@ -202,8 +203,8 @@ fn variants_agree_with_wgpu() -> Result<()> {
         let want = run(&theirs)?;
         for &variant in variants {
             let got = with_variants(&[variant], || run(&ours))?;
-            let wrong =
-                got.iter().zip(&want).position(|(got, want)| !((got - want).abs() <= tolerance * (1.0 + want.abs())));
+            let is_close = |(got, want): (&f32, &f32)| (got - want).abs() <= tolerance * (1.0 + want.abs());
+            let wrong = got.iter().zip(&want).position(|pair| !is_close(pair));
             assert_eq!(wrong, None, "{variant}");
         }
     }
