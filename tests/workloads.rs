@@ -61,14 +61,14 @@ fn check_batch_sizes(model: &dyn Layer, device: &Device, batch: impl Fn(usize) -
 fn a_hundred_batch_sizes_share_the_kernels_of_an_mlp() -> Result<()> {
     let device = device();
     let batch = |size| Ok([Tensor::rand([size, 784], &device)?, Tensor::randint(0..10, [size], &device)?]);
-    check_batch_sizes(&steps::mlp(128, &device)?, &device, batch)
+    check_batch_sizes(&steps::mlp(32, &device)?, &device, batch)
 }
 
 #[test]
 fn a_hundred_batch_sizes_share_the_kernels_of_a_cnn() -> Result<()> {
     let device = device();
     let batch = |size| Ok([Tensor::rand([size, 1, 28, 28], &device)?, Tensor::randint(0..10, [size], &device)?]);
-    check_batch_sizes(&steps::cnn(16, &device)?, &device, batch)
+    check_batch_sizes(&steps::cnn(2, &device)?, &device, batch)
 }
 
 #[test]

@@ -57,6 +57,8 @@ pub(crate) struct Module<'a> {
     pub source: &'a str,
     pub writable: &'a [bool],
     pub words: usize,
+    /// Whether it is known to need no bounds checks.
+    pub in_bounds: bool,
 }
 
 /// One dispatch.

@@ -191,8 +191,13 @@ impl Device {
         if let Some((source, pipeline)) = self.0.plans.pipelines.lock().get(source.as_str()).cloned() {
             return Ok((built(kernel, source, pipeline, vec![]), false));
         }
-        let module =
-            Module { name: kernel.name, source: &source, writable: &kernel.writable, words: kernel.arguments.len() };
+        let module = Module {
+            name: kernel.name,
+            source: &source,
+            writable: &kernel.writable,
+            words: kernel.arguments.len(),
+            in_bounds: kernel.in_bounds,
+        };
         let pipeline = self.0.backend.compile(&module)?;
         Ok((built(kernel, source.into(), pipeline, vec![]), true))
     }

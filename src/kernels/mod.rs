@@ -59,6 +59,8 @@ pub(crate) struct Kernel {
     pub bytes_written: u64,
     /// In how many ways it can be built, on the same buffers, for the autotuner to try.
     pub candidates: usize,
+    /// Whether it stays within its buffers and arrays whatever they hold, and so needs no bounds checks.
+    pub in_bounds: bool,
     /// For a call of the device's library, which has no source.
     pub product: Option<Box<Product>>,
     /// If it has stages, they are launched in its place, one for each of its `passes`.
@@ -90,12 +92,21 @@ impl Argument {
 
 /// The kernel of one group, or of several elementwise ones that don't depend on each other.
 pub(crate) fn build(groups: &[Group], context: &Context<'_>) -> Kernel {
-    let shader = Shader::new(groups, context);
-    let Some(anchor) = &shader.group.anchor else { return elementwise::build(shader) };
+    // These take every index from sizes, or clamp it. The variants for software adapters gain nothing, since such a
+    // driver checks for itself.
+    let heavy = groups[0].anchor.as_ref().map(|anchor| (&anchor.op, anchor.operands.len()));
+    let in_bounds = matches!(heavy, None | Some((Op::Reduce(_), 1) | (Op::Contract(_), _)));
+    let for_software = context.limits.software || Variant::among(Variant::FOR_SOFTWARE, groups[0].forced).is_some();
+    Kernel { in_bounds: in_bounds && !for_software, ..write(Shader::new(groups, context)) }
+}
+
+fn write(shader: Shader<'_>) -> Kernel {
+    let (group, context) = (shader.group, shader.context);
+    let Some(anchor) = &group.anchor else { return elementwise::build(shader) };
     match &anchor.op {
         Op::Reduce(op) => reduce::build(shader, anchor, op),
         Op::Scan(op) => reduce::build_scan(shader, anchor, op),
-        Op::Contract(op) => library::offer(contract::build(shader, anchor, op), &groups[0], context),
+        Op::Contract(op) => library::offer(contract::build(shader, anchor, op), group, context),
         Op::Resample(op) => resample::build(shader, op),
         Op::WindowArgmax(window) => pool::build_argmax(shader, anchor, window),
         Op::Unpool(window) => pool::build_unpool(shader, anchor, window),

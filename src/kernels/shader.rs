@@ -211,6 +211,7 @@ impl<'a> Shader<'a> {
             arguments: self.arguments.into_iter().map(|(argument, _)| argument).collect(),
             grid,
             passes: 1,
+            in_bounds: false,
             candidates: self.candidates,
             work,
             bytes_read,

@@ -83,6 +83,8 @@ impl Variant {
         AttentionWorkgroupTiled,
     ];
 
+    pub(crate) const FOR_SOFTWARE: &[Variant] = &[MatmulRegisterTiled, ConvRegisterTiled];
+
     fn bit(self) -> u32 {
         1 << self as u32
     }

@@ -35,12 +35,14 @@ impl Compiled {
 
         let source = wgpu::ShaderSource::Wgsl(module.source.into());
         let checks = wgpu::ShaderRuntimeChecks {
+            bounds_checks: !module.in_bounds,
             force_loop_bounding: false,
             int_div_checks: false,
             ..wgpu::ShaderRuntimeChecks::checked()
         };
-        // SAFETY: bounds checks stay on. Every loop in our kernels counts to a size or halves a range, and every
-        // divisor is a size of a tensor that has elements, or is tested first (`shaders/math.wgsl`).
+        // SAFETY: bounds checks are dropped only for kernels whose indices come from sizes or are clamped, and the CUDA
+        // stand-in runs those with every access checked. Every loop in our kernels counts to a size or halves a range,
+        // and every divisor is a size of a tensor that has elements, or is tested first (`shaders/math.wgsl`).
         let shader =
             unsafe { device.create_shader_module_trusted(wgpu::ShaderModuleDescriptor { label, source }, checks) };
         let pipeline = device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
