@@ -75,13 +75,15 @@ impl Launch {
     }
 }
 
+type Locked<K, V> = Mutex<Cache<K, V>>;
+
 pub(super) struct Plans {
     /// Those of eager work, then those of compiled work, by the keys of their captures.
-    plans: [Mutex<Cache<Box<[u32]>, Arc<Executable>>>; 2],
+    plans: [Locked<Box<[u32]>, Arc<Executable>>; 2],
     /// Keyed by source.
-    pipelines: Mutex<Cache<Arc<str>, (Arc<str>, Pipeline)>>,
+    pipelines: Locked<Arc<str>, (Arc<str>, Pipeline)>,
     /// For each outline of a compiled program, a hash of the sizes with which it first came.
-    first_sizes: Mutex<Cache<u64, u64>>,
+    first_sizes: Locked<u64, u64>,
 }
 
 impl Default for Plans {

@@ -18,6 +18,8 @@ use crate::backend::{AdapterInfo, Download, Mark};
 use crate::error::Result;
 use crate::site::Origin;
 
+type Times = Box<dyn Download<Duration>>;
+
 /// What a device did for a closure. See [`Device::profile`].
 ///
 /// `Display` gives a table of the kernels, each with its first few source lines. `{:#}` gives all of the lines.
@@ -125,7 +127,7 @@ impl Device {
     }
 
     /// Runs `body`, and starts reading the times at which each of its spans began and ended.
-    fn logged<T>(&self, body: impl FnOnce() -> Result<T>) -> Result<(T, Vec<Run>, Box<dyn Download<Duration>>)> {
+    fn logged<T>(&self, body: impl FnOnce() -> Result<T>) -> Result<(T, Vec<Run>, Times)> {
         let _measuring = self.measuring();
         pending::flush();
         let (result, runs) = log::keep(self, || body().inspect(|_| pending::flush()));
