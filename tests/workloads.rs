@@ -67,15 +67,20 @@ fn a_hundred_batch_sizes_share_the_kernels_of_an_mlp() -> Result<()> {
 #[test]
 fn a_hundred_batch_sizes_share_the_kernels_of_a_cnn() -> Result<()> {
     let device = device();
-    let batch = |size| Ok([Tensor::rand([size, 1, 28, 28], &device)?, Tensor::randint(0..10, [size], &device)?]);
-    check_batch_sizes(&steps::cnn(2, &device)?, &device, batch)
+    let stage = |inputs, outputs| {
+        let conv = Conv2d::builder(inputs, outputs, 3).padding(1).build(&device)?;
+        Ok::<_, Error>(Sequential::new().push(conv).push(Relu).push(MaxPool2d::new(2)))
+    };
+    let model = Sequential::new().push(stage(1, 4)?).push(stage(4, 8)?).push(Flatten);
+    let batch = |size| Ok([Tensor::rand([size, 1, 8, 8], &device)?, Tensor::randint(0..10, [size], &device)?]);
+    check_batch_sizes(&model.push(Linear::new(32, 10, &device)?), &device, batch)
 }
 
 #[test]
 fn a_hundred_batch_sizes_share_the_kernels_of_a_gpt() -> Result<()> {
     let device = device();
     let ids = |shape: &[usize]| Tensor::randint(0..64, shape, &device);
-    check_batch_sizes(&steps::Gpt::new(16, 32, 2, 64, &device)?, &device, |size| {
-        Ok([ids(&[size, 16])?, ids(&[size * 16])?])
+    check_batch_sizes(&steps::Gpt::new(4, 16, 1, 64, &device)?, &device, |size| {
+        Ok([ids(&[size, 4])?, ids(&[size * 4])?])
     })
 }
