@@ -124,7 +124,7 @@ pub fn mlp(width: usize, device: &Device) -> Result<Sequential> {
     Ok(hidden.push(linear(width, 10)?))
 }
 
-fn cnn(channels: usize, device: &Device) -> Result<Sequential> {
+pub fn cnn(channels: usize, device: &Device) -> Result<Sequential> {
     let stage = |inputs, outputs| {
         let conv = Conv2d::builder(inputs, outputs, 3).padding(1).build(device)?;
         Ok::<_, Error>(Sequential::new().push(conv).push(Relu).push(MaxPool2d::new(2)))
