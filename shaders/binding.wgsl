@@ -2,7 +2,7 @@
 #for n in $n
 #if vector
 #if pairs
-@group(0) @binding({n}) var<storage, $mode> $data: array<vec2<u64>>;
+@group(0) @binding($slot) var<storage, $mode> $data: array<vec2<u64>>;
 fn read4_{n}(i: u32) -> vec4<$T> {
     // The mask changes nothing, and spares the driver a test for a negative offset.
     let two = $data[(i / 4u) & 0x7ffffffu];
@@ -15,7 +15,7 @@ fn write4_{n}(i: u32, x: vec4<$T>) {
 }
 #end
 #else
-@group(0) @binding({n}) var<storage, $mode> $data: array<vec4<$T>>;
+@group(0) @binding($slot) var<storage, $mode> $data: array<vec4<$T>>;
 fn read4_{n}(i: u32) -> vec4<$T> { return $data[i / 4u]; }
 #if writes
 fn write4_{n}(i: u32, x: vec4<$T>) { $data[i / 4u] = x; }
@@ -24,7 +24,7 @@ fn write4_{n}(i: u32, x: vec4<$T>) { $data[i / 4u] = x; }
 #else
 #if packed
 #if atomic
-@group(0) @binding({n}) var<storage, read_write> $data: array<atomic<u32>>;
+@group(0) @binding($slot) var<storage, read_write> $data: array<atomic<u32>>;
 fn word_{n}(w: u32) -> u32 { return atomicLoad(&$data[w]); }
 fn set_word_{n}(w: u32, x: u32) { atomicStore(&$data[w], x); }
 // Other invocations may be changing the rest of the word, but nobody else changes these bits.
@@ -34,7 +34,7 @@ fn write_{n}(i: u32, x: $T) {
     atomicXor(&$data[i / $per_word], change << shift);
 }
 #else
-@group(0) @binding({n}) var<storage, $mode> $data: array<u32>;
+@group(0) @binding($slot) var<storage, $mode> $data: array<u32>;
 fn word_{n}(w: u32) -> u32 { return $data[w]; }
 #if writes
 fn set_word_{n}(w: u32, x: u32) { $data[w] = x; }
@@ -63,7 +63,7 @@ fn write4_{n}(i: u32, x: vec4<$T>) {
 #end
 #end
 #else
-@group(0) @binding({n}) var<storage, $mode> $data: array<$T>;
+@group(0) @binding($slot) var<storage, $mode> $data: array<$T>;
 fn read_{n}(i: u32) -> $T { return $data[i]; }
 #if writes
 fn write_{n}(i: u32, x: $T) { $data[i] = x; }

@@ -241,6 +241,20 @@ fn equal_scalars_are_shared_only_while_they_stay_equal() -> Result<()> {
 }
 
 #[test]
+fn a_loop_settles_on_one_plan_whichever_step_it_starts_at() -> Result<()> {
+    let settled = |first: i32| {
+        let device = device();
+        let (x, w) = (Tensor::randn([32, 48], &device)?, Tensor::randn([48, 16], &device)?);
+        // The first two terms are always equal, and the third is equal to them in step 1 alone.
+        let step = |number: i32| (&x * 1)?.matmul(&w)? + (&x * 1)?.matmul(&w)?.exp()? + (&x * number)?.matmul(&w)?;
+        (first..3).try_for_each(|number| compile(|| step(number)).map(drop))?;
+        Ok::<_, Error>(counted(&device, || compile(|| step(3))).1.dispatches)
+    };
+    assert_eq!([settled(1)?, settled(2)?], [2, 2]);
+    Ok(())
+}
+
+#[test]
 fn a_running_sum_does_not_hold_all_its_terms() -> Result<()> {
     let device = device();
     let x = Tensor::rand([64, 64], &device)?;

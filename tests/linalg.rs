@@ -329,8 +329,8 @@ fn sparse_tensors_check_their_parts() -> Result<()> {
 
 #[test]
 fn sparse_product_takes_more_terms_than_one_tensor_holds() -> Result<()> {
-    let device = device()?;
-    let (entries, width) = (4200, 8192);
+    let device = Device::builder().default_limits(true).build()?;
+    let (entries, width) = (8400, 8192);
     assert!(4 * entries * width > device.max_tensor_bytes() as usize);
     let indices = Tensor::randint(0..3, [2, entries], &device)?;
     let values = Tensor::randn([entries], &device)?.requires_grad_(true)?;

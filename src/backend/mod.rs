@@ -41,6 +41,9 @@ pub(crate) struct Request {
     /// A part of the adapter's name, in any case.
     pub name: Option<String>,
     pub default_limits: bool,
+    /// A lower limit for a binding, so that small tensors are bound in windows.
+    #[cfg(test)]
+    pub binding_bytes: Option<u64>,
     /// The folder for what is kept between runs, if there is one. It need not exist, or be writable.
     pub cache: Option<PathBuf>,
     /// Whether a library may round the operands of `f32` products to TF32.
@@ -56,6 +59,8 @@ pub(crate) struct Module<'a> {
     pub name: &'a str,
     pub source: &'a str,
     pub writable: &'a [bool],
+    /// How many bindings each buffer takes, one after another. A buffer that is not listed takes one.
+    pub windows: &'a [usize],
     pub words: usize,
     /// Whether it is known to need no bounds checks.
     pub in_bounds: bool,
@@ -78,7 +83,8 @@ pub(crate) trait Backend: Send + Sync {
     /// Uninitialised memory, or `None` if there is no room.
     fn allocate(&self, bytes: u64) -> Result<Option<Box<Memory>>>;
     fn free(&self, memory: Vec<Box<Memory>>);
-    fn upload(&self, to: &Memory, bytes: &[u8]) -> Result<()>;
+    /// Writes `bytes` from `offset` on, which is a multiple of 4.
+    fn upload(&self, to: &Memory, offset: u64, bytes: &[u8]) -> Result<()>;
     fn copy(&self, from: &Memory, to: &Memory, bytes: u64) -> Result<()>;
     fn compile(&self, module: &Module<'_>) -> Result<Pipeline>;
     /// The routine of [`Limits::library`] for a product. See [`Product`] for how it is launched.
@@ -133,6 +139,8 @@ pub(crate) struct Limits {
     pub software: bool,
     pub bindings: usize,
     pub binding_bytes: u64,
+    /// The size of the largest buffer. One that is larger than a binding is bound in [windows](Limits::windows).
+    pub buffer_bytes: u64,
     pub workgroup_bytes: usize,
     pub grid_axis: usize,
     /// Whether kernels may use subgroup operations.
@@ -145,6 +153,26 @@ pub(crate) struct Limits {
     pub pairs: bool,
     /// Its library of matrix products, if it has one that may be used.
     pub library: Option<Library>,
+}
+
+impl Limits {
+    pub fn window_bytes(&self) -> u64 {
+        1 << self.binding_bytes.ilog2().min(31)
+    }
+
+    /// The bindings that a buffer of `bytes` takes: one, or one for each window.
+    #[inline]
+    pub fn windows(&self, bytes: u64) -> usize {
+        if bytes <= self.binding_bytes { 1 } else { bytes.div_ceil(self.window_bytes()) as usize }
+    }
+
+    /// The size up to which a buffer for `bytes` may be rounded, and still be bound in the same way.
+    pub fn room_for(&self, bytes: u64) -> u64 {
+        match self.windows(bytes) {
+            1 => self.binding_bytes,
+            windows => (windows as u64 * self.window_bytes()).min(self.buffer_bytes),
+        }
+    }
 }
 
 /// An adapter that a [`Device`](crate::Device) can be opened on.

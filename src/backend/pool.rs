@@ -9,7 +9,7 @@ use std::sync::Arc;
 use parking_lot::{Mutex, MutexGuard};
 use rustc_hash::FxHashMap;
 
-use super::{Backend, Memory};
+use super::{Backend, Limits, Memory};
 use crate::error::{Error, Result};
 
 /// Idle buffers may hold this much, or twice the most that tensors have held if that is more.
@@ -17,7 +17,7 @@ const IDLE_ALLOWANCE: u64 = 64 << 20;
 
 pub(crate) struct Pool {
     backend: Arc<dyn Backend>,
-    largest: u64,
+    limits: Limits,
     state: Mutex<State>,
 }
 
@@ -70,11 +70,11 @@ impl Drop for Buffer {
 
 impl Pool {
     pub fn new(backend: Arc<dyn Backend>) -> Arc<Pool> {
-        Arc::new(Pool { largest: backend.limits().binding_bytes, backend, state: Mutex::default() })
+        Arc::new(Pool { limits: backend.limits(), backend, state: Mutex::default() })
     }
 
     pub fn take(self: &Arc<Self>, bytes: u64) -> Result<Buffer> {
-        let capacity = size_class(bytes).min(self.largest);
+        let capacity = size_class(bytes).min(self.limits.room_for(bytes));
         let mut state = self.state.lock();
         let (serial, memory) = match state.reuse(capacity) {
             Some(reused) => reused,

@@ -3,10 +3,10 @@
 
 use std::ops::Range;
 
-use super::fuse::distinct;
+use super::fuse::{can_bind, distinct};
 use super::{Action, NEGLIGIBLE_BYTES};
 use crate::backend::Limits;
-use crate::graph::Id;
+use crate::graph::{Id, Program};
 use crate::kernels::Group;
 
 /// Bounds on a kernel's size, which keep its compilation quick and its arguments few.
@@ -15,7 +15,13 @@ const MAX_BINDINGS: usize = 64;
 
 type Actions = Vec<Action<Range<usize>>>;
 
-pub(super) fn bundle(actions: Actions, groups: &[Group], buffers: &[Id], limits: &Limits) -> Actions {
+pub(super) fn bundle(
+    actions: Actions,
+    program: &Program,
+    groups: &[Group],
+    buffers: &[Id],
+    limits: &Limits,
+) -> Actions {
     let written = |group: &Group| distinct(group.outputs.iter().map(|output| buffers[output.value]));
     let touched = |group: &Group| distinct(group.reads().map(|(id, _)| buffers[id]).chain(written(group)));
     let disturbs = |a: &Group, b: &Group| written(a).iter().any(|buffer| touched(b).contains(buffer));
@@ -23,7 +29,12 @@ pub(super) fn bundle(actions: Actions, groups: &[Group], buffers: &[Id], limits:
         let Some((last, others)) = groups[range.clone()].split_last() else { return false };
         groups[range.clone()].iter().all(|group| group.anchor.is_none())
             && groups[range.clone()].iter().map(|group| group.body.size()).sum::<usize>() <= MAX_STEPS
-            && distinct(groups[range].iter().flat_map(touched)).len() <= limits.bindings.min(MAX_BINDINGS)
+            && can_bind(
+                distinct(groups[range].iter().flat_map(touched)).into_iter(),
+                MAX_BINDINGS,
+                &program.insts,
+                limits,
+            )
             && others.iter().all(|other| !disturbs(other, last) && !disturbs(last, other))
     };
 

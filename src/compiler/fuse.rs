@@ -33,7 +33,7 @@ pub(super) fn fuse(program: &Program, uses: Vec<Use>, limits: &Limits) -> Vec<Gr
     let count = program.insts.len();
     let mut fuser = Fuser {
         insts: &program.insts,
-        bindings: limits.bindings.min(MAX_BINDINGS),
+        limits,
         uses,
         places: (0..count).map(|_| Place::Memory).collect(),
         last_reader: vec![None; count],
@@ -67,7 +67,7 @@ enum Place {
 
 struct Fuser<'a> {
     insts: &'a [Inst],
-    bindings: usize,
+    limits: &'a Limits,
     uses: Vec<Use>,
     places: Vec<Place>,
     /// The last group that reads each value from memory.
@@ -225,10 +225,9 @@ impl Fuser<'_> {
                 Place::Deferred(expr) => Some((expr.size(), id)),
                 Place::Memory | Place::Group(_) => None,
             });
+            let binds = self.can_bind(reads.into_iter().chain([self.now]));
             match deferred.max() {
-                Some((_, largest)) if steps > MAX_STEPS || loops > max_loops || reads.len() >= self.bindings => {
-                    self.materialize(largest)
-                }
+                Some((_, largest)) if steps > MAX_STEPS || loops > max_loops || !binds => self.materialize(largest),
                 _ => return built,
             }
         }
@@ -347,8 +346,19 @@ impl Fuser<'_> {
         });
         steps <= if contraction { MAX_CONTRACTION_STEPS } else { MAX_STEPS }
             && (group.anchor.is_none() || group.body.loops() + member.expr.loops() <= MAX_EPILOGUE_LOOPS)
-            && reads.len() + stored.count() < self.bindings
+            && self.can_bind(reads.into_iter().chain(stored).chain([member.value]))
     }
+
+    fn can_bind(&self, values: impl Iterator<Item = Id>) -> bool {
+        can_bind(values, MAX_BINDINGS, self.insts, self.limits)
+    }
+}
+
+/// Whether `values` are at most `most`, and one kernel can bind them all.
+pub(super) fn can_bind(values: impl Iterator<Item = Id>, most: usize, insts: &[Inst], limits: &Limits) -> bool {
+    let windows = values.map(|id| limits.windows(insts[id].bytes() as u64));
+    let (count, bindings) = windows.fold((0, 0), |(count, bindings), windows| (count + 1, bindings + windows));
+    count <= most && bindings <= limits.bindings
 }
 
 pub(super) fn distinct(ids: impl Iterator<Item = Id>) -> SmallVec<[Id; 16]> {

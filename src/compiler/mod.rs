@@ -69,7 +69,7 @@ pub(crate) fn lower(original: &Program, limits: &Limits) -> Lowered {
     let groups = fuse::fuse(&program, uses.clone(), limits);
     let groups = rows::merge(groups, &program, &uses, limits);
     let (actions, buffers) = buffers::assign(&program, &groups);
-    let actions = bundle::bundle(actions, &groups, &buffers, limits);
+    let actions = bundle::bundle(actions, &program, &groups, &buffers, limits);
     Lowered { program, renumbered, groups, actions, buffers, limits: *limits }
 }
 

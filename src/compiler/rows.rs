@@ -7,7 +7,7 @@
 use smallvec::{SmallVec, smallvec};
 
 use super::NEGLIGIBLE_BYTES;
-use super::fuse::{MAX_BINDINGS, MAX_STEPS, distinct};
+use super::fuse::{MAX_BINDINGS, MAX_STEPS, can_bind, distinct};
 use super::uses::Use;
 use crate::backend::Limits;
 use crate::graph::{Axis, Id, Program, View};
@@ -146,11 +146,12 @@ impl Merger<'_> {
         group.outputs.retain(|output| is_wanted(output.value));
 
         let passes = 1 + group.levels().into_iter().max().unwrap_or(0);
+        let bound = inputs(&group).into_iter().chain(group.outputs.iter().map(|output| output.value));
         let fits = size <= MAX_STEPS
             && loops == 0
             && group.folds.len() <= MAX_FOLDS
             && passes <= if axis.parts() == 1 { MAX_PASSES } else { 1 }
-            && inputs(&group).len() + group.outputs.len() <= self.limits.bindings.min(MAX_BINDINGS);
+            && can_bind(bound, MAX_BINDINGS, &self.program.insts, self.limits);
         fits.then_some(group)
     }
 }

@@ -118,9 +118,9 @@ impl Device {
         &self.0.limits
     }
 
-    /// The size of the largest tensor, which is that of the device's largest binding.
+    /// The size of the largest tensor, which is that of the device's largest buffer.
     pub fn max_tensor_bytes(&self) -> u64 {
-        self.0.limits.binding_bytes
+        self.0.limits.buffer_bytes
     }
 
     /// Those of `variants` that this device has the features for. Any other can be forced too, but runs as a plainer one.
@@ -157,6 +157,12 @@ impl DeviceBuilder {
     /// Asks only for wgpu's default limits and no optional feature, to see how a program runs on a modest device.
     pub fn default_limits(mut self, default_limits: bool) -> Self {
         self.request.default_limits = default_limits;
+        self
+    }
+
+    #[cfg(test)]
+    pub(crate) fn binding_bytes(mut self, bytes: u64) -> Self {
+        self.request.binding_bytes = Some(bytes);
         self
     }
 

@@ -6,10 +6,12 @@ mod plans;
 mod profile;
 mod read;
 mod run;
+mod sizes;
 mod stats;
 mod submit;
 mod time;
 mod tune;
+mod upload;
 
 pub use device::{Device, DeviceBuilder};
 pub use pending::{compile, with_variants};

@@ -11,10 +11,10 @@ use smallvec::{SmallVec, smallvec};
 use super::plans::Executable;
 use super::{Device, submit};
 use crate::dtype::DType;
-use crate::error::{Result, ensure};
+use crate::error::Result;
 use crate::graph::{Guards, Op, Operand, Recipe, Value, WeakValue};
 use crate::kernels::Variant;
-use crate::layout::{check_count, copied};
+use crate::layout::copied;
 use crate::site::{OnExit, Origin};
 
 /// `compile` runs what it has gathered once it holds this many values, or this much uploaded data.
@@ -151,6 +151,7 @@ impl Device {
         guards: Guards,
     ) -> Result<Value> {
         self.check_size(shape, dtype)?;
+        self.check_bindings(&op, shape, dtype, &operands)?;
         let (forced, origin) = (FORCED.get(), Origin::current());
         let value = if shape.contains(&0) {
             let recipe = Recipe { op: Op::Empty, shape: copied(shape), operands: SmallVec::new(), forced, origin };
@@ -172,24 +173,9 @@ impl Device {
         });
     }
 
-    /// A new value with the given contents.
-    pub(crate) fn upload(&self, shape: &[usize], dtype: DType, bytes: &[u8]) -> Result<Value> {
-        self.check_size(shape, dtype)?;
-        UPLOADED.set(UPLOADED.get() + bytes.len());
+    /// Counts data that this thread's pending work may hold.
+    pub(super) fn note_upload(bytes: usize) {
+        UPLOADED.set(UPLOADED.get() + bytes);
         IS_FULL.set(IS_FULL.get() || UPLOADED.get() >= MAX_UPLOADED);
-        let buffer = self.0.pool.take(bytes.len() as u64)?;
-        self.0.backend.upload(buffer.memory(), bytes).map_err(|error| self.0.pool.explain(error))?;
-        self.0.backend.throttle();
-        Ok(Value::computed(dtype, bytes.len() / dtype.size(), buffer))
-    }
-
-    pub(crate) fn check_size(&self, shape: &[usize], dtype: DType) -> Result<()> {
-        check_count(shape)?;
-        let (bytes, limit) = (shape.iter().product::<usize>() as u64 * dtype.size() as u64, self.max_tensor_bytes());
-        ensure!(
-            bytes <= limit,
-            "a {dtype} tensor of shape {shape:?} takes {bytes} bytes, and this device binds at most {limit}"
-        );
-        Ok(())
     }
 }

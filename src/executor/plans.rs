@@ -20,6 +20,8 @@ use crate::kernels::Kernel;
 const PLANNED_INSTRUCTIONS: usize = 1 << 17;
 const PIPELINES: usize = 2048;
 const OUTLINES: usize = 4096;
+/// How many of a program's plans may count on equal words.
+const ASSUMING_PLANS: usize = 3;
 
 /// A plan whose kernels are compiled.
 pub(super) struct Executable {
@@ -30,6 +32,8 @@ pub(super) struct Executable {
     pub buffers: usize,
     /// The run-time words that it takes to be equal, since it computes what depends on them once.
     assumed: Vec<(Slot, Slot)>,
+    /// How many plans for the same program it has replaced.
+    replaced: usize,
     /// Whether sizes may be constants in its kernels.
     pub specialize: bool,
     /// The launches that the autotuner had no verdict on, and the runs of a plan that has some.
@@ -125,8 +129,8 @@ impl Plans {
 impl Device {
     /// Plans a program, compiles its kernels and caches the result.
     ///
-    /// A program's first plan counts on those of its `words` that are equal now to stay so. If it has to be planned
-    /// again, they didn't, and its second plan suits any.
+    /// A plan counts on those of its `words` that are equal now to stay so, and is replaced if they don't. So a loop
+    /// settles on the same plan whichever step it starts at, as a resumed run needs. After a few, a plan suits any words.
     pub(super) fn prepare(
         &self,
         key: &[u32],
@@ -135,8 +139,9 @@ impl Device {
         compiled: bool,
     ) -> Result<Arc<Executable>> {
         let (plans, limits) = (&self.0.plans, &self.0.limits);
-        let is_first = compiled && plans.get(key, compiled).is_none();
-        let (program, assumed) = if is_first { compiler::assume_equal(program, words) } else { (program, Vec::new()) };
+        let replaced = plans.get(key, compiled).map_or(0, |plan| plan.replaced + 1);
+        let assumes = compiled && replaced < ASSUMING_PLANS;
+        let (program, assumed) = if assumes { compiler::assume_equal(program, words) } else { (program, Vec::new()) };
         let specialize = compiled && plans.has_first_sizes(&program);
         let mut plan = compiler::plan(&program, limits, specialize);
         let untuned = self.0.tuner.recall(&mut plan.actions, || compiler::lower(&program, limits), specialize);
@@ -156,6 +161,7 @@ impl Device {
             outputs: plan.outputs,
             buffers: plan.buffers,
             assumed,
+            replaced,
             specialize,
             untuned,
             runs: AtomicU64::new(0),
@@ -197,6 +203,7 @@ impl Device {
             name: kernel.name,
             source: &source,
             writable: &kernel.writable,
+            windows: &kernel.windows,
             words: kernel.arguments.len(),
             in_bounds: kernel.in_bounds,
         };

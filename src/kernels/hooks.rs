@@ -8,7 +8,8 @@ use std::fmt::Write;
 use rustc_hash::FxHashMap;
 
 use super::access::{Link, Quad};
-use super::shader::{Shader, Touch, wgsl_type};
+use super::binding::Touch;
+use super::shader::{Shader, wgsl_type};
 use super::{Access, Argument, Expr, Output, Step, Term};
 use crate::dtype::DType;
 

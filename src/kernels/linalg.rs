@@ -2,8 +2,9 @@
 
 use std::fmt::Write;
 
+use super::binding::Touch;
 use super::hooks::Width;
-use super::shader::{Launch, Shader, Touch, wgsl_type};
+use super::shader::{Launch, Shader, wgsl_type};
 use super::{Anchor, Argument, Kernel};
 use crate::graph::{Method, Op};
 

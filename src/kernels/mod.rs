@@ -6,6 +6,7 @@
 
 mod access;
 pub(crate) mod attention;
+mod binding;
 pub(crate) mod contract;
 mod elementwise;
 mod group;
@@ -50,6 +51,8 @@ pub(crate) struct Kernel {
     pub source: String,
     pub buffers: Vec<Id>,
     pub writable: Vec<bool>,
+    /// The [windows](Limits::windows) of each buffer. It may be left empty if each has one.
+    pub windows: Vec<usize>,
     pub arguments: Vec<Argument>,
     pub grid: [u32; 2],
     /// How many times it is launched, one after another, on the same buffers.

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::fmt::Write;
 
+use super::binding::{Binding, Touch};
 use super::template::{self, Names};
 use super::{Argument, Context, Group, Kernel, Offset, Output};
 use crate::dtype::DType;
@@ -25,24 +26,6 @@ pub(super) struct Shader<'a> {
     bindings: Vec<Binding>,
     /// Each with its WGSL type.
     arguments: Vec<(Argument, &'static str)>,
-}
-
-struct Binding {
-    buffer: Id,
-    dtype: DType,
-    writes: bool,
-    reads_one: bool,
-    writes_one: bool,
-    by_four: bool,
-}
-
-/// How a hook touches a buffer.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Touch {
-    Read,
-    ReadFour,
-    Write,
-    WriteFour,
 }
 
 /// How a kernel is launched.
@@ -140,28 +123,12 @@ impl<'a> Shader<'a> {
 
     /// The name of the function through which a hook touches `value`.
     pub fn accessor(&mut self, value: Id, touch: Touch) -> String {
-        let (buffer, dtype) = (self.context.buffers[value], self.context.program.insts[value].dtype);
+        let (buffer, inst) = (self.context.buffers[value], &self.context.program.insts[value]);
         let index = self.bindings.iter().position(|binding| binding.buffer == buffer).unwrap_or_else(|| {
-            self.bindings.push(Binding {
-                buffer,
-                dtype,
-                writes: false,
-                reads_one: false,
-                writes_one: false,
-                by_four: false,
-            });
+            self.bindings.push(Binding::new(buffer, inst.dtype, self.context.limits.windows(inst.bytes() as u64)));
             self.bindings.len() - 1
         });
-        let binding = &mut self.bindings[index];
-        binding.writes |= matches!(touch, Touch::Write | Touch::WriteFour);
-        let (flag, verb) = match touch {
-            Touch::Read => (&mut binding.reads_one, "read"),
-            Touch::Write => (&mut binding.writes_one, "write"),
-            Touch::ReadFour => (&mut binding.by_four, "read4"),
-            Touch::WriteFour => (&mut binding.by_four, "write4"),
-        };
-        *flag = true;
-        format!("{verb}_{}", index + 1)
+        format!("{}_{}", self.bindings[index].touch(touch), index + 1)
     }
 
     pub fn finish(mut self, templates: &[&str], launch: Launch) -> Kernel {
@@ -178,10 +145,10 @@ impl<'a> Shader<'a> {
         }
         source.push_str(if self.arguments.is_empty() { "    unused: u32,\n}\n" } else { "}\n" });
         template::expand(include_str!("../../shaders/common.wgsl"), &self.names, &mut source);
+        let mut slot = 1;
         for (index, binding) in self.bindings.iter().enumerate() {
-            let mut names = binding.names(index + 1, self.matrices);
-            names.insert("pairs".into(), self.context.limits.pairs.to_string());
-            template::expand(include_str!("../../shaders/binding.wgsl"), &names, &mut source);
+            binding.declare(index + 1, slot, self.context.limits, self.matrices, &mut source);
+            slot += binding.windows;
         }
         source.push_str(&self.code);
         for text in templates {
@@ -208,6 +175,7 @@ impl<'a> Shader<'a> {
             source,
             buffers: self.bindings.iter().map(|binding| binding.buffer).collect(),
             writable: self.bindings.iter().map(|binding| binding.writes).collect(),
+            windows: self.bindings.iter().map(|binding| binding.windows).collect(),
             arguments: self.arguments.into_iter().map(|(argument, _)| argument).collect(),
             grid,
             passes: 1,
@@ -218,41 +186,6 @@ impl<'a> Shader<'a> {
             bytes_written,
             ..Kernel::default()
         }
-    }
-}
-
-impl Binding {
-    /// The names that `binding.wgsl` uses.
-    fn names(&self, index: usize, native_f16: bool) -> Names {
-        let size = self.dtype.size();
-        let flags = [
-            ("writes", self.writes),
-            ("by_four", self.by_four),
-            ("vector", size == 4 && !self.reads_one && !self.writes_one),
-            ("packed", size < 4),
-            ("half", size == 2),
-            ("atomic", size < 4 && self.writes_one),
-        ];
-        let texts = [
-            ("n", index.to_string()),
-            ("data", format!("buffer_{index}")),
-            ("mode", if self.writes { "read_write" } else { "read" }.into()),
-            ("T", wgsl_type(self.dtype).into()),
-            ("bits", format!("{}u", 8 * size)),
-            ("per_word", format!("{}u", 4 / size)),
-            ("mask", format!("{:#x}u", u32::MAX >> (32 - 8 * size))),
-            (
-                "unpack",
-                if native_f16 && self.dtype == DType::F16 {
-                    "widen_f16".into()
-                } else {
-                    format!("unpack_{}", self.dtype)
-                },
-            ),
-            ("pack", format!("pack_{}", self.dtype)),
-        ];
-        let flags = flags.into_iter().map(|(name, flag)| (name, flag.to_string()));
-        flags.chain(texts).map(|(name, text)| (name.into(), text)).collect()
     }
 }
 

@@ -96,7 +96,7 @@ impl Tensor {
             let values = self.reshape([outer, len, inner])?;
             let keys = index.reshape(if shared { [1, len, 1] } else { [outer, len, inner] })?;
             let tests = self.numel().saturating_mul(bins);
-            let fits = self.device().check_size(&[tests], DType::F32).is_ok();
+            let fits = self.device().fits_binding(&[tests], DType::F32);
             let sums = if len == 1 || (fits && len <= FEW_CONTRIBUTIONS) || tests <= FEW_TESTS {
                 let hits = keys.unsqueeze(1)?.eq(Tensor::iota(self.device(), bins)?.view([bins, 1, 1]))?;
                 hits.choose(values.unsqueeze(1), false)?.sum(2)?

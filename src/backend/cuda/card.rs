@@ -27,6 +27,7 @@ const LIMITS: Limits = Limits {
     bindings: 32,
     // A kernel is told a buffer's size in a `u32`.
     binding_bytes: (1 << 32) - 256,
+    buffer_bytes: (1 << 32) - 256,
     workgroup_bytes: 48 << 10,
     grid_axis: i32::MAX as usize,
     subgroups: true,
@@ -36,10 +37,11 @@ const LIMITS: Limits = Limits {
     library: None,
 };
 
-/// Those of a wgpu device that was opened with default limits.
+/// Those of a wgpu device that was opened with default limits, except that no buffer is bound in windows.
 const DEFAULT_LIMITS: Limits = Limits {
     bindings: 8,
     binding_bytes: 128 << 20,
+    buffer_bytes: 128 << 20,
     workgroup_bytes: 16 << 10,
     grid_axis: 65_535,
     subgroups: false,

@@ -129,8 +129,8 @@ impl Backend for Cuda {
         drop(memory);
     }
 
-    fn upload(&self, to: &Memory, mut bytes: &[u8]) -> Result<()> {
-        let mut address = downcast::<Allocation>(to)?.range(0..bytes.len() as u64)?;
+    fn upload(&self, to: &Memory, offset: u64, mut bytes: &[u8]) -> Result<()> {
+        let mut address = downcast::<Allocation>(to)?.range(offset..offset + bytes.len() as u64)?;
         while !bytes.is_empty() {
             let (mut queue, _current) = self.drained()?;
             match queue.uploads.send(&self.context, address, bytes)? {

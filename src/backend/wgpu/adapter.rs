@@ -41,6 +41,13 @@ pub(crate) async fn list() -> Vec<(AdapterInfo, wgpu::Adapter)> {
 pub(crate) async fn open(request: &Request) -> Result<(AdapterInfo, Wgpu)> {
     let (info, adapter) = choose(list().await, request)?;
     let required_limits = if request.default_limits { wgpu::Limits::default() } else { adapter.limits() };
+    #[cfg(test)]
+    let required_limits = wgpu::Limits {
+        max_storage_buffer_binding_size: request
+            .binding_bytes
+            .unwrap_or(required_limits.max_storage_buffer_binding_size),
+        ..required_limits
+    };
     let matrix_side = matrix_side(&adapter).filter(|_| !request.default_limits);
     let mut required_features = if request.default_limits { Features::empty() } else { adapter.features() & USEFUL };
     required_features.set(MATRICES, matrix_side.is_some());

@@ -94,6 +94,7 @@ impl Wgpu {
             software,
             bindings: granted.max_storage_buffers_per_shader_stage as usize,
             binding_bytes: granted.max_storage_buffer_binding_size.min(granted.max_buffer_size) / 256 * 256,
+            buffer_bytes: granted.max_buffer_size / 256 * 256,
             workgroup_bytes: granted.max_compute_workgroup_storage_size as usize,
             grid_axis: granted.max_compute_workgroups_per_dimension as usize,
             subgroups: device.features().contains(wgpu::Features::SUBGROUP),
@@ -166,7 +167,7 @@ impl Wgpu {
             None => {
                 let buffers = dispatch.buffers.iter().map(|&memory| Ok(&buffer(memory)?.resource));
                 let buffers: SmallVec<[_; 8]> = buffers.collect::<Result<_>>()?;
-                let bind = || compiled.bind(&self.device, &self.arena, &buffers);
+                let bind = || compiled.bind(&self.device, &self.arena, &buffers, &self.limits);
                 let group = scoped(&self.device, bind).map_err(backend_error)?;
                 state.bind_groups.insert(key[..].into(), group.clone(), 1);
                 group
@@ -250,7 +251,7 @@ impl Backend for Wgpu {
         self.state.lock().bind_groups.retain(|key| !key[1..].iter().any(|entry| ids.contains(&(entry >> 1))));
     }
 
-    fn upload(&self, to: &Memory, bytes: &[u8]) -> Result<()> {
+    fn upload(&self, to: &Memory, to_offset: u64, bytes: &[u8]) -> Result<()> {
         let (to, padded) = (buffer(to)?.resource.clone(), bytes.len().next_multiple_of(4) as u64);
         let (from, staged) = if bytes.len() <= SMALL_UPLOAD {
             (self.arena.clone(), bytes)
@@ -266,7 +267,7 @@ impl Backend for Wgpu {
         let staging = (bytes.len() > SMALL_UPLOAD).then(|| from.clone());
         let command = |offset: u32| {
             let from_offset = if staged.is_empty() { 0 } else { offset.into() };
-            Command::Copy { from, from_offset, to, to_offset: 0, bytes: padded }
+            Command::Copy { from, from_offset, to, to_offset, bytes: padded }
         };
         self.enqueue(|state| self.record(state, staged, 64 * padded, command).map(|()| state.uploading.extend(staging)))
     }

@@ -3,7 +3,7 @@
 use std::num::NonZeroU64;
 
 use super::batch::ALIGNMENT;
-use crate::backend::Module;
+use crate::backend::{Limits, Module};
 
 pub(super) struct Compiled {
     pub pipeline: wgpu::ComputePipeline,
@@ -16,7 +16,10 @@ impl Compiled {
     pub fn new(device: &wgpu::Device, module: &Module<'_>) -> Compiled {
         let label = Some(module.name);
         let uniform_bytes = NonZeroU64::new((4 * module.words).max(1).next_multiple_of(ALIGNMENT) as u64);
-        let buffers = module.writable.iter().map(|&writable| wgpu::BufferBindingType::Storage { read_only: !writable });
+        let buffers = module.writable.iter().enumerate().flat_map(|(index, &writable)| {
+            let windows = module.windows.get(index).copied().unwrap_or(1);
+            std::iter::repeat_n(wgpu::BufferBindingType::Storage { read_only: !writable }, windows)
+        });
         let entries: Vec<_> = (0..)
             .zip([wgpu::BufferBindingType::Uniform].into_iter().chain(buffers))
             .map(|(binding, ty)| wgpu::BindGroupLayoutEntry {
@@ -60,12 +63,27 @@ impl Compiled {
         Compiled { pipeline, layout, uniform_bytes, writable: module.writable.into() }
     }
 
-    pub fn bind(&self, device: &wgpu::Device, arena: &wgpu::Buffer, buffers: &[&wgpu::Buffer]) -> wgpu::BindGroup {
+    pub fn bind(
+        &self,
+        device: &wgpu::Device,
+        arena: &wgpu::Buffer,
+        buffers: &[&wgpu::Buffer],
+        limits: &Limits,
+    ) -> wgpu::BindGroup {
         let uniform = wgpu::BufferBinding { buffer: arena, offset: 0, size: self.uniform_bytes };
         let entries: Vec<_> = (0..)
-            .zip([uniform].into_iter().chain(buffers.iter().map(|buffer| buffer.as_entire_buffer_binding())))
+            .zip([uniform].into_iter().chain(buffers.iter().flat_map(|buffer| windows(buffer, limits))))
             .map(|(binding, buffer)| wgpu::BindGroupEntry { binding, resource: wgpu::BindingResource::Buffer(buffer) })
             .collect();
         device.create_bind_group(&wgpu::BindGroupDescriptor { label: None, layout: &self.layout, entries: &entries })
     }
+}
+
+fn windows<'a>(buffer: &'a wgpu::Buffer, limits: &Limits) -> impl Iterator<Item = wgpu::BufferBinding<'a>> + use<'a> {
+    let (count, bytes) = (limits.windows(buffer.size()) as u64, limits.window_bytes());
+    (0..count).map(move |window| wgpu::BufferBinding {
+        buffer,
+        offset: window * bytes,
+        size: NonZeroU64::new(bytes).filter(|_| window + 1 < count),
+    })
 }

@@ -253,7 +253,9 @@ impl Device {
         operands.extend(candidates.first().into_iter().flat_map(|first| Operand::temporaries(&first.kernel)));
         let bytes: usize = operands.iter().map(|operand| operand.bytes << usize::from(operand.written)).sum();
         let has_integers = operands.iter().any(|operand| operand.dtype == DType::I32);
-        if bytes > MAX_SCRATCH_BYTES || (has_integers && !takes_any_integers(&executable.program, &lowered, action)) {
+        // The kernels that fill and compare buffers bind each one whole.
+        let is_large = bytes > MAX_SCRATCH_BYTES || rule.kernel.windows.iter().any(|&windows| windows > 1);
+        if is_large || (has_integers && !takes_any_integers(&executable.program, &lowered, action)) {
             return None;
         }
         Some(Contest::new(rule.clone(), candidates, operands, entry.words.clone()))

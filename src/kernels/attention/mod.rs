@@ -6,8 +6,9 @@
 mod schedule;
 
 pub(crate) use self::schedule::Problem;
+use super::binding::Touch;
 use super::hooks::Width;
-use super::shader::{Launch, Shader, Touch};
+use super::shader::{Launch, Shader};
 use super::{Anchor, Argument, Kernel, Offset, Prologue};
 use crate::graph::{Flash, FlashOperand, FlashPart, FlashPass, Id, Op};
 

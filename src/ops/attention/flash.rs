@@ -207,7 +207,7 @@ impl Pass {
     }
 
     fn fits(&self, width: usize, dtype: DType) -> bool {
-        self.device.check_size(&[self.flash.parts, self.row_count(), width], self.stored_dtype(dtype)).is_ok()
+        self.device.fits_binding(&[self.flash.parts, self.row_count(), width], self.stored_dtype(dtype))
     }
 
     /// One of its results, as `[parts, rows, width]`.

@@ -42,7 +42,7 @@ impl Tensor {
 
         let mut operands: SmallVec<[_; 2]> = smallvec![self.operand()];
         if let cells @ 1.. = scratch(method, m, n) {
-            let (count, fitting) = (self.numel() / (m * n), device.max_tensor_bytes() / (4 * cells as u64));
+            let (count, fitting) = (self.numel() / (m * n), device.limits().binding_bytes / (4 * cells as u64));
             ensure!(
                 count as u64 <= fitting,
                 "this device can bind the workspace of at most {fitting} matrices of {m} x {n}, and there are {count}: \

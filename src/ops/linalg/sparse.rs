@@ -179,9 +179,9 @@ fn sum_rows(values: &Tensor, places: &Tensor, count: usize) -> Result<Tensor> {
     values.deposit(0, &places.along(0, values.ndim())?, count)
 }
 
-/// Runs of entries, as their start and length, so short that a row of `dense` for each fits one tensor.
+/// Runs of entries, as their start and length, so short that a row of `dense` for each fits one binding.
 fn runs(entries: usize, dense: &Tensor) -> impl Iterator<Item = (isize, usize)> + use<> {
-    let fitting = (dense.device().max_tensor_bytes() / 4).min(i32::MAX as u64) as usize / dense.shape()[1].max(1);
+    let fitting = (dense.device().limits().binding_bytes / 4).min(i32::MAX as u64) as usize / dense.shape()[1].max(1);
     let len = fitting.max(1);
     (0..entries.max(1)).step_by(len).map(move |start| (start as isize, len.min(entries - start)))
 }

@@ -1,0 +1,106 @@
+//! Refuses, at the call, what is too large for the device.
+
+use smallvec::SmallVec;
+
+use super::Device;
+use crate::dtype::DType;
+use crate::error::{Result, ensure};
+use crate::graph::{Op, Operand};
+use crate::layout::check_count;
+
+impl Device {
+    pub(crate) fn check_size(&self, shape: &[usize], dtype: DType) -> Result<()> {
+        check_count(shape)?;
+        let (bytes, limit) = (bytes(shape, dtype), self.max_tensor_bytes());
+        ensure!(
+            bytes <= limit,
+            "a {dtype} tensor of shape {shape:?} takes {bytes} bytes, and this device's buffers hold at most {limit}"
+        );
+        Ok(())
+    }
+
+    /// Whether such a tensor can be made, and bound whole. An op that can choose its intermediates keeps them so.
+    pub(crate) fn fits_binding(&self, shape: &[usize], dtype: DType) -> bool {
+        check_count(shape).is_ok() && bytes(shape, dtype) <= self.0.limits.binding_bytes
+    }
+
+    /// Refuses an op whose own kernel, with nothing fused into it, would take more bindings than there are.
+    #[inline]
+    pub(super) fn check_bindings(&self, op: &Op, shape: &[usize], dtype: DType, operands: &[Operand]) -> Result<()> {
+        let limits = &self.0.limits;
+        let read = operands.iter().filter_map(|operand| match operand {
+            Operand::Read(value, _) => Some(limits.windows(bytes(&[value.len()], value.dtype()))),
+            _ => None,
+        });
+        let result = limits.windows(bytes(shape, dtype));
+        if result == 1 && read.clone().all(|windows| windows == 1) {
+            return Ok(());
+        }
+        let read: SmallVec<[usize; 8]> = read.collect();
+        let needed = read.iter().sum::<usize>()
+            + match op {
+                // These store up to three results, none much larger than this one or an operand.
+                Op::Factor { .. } | Op::Flash { .. } => 3 * read.iter().copied().fold(result, usize::max),
+                // A second pass reads the results of the first as well.
+                Op::Reduce(_) | Op::Scan(_) => result + 1,
+                _ => result,
+            };
+        ensure!(
+            needed <= limits.bindings,
+            "its tensors take {needed} bindings of {} bytes, and a kernel on this device has {}: work on smaller parts",
+            limits.window_bytes(),
+            limits.bindings
+        );
+        Ok(())
+    }
+}
+
+fn bytes(shape: &[usize], dtype: DType) -> u64 {
+    shape.iter().product::<usize>() as u64 * dtype.size() as u64
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::prelude::*;
+    use crate::{Variant, with_variants};
+
+    /// Each result comes from a table of 21,600 bytes, which is three windows of 8 KiB.
+    fn results(device: &Device) -> Result<Vec<Vec<f32>>> {
+        let table = Tensor::randn([150, 36], device)?.requires_grad_(true)?;
+        let ids = Tensor::new([149, 0, 57, 113, 57], device)?;
+        let logits = table.embedding(&ids, None)?.matmul(&table.t()?)?;
+        logits.softmax(1)?.square()?.sum(..)?.backward()?;
+        let written = table.detach().copy()?;
+        written.slice(s![50..120, 3..30])?.mul_(-2.0)?;
+        let packed = written.to_dtype(DType::F16)?;
+        packed.slice(s![.., 7])?.fill_(3)?;
+        let all = [logits, table.grad().unwrap(), written.t()?, written.sum(0)?, written.argmax(1)?, packed];
+        all.iter().map(|tensor| tensor.to_dtype(DType::F32)?.to_vec()).collect()
+    }
+
+    #[test]
+    fn tensors_in_windows_give_what_whole_ones_do() -> Result<()> {
+        let want = results(&Device::new()?)?;
+        for variants in [&[][..], Variant::FOR_GPUS] {
+            let device = Device::builder().binding_bytes(9000).build()?;
+            let got = with_variants(variants, || compile(|| results(&device)))?;
+            for (got, want) in got.iter().flatten().zip(want.iter().flatten()) {
+                assert!((got - want).abs() <= 1e-4 * (1.0 + want.abs()), "{got} is not {want}");
+            }
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn fusion_leaves_room_for_windows_and_an_op_without_room_is_refused() -> Result<()> {
+        let device = Device::builder().default_limits(true).binding_bytes(1024).build()?;
+        let terms = (0..6).map(|term| Tensor::full([512], term, &device)).collect::<Result<Vec<_>>>()?;
+        let sum = compile(|| terms[1..].iter().try_fold(terms[0].clone(), |sum, term| sum + term))?;
+        assert_eq!(sum.to_vec::<i32>()?, [15; 512]);
+
+        let large = Tensor::ones([768], &device)?;
+        let refusal = (&large + large.neg()).unwrap_err().to_string();
+        assert!(refusal.starts_with("add: its tensors take 9 bindings of 1024 bytes"), "{refusal}");
+        Ok(())
+    }
+}
