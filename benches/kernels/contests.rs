@@ -84,7 +84,9 @@ fn conv(device: &Device, large: bool, depthwise: bool, gradient: Option<usize>) 
     let upstream = uniform([batch, outputs, side, side], device)?;
     let amount = if depthwise { Bytes(8 * upstream.numel()) } else { Flops(2 * 9 * inputs * upstream.numel()) };
     let shapes = format!("{:?} by {:?}", operands[0].shape(), operands[1].shape());
-    Contest::of_variants(shapes, amount, device.variants(Variant::CONV), move || {
+    let mut variants = device.variants(Variant::CONV);
+    variants.retain(|&variant| depthwise || variant != Variant::ConvDepthwise);
+    Contest::of_variants(shapes, amount, variants, move || {
         let y = operands[0].conv2d(&operands[1], None, ConvOptions::new().padding(1).groups(groups))?;
         gradient.map_or(Ok(vec![y.clone()]), |of| grad(&[&y], &[&operands[of]], Backward::new().gradient(&upstream)))
     })

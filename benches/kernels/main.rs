@@ -80,7 +80,7 @@ fn print_table(outcome: &Outcome, peak: f64) {
     for (label, seconds) in &outcome.entries {
         let (rate, unit) = (outcome.amount.rate(*seconds), outcome.amount.unit());
         let (time, share, ratio) = (1e3 * seconds, 100.0 * rate / peak, slowest / seconds);
-        println!("  {label:<24} {time:>10.3} ms {rate:>9.1} {unit:<7} {share:>4.0}% of peak {ratio:>7.2}x {baseline}");
+        println!("  {label:<24} {time:>10.3} ms {rate:>9.2} {unit:<7} {share:>4.0}% of peak {ratio:>7.2}x {baseline}");
     }
 }
 
