@@ -1,6 +1,7 @@
 //! The one error type.
 
 use std::fmt;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use crate::dtype::DType;
@@ -143,6 +144,22 @@ pub enum Error {
         matrix: usize,
     },
 
+    /// A file, or the bytes of one, can't be read or written.
+    #[error("{}: {reason}", file_name(path))]
+    #[non_exhaustive]
+    File {
+        /// The file, unless it was given as bytes.
+        path: Option<PathBuf>,
+        /// The operating system's error, such as `NotFound`, or `InvalidData` for what the file holds.
+        kind: std::io::ErrorKind,
+        /// What was wrong.
+        reason: String,
+    },
+
+    /// The names or shapes of a state dict are not those of what it was loaded into. Nothing was changed.
+    #[error("{}: it doesn't fit what it is loaded into, so nothing was changed\n{}", file_name(&.0.path), .0)]
+    StateMismatch(Box<Mismatch>),
+
     /// No usable adapter was found.
     #[error("{reason}")]
     #[non_exhaustive]
@@ -237,6 +254,55 @@ impl fmt::Display for VersionConflict {
         };
         write!(f, "  help:    {fix} under preserve_saved")
     }
+}
+
+/// How a state dict differs from what it is loaded into.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Mismatch {
+    /// The names that the dict lacks.
+    pub missing: Vec<String>,
+    /// The names that only the dict has.
+    pub unexpected: Vec<String>,
+    /// The tensors whose shapes differ.
+    pub misshapen: Vec<Misshapen>,
+    /// The dict's file, if it has one.
+    pub path: Option<PathBuf>,
+}
+
+/// A tensor of a [`Mismatch`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Misshapen {
+    /// Its name.
+    pub name: String,
+    /// The shape of the tensor that it was to be loaded into.
+    pub expected: Vec<usize>,
+    /// Its shape in the dict.
+    pub found: Vec<usize>,
+}
+
+impl Mismatch {
+    /// Whether every name and shape agrees.
+    pub fn is_empty(&self) -> bool {
+        self.missing.is_empty() && self.unexpected.is_empty() && self.misshapen.is_empty()
+    }
+}
+
+/// A line for each name.
+impl fmt::Display for Mismatch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let missing = self.missing.iter().map(|name| format!("  missing:    {name:?}"));
+        let unexpected = self.unexpected.iter().map(|name| format!("  unexpected: {name:?}"));
+        let misshapen = self.misshapen.iter().map(|Misshapen { name, expected, found }| {
+            format!("  misshapen:  {name:?} is {found:?}, and should be {expected:?}")
+        });
+        f.write_str(&Vec::from_iter(missing.chain(unexpected).chain(misshapen)).join("\n"))
+    }
+}
+
+fn file_name(path: &Option<PathBuf>) -> String {
+    path.as_ref().map_or("the state dict".into(), |path| path.display().to_string())
 }
 
 /// An [`Error::InvalidArgument`] at the running op, with a formatted reason.

@@ -20,7 +20,7 @@
 //! # Ok::<(), Error>(())
 //! ```
 //!
-//! Start at [`Tensor`], [`Device`] and [`compile`]. Layers are in [`nn`], and optimizers in [`optim`].
+//! Start at [`Tensor`], [`Device`] and [`compile`]. Layers are in [`nn`], optimizers in [`optim`], and files in [`io`].
 
 #![deny(missing_docs, clippy::undocumented_unsafe_blocks)]
 #![cfg_attr(
@@ -44,6 +44,7 @@ mod error;
 mod executor;
 mod generator;
 mod graph;
+pub mod io;
 mod kernels;
 mod layout;
 pub mod nn;
@@ -58,7 +59,7 @@ pub use autograd::{
 };
 pub use backend::{AdapterInfo, AdapterKind};
 pub use dtype::{DType, Element, Scalar};
-pub use error::{Error, Result, VersionConflict};
+pub use error::{Error, Mismatch, Misshapen, Result, VersionConflict};
 pub use executor::{Device, DeviceBuilder, KernelProfile, Profile, Stats, TuningStats, compile, with_variants};
 pub use generator::{Generator, GeneratorState};
 pub use half::{bf16, f16};
@@ -73,6 +74,7 @@ pub use tensor::{Data, Ellipsis, Index, NewAxis, Tensor, TensorOptions};
 
 /// What nearly every program needs: `use rushlight::prelude::*`.
 pub mod prelude {
+    pub use crate::io::{Checkpoint, StateDict};
     pub use crate::nn::*;
     pub use crate::optim::*;
     pub use crate::{

@@ -2,6 +2,8 @@
 
 mod dataset;
 mod pictures;
+#[path = "../common/saves.rs"]
+mod saves;
 #[cfg(test)]
 mod tests;
 
@@ -13,6 +15,7 @@ use clap::Parser;
 use dataset::{CLASSES, Images, SIDE};
 use indicatif::{ProgressBar, ProgressStyle};
 use rushlight::prelude::*;
+use saves::Saves;
 
 const BATCH: usize = 64;
 const TEST_BATCH: usize = 250;
@@ -35,22 +38,43 @@ struct Arguments {
     /// Run op by op, without `compile`
     #[arg(long)]
     eager: bool,
-    /// The folder for loss.png and predictions.png
+    /// The folder for loss.png, predictions.png, and the checkpoint that each epoch and Ctrl-C save
     #[arg(long, value_name = "DIR", default_value = "out")]
     out: PathBuf,
+    /// Go on from the checkpoint
+    #[arg(long)]
+    resume: bool,
+}
+
+impl Arguments {
+    fn saves(&self) -> Saves {
+        Saves::new(self.out.join("fashion_mnist.safetensors"), self.resume)
+    }
+}
+
+/// What a run has to remember besides its model.
+struct Training {
+    optimizer: AdamW,
+    /// The order of the images in this epoch.
+    order: Tensor,
+    /// The loss of each step so far, each followed by a space.
+    losses: String,
+}
+
+impl Training {
+    fn parts<'a>(&'a mut self, model: &'a Sequential, device: &'a Device) -> Checkpoint<'a> {
+        let parts = Checkpoint::new().model(model).optimizer(&mut self.optimizer).generator(device.generator());
+        parts.tensor("order", &self.order).value("losses", &mut self.losses)
+    }
+
+    fn losses(&self) -> Result<Vec<f32>> {
+        self.losses.split_whitespace().map(|loss| loss.parse().map_err(Error::other)).collect()
+    }
 }
 
 fn main() -> ExitCode {
-    match run(&Arguments::parse()) {
-        Ok(accuracy) => {
-            println!("test accuracy {accuracy:.3}");
-            ExitCode::SUCCESS
-        }
-        Err(error) => {
-            eprintln!("error: {error}");
-            ExitCode::FAILURE
-        }
-    }
+    let arguments = Arguments::parse();
+    saves::main(|| Ok(run(&arguments, &arguments.saves())?.map(|accuracy| format!("test accuracy {accuracy:.3}"))))
 }
 
 fn network(device: &Device) -> Result<Sequential> {
@@ -74,8 +98,8 @@ fn batch(images: &Images, indices: &[usize], device: &Device) -> Result<(Tensor,
     Ok((x, Tensor::new(labels, device)?))
 }
 
-/// Returns the test accuracy.
-fn run(arguments: &Arguments) -> Result<f64> {
+/// Returns the test accuracy, unless it was stopped.
+fn run(arguments: &Arguments, saves: &Saves) -> Result<Option<f64>> {
     let (training, test) = dataset::load(arguments.data.as_deref()).map_err(Error::other)?;
     let out = &arguments.out;
     std::fs::create_dir_all(out)
@@ -87,7 +111,7 @@ fn run(arguments: &Arguments) -> Result<f64> {
     println!("{} training and {} test images, {mode}", training.len(), test.len());
 
     let model = network(&device)?;
-    let epochs = train(&model, &training, &device, arguments)?;
+    let Some(epochs) = train(&model, &training, &device, arguments, saves)? else { return Ok(None) };
     let predictions = predict(&model, &test, &device, arguments.eager)?;
     let correct = (0..test.len()).filter(|&index| predictions[index] == test.label(index)).count();
 
@@ -95,38 +119,59 @@ fn run(arguments: &Arguments) -> Result<f64> {
     pictures::loss_curve(&curve, &epochs).map_err(Error::other)?;
     pictures::predictions(&sheet, &test, &predictions).map_err(Error::other)?;
     println!("wrote {} and {}", curve.display(), sheet.display());
-    Ok(correct as f64 / test.len() as f64)
+    Ok(Some(correct as f64 / test.len() as f64))
 }
 
-/// Returns the loss of each step of each epoch.
-fn train(model: &Sequential, images: &Images, device: &Device, arguments: &Arguments) -> Result<Vec<Vec<f32>>> {
-    let mut optimizer = AdamW::new(model.parameters(), 3e-3)?;
+/// Returns the loss of each step of each epoch, unless it was stopped.
+fn train(
+    model: &Sequential,
+    images: &Images,
+    device: &Device,
+    arguments: &Arguments,
+    saves: &Saves,
+) -> Result<Option<Vec<Vec<f32>>>> {
+    let (optimizer, order) =
+        (AdamW::new(model.parameters(), 3e-3)?, Tensor::zeros([images.len()], (device, DType::I32))?);
+    let mut training = Training { optimizer, order, losses: String::new() };
+    let is_resumed = saves.start(training.parts(model, device))?;
+    let (steps_before, per_epoch) = (training.losses()?.len(), images.len().div_ceil(BATCH));
+    if is_resumed {
+        println!("resumed after step {steps_before} of {}", per_epoch * arguments.epochs as usize);
+    }
+
     let style = ProgressStyle::with_template("{prefix} {bar:30} {pos}/{len}  {msg}").map_err(Error::other)?;
-    let mut epochs = Vec::new();
-    for epoch in 1..=arguments.epochs {
-        let title = format!("epoch {epoch}/{}", arguments.epochs);
+    for epoch in steps_before / per_epoch..arguments.epochs as usize {
+        let first = steps_before.saturating_sub(epoch * per_epoch);
+        if first == 0 {
+            training.order = Tensor::randperm(images.len(), device)?;
+        }
+        let title = format!("epoch {}/{}", epoch + 1, arguments.epochs);
         let bar = ProgressBar::new(images.len() as u64).with_style(style.clone()).with_prefix(title.clone());
-        let (start, mut losses) = (Instant::now(), Vec::new());
-        let speed = || bar.position() as f64 / start.elapsed().as_secs_f64();
-        for indices in Tensor::randperm(images.len(), device)?.to_vec::<usize>()?.chunks(BATCH) {
+        let (start, skipped) = (Instant::now(), (first * BATCH) as u64);
+        bar.set_position(skipped);
+        let speed = || (bar.position() - skipped) as f64 / start.elapsed().as_secs_f64();
+        for (number, indices) in training.order.to_vec::<usize>()?.chunks(BATCH).enumerate().skip(first) {
             let mut step = || {
                 let (x, labels) = batch(images, indices, device)?;
                 let loss = model.forward(&x)?.cross_entropy(&labels)?;
-                optimizer.zero_grad();
+                training.optimizer.zero_grad();
                 loss.backward()?;
-                optimizer.step()?;
+                training.optimizer.step()?;
                 Ok(loss)
             };
             let loss = if arguments.eager { step() } else { compile(step) }?.item::<f32>()?;
-            losses.push(loss);
+            training.losses += &format!("{loss} ");
             bar.inc(indices.len() as u64);
             bar.set_message(format!("loss {loss:.3}  {:.0} images/s", speed()));
+            if !saves.after_step(training.parts(model, device), number + 1 == per_epoch)? {
+                return Ok(None);
+            }
         }
         bar.finish_and_clear();
-        println!("{title}  mean loss {:.3}  {:.0} images/s", losses.iter().sum::<f32>() / losses.len() as f32, speed());
-        epochs.push(losses);
+        let mean = training.losses()?[epoch * per_epoch..].iter().sum::<f32>() / per_epoch as f32;
+        println!("{title}  mean loss {mean:.3}  {:.0} images/s", speed());
     }
-    Ok(epochs)
+    Ok(Some(training.losses()?.chunks(per_epoch).map(Vec::from).collect()))
 }
 
 fn predict(model: &Sequential, images: &Images, device: &Device, eager: bool) -> Result<Vec<usize>> {

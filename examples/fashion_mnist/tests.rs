@@ -54,11 +54,29 @@ fn gzip(bytes: &[u8]) -> Vec<u8> {
 #[test]
 fn the_default_run_reaches_its_accuracy_and_draws_both_pictures() {
     let out = Folder::new("out");
-    let accuracy = run(&Arguments::parse_from(["fashion_mnist", "--out", out.0.to_str().unwrap()])).unwrap();
+    let arguments = Arguments::parse_from(["fashion_mnist", "--out", out.0.to_str().unwrap()]);
+    let accuracy = run(&arguments, &arguments.saves()).unwrap().unwrap();
     assert!(accuracy >= 0.82, "accuracy {accuracy}");
     for picture in ["loss.png", "predictions.png"] {
         assert!(fs::read(out.0.join(picture)).unwrap().starts_with(b"\x89PNG"));
     }
+}
+
+#[test]
+fn a_run_that_is_stopped_and_resumed_ends_with_the_same_checkpoint() {
+    let (folder, count) = (Folder::with_data("resume"), 128);
+    let mut images = idx(&[count, 28, 28], 0, 0);
+    images.extend((0..count * 784).map(|pixel| (pixel % 251) as u8));
+    folder.write(IMAGES, &images);
+    folder.write(LABELS, &idx(&[count], count as usize, 3));
+    let path = folder.0.to_str().unwrap();
+    let run = |flags: &[&str], stop| {
+        let arguments = Arguments::parse_from(["fashion_mnist", "--data", path, "--out", path].iter().chain(flags));
+        run(&arguments, &arguments.saves().stopping_at(stop)).unwrap().is_some()
+    };
+    assert!(run(&[], 0) && !run(&[], 1) && run(&["--resume"], 0));
+    let read = |name| fs::read(folder.0.join(name)).unwrap();
+    assert!(read("fashion_mnist.safetensors") == read("fashion_mnist.safetensors.previous"));
 }
 
 #[test]

@@ -2,6 +2,8 @@
 //! `cargo run --release --example tiny_gpt -- [FILE]`.
 
 mod model;
+#[path = "../common/saves.rs"]
+mod saves;
 mod text;
 
 use std::path::PathBuf;
@@ -12,6 +14,7 @@ use clap::{Parser, ValueEnum};
 use model::Gpt;
 use rushlight::data::{DataLoader, Dataset};
 use rushlight::prelude::*;
+use saves::Saves;
 use text::Corpus;
 
 const CONTEXT: usize = 32;
@@ -41,6 +44,12 @@ struct Arguments {
     /// Run op by op, without `compile`
     #[arg(long)]
     eager: bool,
+    /// The checkpoint, which each sample and Ctrl-C save
+    #[arg(long, value_name = "FILE", default_value = "out/tiny_gpt.safetensors")]
+    checkpoint: PathBuf,
+    /// Go on from the checkpoint. Give the same text and flags as before
+    #[arg(long)]
+    resume: bool,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -59,6 +68,10 @@ enum Precision {
 impl Arguments {
     fn run<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         if self.eager { work() } else { compile(work) }
+    }
+
+    fn saves(&self) -> Saves {
+        Saves::new(self.checkpoint.clone(), self.resume)
     }
 
     fn dtype(&self) -> DType {
@@ -85,21 +98,55 @@ impl Dataset for Windows {
     }
 }
 
-fn main() -> ExitCode {
-    match train(&Arguments::parse()) {
-        Ok(loss) => {
-            println!("final loss {loss:.3}");
-            ExitCode::SUCCESS
-        }
-        Err(error) => {
-            eprintln!("error: {error}");
-            ExitCode::FAILURE
-        }
+/// What a run has to remember besides its model.
+struct Training {
+    optimizer: Box<dyn Optimizer>,
+    scheduler: Scheduler,
+    scaler: Option<GradScaler>,
+    loader: DataLoader<Windows>,
+    /// The sum and the number of the losses since the last sample, and the mean of those before it.
+    total: f32,
+    count: u32,
+    mean: f32,
+}
+
+impl Training {
+    fn parts<'a>(&'a mut self, model: &'a Gpt, device: &'a Device) -> Checkpoint<'a> {
+        Checkpoint::new()
+            .model(model)
+            .optimizer(&mut *self.optimizer)
+            .scheduler(&mut self.scheduler)
+            .scaler(self.scaler.as_mut())
+            .generator(device.generator())
+            .loader(&mut self.loader)
+            .value("total", &mut self.total)
+            .value("count", &mut self.count)
+            .value("mean", &mut self.mean)
+    }
+
+    fn descend(&mut self, model: &Gpt, loss: &Tensor) -> Result<()> {
+        let optimizer = &mut *self.optimizer;
+        optimizer.zero_grad();
+        let Some(scaler) = &mut self.scaler else {
+            loss.backward()?;
+            clip_grad_norm(model.parameters(), 1.0)?;
+            return optimizer.step();
+        };
+        scaler.scale(loss)?.backward()?;
+        scaler.unscale(optimizer)?;
+        clip_grad_norm(model.parameters(), 1.0)?;
+        scaler.step(optimizer)?;
+        scaler.update()
     }
 }
 
-/// Returns the mean loss since the last sample but one.
-fn train(arguments: &Arguments) -> Result<f32> {
+fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    saves::main(|| Ok(train(&arguments, &arguments.saves())?.map(|loss| format!("final loss {loss:.3}"))))
+}
+
+/// Returns the mean loss since the last sample but one, unless it was stopped.
+fn train(arguments: &Arguments, saves: &Saves) -> Result<Option<f32>> {
     let corpus = Corpus::load(arguments.file.as_deref(), CONTEXT + 1).map_err(Error::other)?;
     let device = Device::new()?;
     device.manual_seed(arguments.seed);
@@ -118,44 +165,45 @@ fn train(arguments: &Arguments) -> Result<f32> {
     };
     let warmup = arguments.steps / 20;
     let schedule = Schedule::cosine(arguments.steps - warmup, LEARNING_RATE / 10.0).warmup(warmup);
-    let mut scheduler = Scheduler::new(schedule, &mut *optimizer)?;
-    let mut scaler = (arguments.precision == Precision::F16).then(|| GradScaler::new(&device)).transpose()?;
-    let mut loader = DataLoader::new(Windows(corpus.ids.clone()), BATCH, &device)?.shuffle(arguments.seed);
+    let scheduler = Scheduler::new(schedule, &mut *optimizer)?;
+    let scaler = (arguments.precision == Precision::F16).then(|| GradScaler::new(&device)).transpose()?;
+    let loader = DataLoader::new(Windows(corpus.ids.clone()), BATCH, &device)?.shuffle(arguments.seed);
+    let mut training = Training { optimizer, scheduler, scaler, loader, total: 0.0, count: 0, mean: f32::NAN };
+    if saves.start(training.parts(&model, &device))? {
+        println!("resumed after step {} of {}", training.scheduler.steps(), arguments.steps);
+    }
 
-    let (start, mut losses, mut mean) = (Instant::now(), Vec::new(), f32::NAN);
-    for (step, batch) in (1..=arguments.steps).zip(std::iter::repeat_with(|| loader.epoch()).flatten()) {
-        let batch = batch?;
-        let loss = arguments.run(|| {
-            let (inputs, targets) = (batch.slice(s![.., ..-1])?, batch.slice(s![.., 1..])?.flatten(0, 1)?);
-            let loss = autocast(arguments.dtype(), || model.forward(&inputs)?.flatten(0, 1)?.cross_entropy(&targets))?;
-            descend(&model, &loss, &mut *optimizer, scaler.as_mut())?;
-            Ok(loss)
-        })?;
-        scheduler.step(&mut *optimizer);
-        losses.push(loss.item::<f32>()?);
-        if step % arguments.steps.div_ceil(4) == 0 || step == arguments.steps {
-            mean = losses.iter().sum::<f32>() / losses.len() as f32;
-            losses.clear();
-            println!("\nstep {step}/{}  loss {mean:.3}  {:.0} s", arguments.steps, start.elapsed().as_secs_f64());
-            sample(&model, &corpus, &device, arguments)?.lines().for_each(|line| println!("  | {line}"));
+    let start = Instant::now();
+    while training.scheduler.steps() < arguments.steps {
+        for (step, batch) in (training.scheduler.steps() + 1..=arguments.steps).zip(&mut training.loader) {
+            let batch = batch?;
+            let loss = arguments.run(|| {
+                let (inputs, targets) = (batch.slice(s![.., ..-1])?, batch.slice(s![.., 1..])?.flatten(0, 1)?);
+                let loss =
+                    autocast(arguments.dtype(), || model.forward(&inputs)?.flatten(0, 1)?.cross_entropy(&targets))?;
+                training.descend(&model, &loss)?;
+                Ok(loss)
+            })?;
+            training.scheduler.step(&mut *training.optimizer);
+            (training.total, training.count) = (training.total + loss.item::<f32>()?, training.count + 1);
+            let is_due = step % arguments.steps.div_ceil(4) == 0 || step == arguments.steps;
+            if is_due {
+                (training.mean, training.total, training.count) = (training.total / training.count as f32, 0.0, 0);
+                println!(
+                    "\nstep {step}/{}  loss {:.3}  {:.0} s",
+                    arguments.steps,
+                    training.mean,
+                    start.elapsed().as_secs_f64()
+                );
+                sample(&model, &corpus, &device, arguments)?.lines().for_each(|line| println!("  | {line}"));
+            }
+            if !saves.after_step(training.parts(&model, &device), is_due)? {
+                return Ok(None);
+            }
         }
     }
     println!();
-    Ok(mean)
-}
-
-fn descend(model: &Gpt, loss: &Tensor, optimizer: &mut dyn Optimizer, scaler: Option<&mut GradScaler>) -> Result<()> {
-    optimizer.zero_grad();
-    let Some(scaler) = scaler else {
-        loss.backward()?;
-        clip_grad_norm(model.parameters(), 1.0)?;
-        return optimizer.step();
-    };
-    scaler.scale(loss)?.backward()?;
-    scaler.unscale(optimizer)?;
-    clip_grad_norm(model.parameters(), 1.0)?;
-    scaler.step(optimizer)?;
-    scaler.update()
+    Ok(Some(training.mean))
 }
 
 /// What the model writes after the text's first characters.
@@ -173,13 +221,19 @@ fn sample(model: &Gpt, corpus: &Corpus, device: &Device, arguments: &Arguments) 
 mod tests {
     use super::*;
 
+    /// The run is stopped halfway, and resumed.
     fn learns_a_repeating_text(optimizer: &str, precision: &str) {
         let path = std::env::temp_dir().join(format!("rushlight-{optimizer}-{}.txt", std::process::id()));
+        let checkpoint = path.with_extension("safetensors");
         std::fs::write(&path, "один, два, 三, vier\r\n".repeat(30)).unwrap();
         let flags = ["--steps", "40", "--sample-length", "4", "--optimizer", optimizer, "--precision", precision];
-        let outcome = train(&Arguments::parse_from(["tiny_gpt", path.to_str().unwrap()].into_iter().chain(flags)));
-        std::fs::remove_file(path).unwrap();
-        assert!(outcome.as_ref().is_ok_and(|&loss| loss < 0.5), "{outcome:?}");
+        let files = ["tiny_gpt", path.to_str().unwrap(), "--checkpoint", checkpoint.to_str().unwrap()];
+        let [stopped, resumed] = [(None, 23), (Some("--resume"), 18)].map(|(resume, stop)| {
+            let arguments = Arguments::parse_from(files.into_iter().chain(flags).chain(resume));
+            train(&arguments, &arguments.saves().stopping_at(stop))
+        });
+        [path, checkpoint].iter().try_for_each(std::fs::remove_file).unwrap();
+        assert!(matches!((&stopped, &resumed), (Ok(None), Ok(Some(..0.5)))), "{stopped:?} {resumed:?}");
     }
 
     #[test]

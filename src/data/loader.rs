@@ -1,11 +1,13 @@
 //! Shuffles and batches a dataset, one batch ahead, on a thread.
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 
 use super::{Dataset, Sample};
 use crate::error::{Error, Result, ensure};
 use crate::executor::Device;
+use crate::io::State;
 use crate::tensor::op;
 
 type Batch<D> = <<D as Dataset>::Item as Sample>::Batch;
@@ -18,7 +20,19 @@ pub struct DataLoader<D> {
     batch_size: usize,
     seed: Option<u64>,
     drop_last: bool,
+    /// The next epoch, and how many of its samples it leaves out.
     epoch: u64,
+    skip: usize,
+    /// The progress of the last epoch that was started.
+    running: Option<Arc<Progress>>,
+}
+
+#[derive(Debug)]
+struct Progress {
+    /// The samples of the batches that have been taken, and of all of them.
+    taken: AtomicUsize,
+    end: usize,
+    batch_size: usize,
 }
 
 /// The batches of one epoch. After a sample's error it goes on with the next batch.
@@ -28,6 +42,7 @@ pub struct Batches<B> {
     receiver: mpsc::Receiver<Result<B>>,
     worker: Worker,
     left: usize,
+    progress: Arc<Progress>,
 }
 
 /// A thread that is waited for when this is dropped.
@@ -47,6 +62,8 @@ impl<D: Dataset> DataLoader<D> {
                 seed: None,
                 drop_last: false,
                 epoch: 0,
+                skip: 0,
+                running: None,
             })
         })
     }
@@ -80,7 +97,39 @@ impl<D: Dataset> DataLoader<D> {
 
     /// Sets the number of the next epoch, which counts from 0.
     pub fn set_epoch(&mut self, epoch: u64) {
-        self.epoch = epoch;
+        (self.epoch, self.skip, self.running) = (epoch, 0, None);
+    }
+
+    /// The number of the epoch that is under way, or else of the next. So `while loader.epochs_done() < 10` runs what is
+    /// left of ten epochs, after a [`Checkpoint`](crate::io::Checkpoint) has been loaded too.
+    pub fn epochs_done(&self) -> u64 {
+        self.place().0
+    }
+
+    /// The epoch of the next batch, and the samples before that batch.
+    fn place(&self) -> (u64, usize) {
+        match self.running.as_ref().map(|progress| (progress.taken.load(Relaxed), progress.end)) {
+            Some((taken, end)) if taken < end => (self.epoch.wrapping_sub(1), taken),
+            _ => (self.epoch, self.skip),
+        }
+    }
+
+    pub(crate) fn visit_state(&mut self, state: &mut State<'_>) -> Result<()> {
+        let ((epoch, taken), samples) = (self.place(), self.dataset.len());
+        let epoch = state.saved("epoch", &epoch)?.unwrap_or(epoch);
+        let taken = state.saved("taken", &taken)?.unwrap_or(taken);
+        let saved_samples = state.saved("samples", &samples)?.unwrap_or(samples);
+        let shuffles = state.saved("shuffle", &self.seed.is_some())?.unwrap_or_default();
+        let seed = state.saved("seed", &self.seed.unwrap_or(0))?.filter(|_| shuffles);
+        if taken > 0 && (saved_samples != samples || taken > samples) {
+            return Err(state.fault(format_args!(
+                "its loader stopped after {taken} of {saved_samples} samples, and this dataset has {samples}"
+            )));
+        }
+        if state.is_restoring() {
+            (self.epoch, self.skip, self.running, self.seed) = (epoch, taken, None, seed);
+        }
+        Ok(())
     }
 
     /// Starts the next epoch.
@@ -91,22 +140,22 @@ impl<D: Dataset> DataLoader<D> {
         }
         self.epoch = self.epoch.wrapping_add(1);
 
-        let (dataset, device, batch_size, left) =
-            (self.dataset.clone(), self.device.clone(), self.batch_size, self.len());
+        let (dataset, device, batch_size) = (self.dataset.clone(), self.device.clone(), self.batch_size);
+        let skip = std::mem::take(&mut self.skip).min(order.len());
+        order.truncate(order.len() - if self.drop_last { (order.len() - skip) % batch_size } else { 0 });
+        let left = (order.len() - skip).div_ceil(batch_size);
+        let progress =
+            self.running.insert(Arc::new(Progress { taken: skip.into(), end: order.len(), batch_size })).clone();
         // With no room in the channel, the worker holds one finished batch until it is asked for.
         let (sender, receiver) = mpsc::sync_channel(0);
         let work = move || {
-            drop(
-                order
-                    .chunks(batch_size)
-                    .take(left)
-                    .try_for_each(|indices| sender.send(dataset.batch(indices, &device))),
-            )
+            drop(order[skip..].chunks(batch_size).try_for_each(|indices| sender.send(dataset.batch(indices, &device))))
         };
         Batches {
             receiver,
             worker: Worker(Some(thread::Builder::new().name("rushlight-loader".into()).spawn(work))),
             left,
+            progress,
         }
     }
 }
@@ -125,6 +174,8 @@ impl<B> Iterator for Batches<B> {
 
     fn next(&mut self) -> Option<Result<B>> {
         self.left = self.left.checked_sub(1)?;
+        let Progress { taken, batch_size, .. } = &*self.progress;
+        taken.store(taken.load(Relaxed).saturating_add(*batch_size), Relaxed);
         Some(self.receiver.recv().unwrap_or_else(|_| {
             self.left = 0;
             Err(Error::other(format!("the data loader's thread stopped: {}", self.worker.finish().unwrap_or_default())))

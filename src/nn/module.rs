@@ -6,8 +6,9 @@ use super::Field;
 use super::copy::{BoxedModule, Copier};
 use super::summary::{Row, Summary};
 use crate::dtype::DType;
-use crate::error::{Result, invalid};
+use crate::error::{Mismatch, Result, invalid};
 use crate::executor::Device;
+use crate::io::{Load, StateDict};
 use crate::site::{Name, short_name};
 use crate::tensor::{Tensor, op};
 
@@ -48,6 +49,43 @@ pub trait Module: BoxedModule + Send + Sync + 'static {
     /// Its buffers with their names.
     fn named_buffers(&self) -> Vec<(String, Tensor)> {
         Visitor::default().walk(self).buffers
+    }
+
+    /// The present values of its parameters and buffers, with PyTorch's names and layouts. A tied weight is there under
+    /// each of its names.
+    #[track_caller]
+    fn state_dict(&self) -> Result<StateDict> {
+        op("state_dict", || {
+            let mut dict = StateDict::new();
+            // Python's `transformers` looks for this.
+            dict.metadata_mut().insert("format".into(), "pt".into());
+            Visitor::every_name(self).into_iter().try_for_each(|(name, tensor)| dict.insert(name, &tensor))?;
+            Ok(dict)
+        })
+    }
+
+    /// Copies a dict into its parameters and buffers, in place and converted to their dtypes. An optimizer stays valid,
+    /// and a tied weight stays tied and needs only one of its names.
+    ///
+    /// If any name is missing or unexpected, or any shape differs, [`Error::StateMismatch`](crate::Error::StateMismatch)
+    /// lists them all. After that, or a fault in what a file holds, nothing has changed.
+    #[track_caller]
+    fn load_state_dict(&self, dict: &StateDict) -> Result<()> {
+        op("load_state_dict", || {
+            let load = Load::new(dict, &Visitor::every_name(self), |_| true).strict()?;
+            load.verify()?;
+            load.write().map(drop)
+        })
+    }
+
+    /// Like [`load_state_dict`](Module::load_state_dict), but loads whatever agrees in name and shape, and returns the rest.
+    #[track_caller]
+    fn load_state_dict_lenient(&self, dict: &StateDict) -> Result<Mismatch> {
+        op("load_state_dict_lenient", || {
+            let load = Load::new(dict, &Visitor::every_name(self), |_| true);
+            load.verify()?;
+            load.write()
+        })
     }
 
     /// Clears the gradients of its parameters.
@@ -174,6 +212,8 @@ pub struct Visitor {
     pub(super) buffers: Vec<(String, Tensor)>,
     /// The modules that have been met, if a summary is being made.
     pub(super) rows: Option<Vec<Row>>,
+    /// Every tensor under each of its names, if those are wanted.
+    all: Option<Vec<(String, Tensor)>>,
 }
 
 impl Visitor {
@@ -191,6 +231,10 @@ impl Visitor {
         self
     }
 
+    fn every_name(module: &(impl Module + ?Sized)) -> Vec<(String, Tensor)> {
+        Visitor { all: Some(Vec::new()), ..Visitor::default() }.walk(module).all.unwrap_or_default()
+    }
+
     pub(super) fn module(&mut self, module: &(impl Module + ?Sized)) {
         if let Some(rows) = &mut self.rows {
             rows.push(Row { path: self.path.clone(), description: module.describe() });
@@ -200,6 +244,9 @@ impl Visitor {
 
     /// The tensor with its path, if this is the first time that it is seen.
     pub(super) fn entry(&mut self, tensor: &Tensor) -> Option<(String, Tensor)> {
+        if let Some(all) = &mut self.all {
+            all.push((self.path.clone(), tensor.clone()));
+        }
         self.seen.insert(tensor.identity()).then(|| {
             tensor.storage().offer_name(&self.path);
             (self.path.clone(), tensor.clone())

@@ -6,6 +6,7 @@ use super::counter::Counter;
 use super::groups::{Groups, Update, check_range, zero_state};
 use super::{Optimizer, ParamGroup, builds, groups_in};
 use crate::error::Result;
+use crate::io::State;
 use crate::tensor::{Tensor, op};
 
 /// Adam. Its weight decay, 0 by default, is an L2 penalty.
@@ -95,6 +96,10 @@ macro_rules! adam {
                 op(concat!(stringify!($name), "::step"), || state.step(Moments::new, |update| settings.apply(update)))
             }
 
+            fn visit_state(&mut self, state: &mut State<'_>) -> Result<()> {
+                self.0.state.visit(state, Moments::new, Moments::visit)
+            }
+
             groups_in!(0.state);
         }
     };
@@ -112,6 +117,12 @@ impl Moments {
 
     pub fn new(parameter: &Tensor) -> Result<Moments> {
         Ok(Moments { mean: zero_state(parameter)?, square: zero_state(parameter)?, steps: Counter::Host(0) })
+    }
+
+    pub fn visit(&mut self, state: &mut State<'_>) -> Result<()> {
+        state.tensor("exp_avg", &self.mean);
+        state.tensor("exp_avg_sq", &self.square);
+        self.steps.visit(state, self.mean.device())
     }
 
     /// Takes in a gradient, and returns Adam's step for a learning rate of 1.

@@ -3,6 +3,7 @@
 use crate::dtype::Scalar;
 use crate::error::Result;
 use crate::executor::Device;
+use crate::io::State;
 use crate::tensor::args::sealed::Input;
 use crate::tensor::{Tensor, writes_are_conditional};
 
@@ -19,8 +20,26 @@ impl Counter {
             *self = Counter::Device(Tensor::full([], *steps as i64, device)?);
         }
         match self {
-            Counter::Host(steps) => *steps += 1,
+            Counter::Host(steps) => *steps = steps.saturating_add(1),
             Counter::Device(steps) => drop(steps.add_(1)?),
+        }
+        Ok(())
+    }
+
+    /// It is loaded to where it was saved from, since the host and the device round the corrections differently.
+    pub fn visit(&mut self, state: &mut State<'_>, device: &Device) -> Result<()> {
+        let mut visited = match (state.holds("step", matches!(self, Counter::Device(_))), &*self) {
+            (true, Counter::Device(steps)) => Counter::Device(steps.clone()),
+            (true, Counter::Host(_)) => Counter::Device(Tensor::full([], 0, device)?),
+            (false, Counter::Host(steps)) => Counter::Host(*steps),
+            (false, Counter::Device(_)) => Counter::Host(0),
+        };
+        match &mut visited {
+            Counter::Host(steps) => state.value("step", steps)?,
+            Counter::Device(steps) => state.tensor("step", steps),
+        }
+        if state.is_restoring() {
+            *self = visited;
         }
         Ok(())
     }

@@ -7,6 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::autograd::no_grad;
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
+use crate::io::State;
 use crate::tensor::Tensor;
 
 /// Parameters that share a learning rate and a weight decay.
@@ -110,6 +111,31 @@ impl<S> Groups<S> {
             }
             Ok(())
         })
+    }
+
+    /// Visits the state of each parameter that has one, under its number among all of the groups' parameters.
+    pub fn visit(
+        &mut self,
+        state: &mut State<'_>,
+        start: impl Fn(&Tensor) -> Result<S>,
+        visit: impl Fn(&mut S, &mut State<'_>) -> Result<()>,
+    ) -> Result<()> {
+        for (number, parameter) in self.groups.iter().flat_map(|group| &group.parameters).enumerate() {
+            let (name, id) = (format!("state.{number}"), parameter.identity());
+            // A frozen parameter has none, and the saved run may have frozen others.
+            let mut started = self.states.contains_key(&id);
+            started = state.saved(format_args!("{name}.started"), &started)?.unwrap_or(started);
+            if started {
+                let (_, own) = match self.states.entry(id) {
+                    Entry::Occupied(entry) => entry.into_mut(),
+                    Entry::Vacant(entry) => entry.insert((parameter.clone(), start(parameter)?)),
+                };
+                state.within(name, |state| visit(own, state))?;
+            } else if state.is_restoring() {
+                self.states.remove(&id);
+            }
+        }
+        Ok(())
     }
 }
 

@@ -19,7 +19,9 @@ pub use schedule::{Schedule, Scheduler};
 pub use sgd::{Sgd, SgdBuilder};
 pub use shampoo::{Shampoo, ShampooBuilder};
 
-use crate::error::Result;
+use crate::error::{Result, invalid};
+use crate::io::State;
+use crate::site::short_name;
 use crate::tensor::Tensor;
 
 /// Updates parameters in place from their gradients.
@@ -66,6 +68,12 @@ pub trait Optimizer: Send + Sync {
 
     /// The groups, to change their settings.
     fn groups_mut(&mut self) -> &mut [ParamGroup];
+
+    /// Shows `state` each tensor and value that it keeps between steps, under a name of its own, for a
+    /// [`Checkpoint`](crate::io::Checkpoint). Learning rates are saved already, so one that keeps nothing returns `Ok(())`.
+    fn visit_state(&mut self, _state: &mut State<'_>) -> Result<()> {
+        Err(invalid!("{} can't be in a checkpoint: implement visit_state for it", short_name::<Self>()))
+    }
 
     /// Clears the gradients of its parameters.
     fn zero_grad(&self) {

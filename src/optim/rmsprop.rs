@@ -3,6 +3,7 @@
 use super::groups::{Groups, Update, check_range, zero_state};
 use super::{Optimizer, ParamGroup, builds, groups_in};
 use crate::error::Result;
+use crate::io::State;
 use crate::tensor::{Tensor, op};
 
 /// Divides each gradient by the root of a running mean of its square.
@@ -99,6 +100,16 @@ impl Optimizer for RmsProp {
     fn step(&mut self) -> Result<()> {
         let RmsProp { settings, state } = self;
         op("RmsProp::step", || state.step(|parameter| settings.start(parameter), |update| settings.apply(update)))
+    }
+
+    fn visit_state(&mut self, state: &mut State<'_>) -> Result<()> {
+        let visit = |Averages { square, mean, velocity }: &mut Averages, state: &mut State<'_>| {
+            state.tensor("square_avg", square);
+            mean.iter().for_each(|mean| state.tensor("grad_avg", mean));
+            velocity.iter().for_each(|velocity| state.tensor("momentum_buffer", velocity));
+            Ok(())
+        };
+        self.state.visit(state, |parameter| self.settings.start(parameter), visit)
     }
 
     groups_in!(state);

@@ -5,6 +5,7 @@ use crate::autograd::no_grad;
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
 use crate::executor::Device;
+use crate::io::State;
 use crate::tensor::{Tensor, op, unless};
 
 /// Multiplies the loss so that small `f16` gradients don't vanish, and skips a step whose gradients overflow.
@@ -135,6 +136,15 @@ impl GradScaler {
             self.scale.copy_(overflow.choose(&self.scale * backoff_factor, kept))?;
             self.streak.copy_(due.choose(0, streak)).map(drop)
         })
+    }
+
+    pub(crate) fn visit_state(&mut self, state: &mut State<'_>) -> Result<()> {
+        state.tensor("scale", &self.scale);
+        state.tensor("growth_tracker", &self.streak);
+        if state.is_restoring() {
+            self.unscaled.clear();
+        }
+        Ok(())
     }
 
     fn overflow_of(&self, optimizer: &(impl Optimizer + ?Sized)) -> Option<Tensor> {

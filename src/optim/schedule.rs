@@ -4,6 +4,7 @@ use std::f64::consts::PI;
 
 use super::Optimizer;
 use crate::error::{Result, ensure};
+use crate::io::State;
 use crate::tensor::op;
 
 /// How a learning rate changes with the number of steps. A [`Scheduler`] applies it.
@@ -99,13 +100,20 @@ impl Scheduler {
 
     /// Sets the rates of the next step. Call it after the optimizer's own `step`.
     pub fn step(&mut self, optimizer: &mut (impl Optimizer + ?Sized)) {
-        self.steps += 1;
+        self.steps = self.steps.saturating_add(1);
         self.apply(optimizer);
     }
 
     /// How many times `step` has been called.
     pub fn steps(&self) -> u64 {
         self.steps
+    }
+
+    pub(crate) fn visit_state(&mut self, state: &mut State<'_>) -> Result<()> {
+        for (group, base_lr) in self.base_lrs.iter_mut().enumerate() {
+            state.value(format_args!("base_lrs.{group}"), base_lr)?;
+        }
+        state.value("steps", &mut self.steps)
     }
 
     fn apply(&self, optimizer: &mut (impl Optimizer + ?Sized)) {

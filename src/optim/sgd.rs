@@ -4,6 +4,7 @@ use super::counter::Counter;
 use super::groups::{Groups, Update, check_range, zero_state};
 use super::{Optimizer, ParamGroup, builds, groups_in};
 use crate::error::{Result, ensure};
+use crate::io::State;
 use crate::tensor::{Tensor, op};
 
 /// Gradient descent, optionally with momentum.
@@ -82,6 +83,15 @@ impl Optimizer for Sgd {
     fn step(&mut self) -> Result<()> {
         let Sgd { settings, state } = self;
         op("Sgd::step", || state.step(|parameter| settings.start(parameter), |update| settings.apply(update)))
+    }
+
+    fn visit_state(&mut self, state: &mut State<'_>) -> Result<()> {
+        let visit = |momentum: &mut Option<Momentum>, state: &mut State<'_>| {
+            let Some(Momentum { velocity, steps }) = momentum else { return Ok(()) };
+            state.tensor("momentum_buffer", velocity);
+            steps.visit(state, velocity.device())
+        };
+        self.state.visit(state, |parameter| self.settings.start(parameter), visit)
     }
 
     groups_in!(state);

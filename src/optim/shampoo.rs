@@ -4,6 +4,7 @@ use super::adam::Moments;
 use super::groups::{Groups, Update, check_range};
 use super::{Optimizer, ParamGroup, builds, groups_in};
 use crate::error::{Result, ensure};
+use crate::io::State;
 use crate::tensor::args::keepdim;
 use crate::tensor::{Tensor, op};
 
@@ -15,7 +16,7 @@ use crate::tensor::{Tensor, op};
 #[derive(Debug)]
 pub struct Shampoo {
     settings: ShampooBuilder,
-    state: Groups<State>,
+    state: Groups<Blocks>,
 }
 
 /// See [`Shampoo::builder`].
@@ -31,7 +32,7 @@ pub struct ShampooBuilder {
 }
 
 #[derive(Debug)]
-struct State {
+struct Blocks {
     moments: Moments,
     tilings: Vec<Tiling>,
     calls: u64,
@@ -104,7 +105,7 @@ impl ShampooBuilder {
         })
     }
 
-    fn start(&self, parameter: &Tensor) -> Result<State> {
+    fn start(&self, parameter: &Tensor) -> Result<Blocks> {
         let mut tilings = Vec::new();
         if parameter.ndim() >= 2 && parameter.numel() > 0 {
             let [rows, columns] = as_matrix(parameter)?.dims()?.map(|size: usize| {
@@ -122,13 +123,13 @@ impl ShampooBuilder {
                 tilings.push(Tiling { spans, statistics: [zeros(0)?, zeros(1)?], roots: [identity(0)?, identity(1)?] });
             }
         }
-        Ok(State { moments: Moments::new(parameter)?, tilings, calls: 0 })
+        Ok(Blocks { moments: Moments::new(parameter)?, tilings, calls: 0 })
     }
 
-    fn apply(&self, Update { parameter, grad, state, lr, weight_decay }: Update<'_, State>) -> Result<()> {
+    fn apply(&self, Update { parameter, grad, state, lr, weight_decay }: Update<'_, Blocks>) -> Result<()> {
         let adam = state.moments.advance(&grad, self.betas, self.eps)?;
         let (refresh, kept) = (state.calls.is_multiple_of(self.precondition_every), 1.0 - lr * weight_decay);
-        state.calls += 1;
+        state.calls = state.calls.wrapping_add(1);
         if state.tilings.is_empty() {
             return parameter.mul_(kept)?.sub_(adam * lr).map(drop);
         }
@@ -176,6 +177,20 @@ impl Optimizer for Shampoo {
     fn step(&mut self) -> Result<()> {
         let Shampoo { settings, state } = self;
         op("Shampoo::step", || state.step(|parameter| settings.start(parameter), |update| settings.apply(update)))
+    }
+
+    fn visit_state(&mut self, state: &mut State<'_>) -> Result<()> {
+        let visit = |own: &mut Blocks, state: &mut State<'_>| {
+            for (number, Tiling { statistics, roots, .. }) in own.tilings.iter().enumerate() {
+                for (side, name) in ["left", "right"].into_iter().enumerate() {
+                    state.tensor(format_args!("tilings.{number}.{name}"), &statistics[side]);
+                    state.tensor(format_args!("tilings.{number}.{name}_root"), &roots[side]);
+                }
+            }
+            state.value("calls", &mut own.calls)?;
+            own.moments.visit(state)
+        };
+        self.state.visit(state, |parameter| self.settings.start(parameter), visit)
     }
 
     groups_in!(state);

@@ -1,0 +1,43 @@
+//! Files of tensors: safetensors, PyTorch's and NumPy's, and checkpoints of a whole training run.
+//!
+//! ```
+//! # use rushlight::prelude::*;
+//! # let device = Device::new()?;
+//! # let path = std::env::temp_dir().join(format!("rushlight-io-{}.safetensors", std::process::id()));
+//! let trained = Linear::new(4, 2, &device)?;
+//! trained.state_dict()?.save(&path)?;
+//!
+//! let fresh = Linear::new(4, 2, &device)?;
+//! fresh.load_state_dict(&StateDict::open(&path)?)?;
+//! assert_eq!(fresh.weight.to_vec::<f32>()?, trained.weight.to_vec::<f32>()?);
+//! # std::fs::remove_file(path)?;
+//! # Ok::<(), Error>(())
+//! ```
+//!
+//! A file is never trusted: its sizes are checked against what it holds before anything is allocated, and nothing in it
+//! is executed.
+
+mod archive;
+mod checkpoint;
+mod dict;
+mod draft;
+mod load;
+#[cfg(feature = "numpy")]
+mod numpy;
+mod open;
+mod pickle;
+mod safetensors;
+mod source;
+mod state;
+mod stored;
+mod torch;
+
+pub use checkpoint::Checkpoint;
+pub use dict::StateDict;
+pub(crate) use load::Load;
+pub use state::State;
+
+/// The most that a file's table of contents may take: a header, an index, a pickle, or the names and values made from one.
+const MAX_HEADER_BYTES: u64 = 32 << 20;
+/// What a file's only tensor is called if it has no name.
+const UNNAMED: &str = "tensor";

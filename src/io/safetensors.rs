@@ -1,0 +1,155 @@
+//! The safetensors format: the length of a JSON header, the header, and the tensors' bytes.
+//!
+//! The crate describes and validates the header. The bytes are streamed here, since it wants them all in memory.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use safetensors::tensor::{Metadata, TensorInfo};
+use safetensors::{Dtype, SafeTensorError};
+use serde_json::value::RawValue;
+
+use super::MAX_HEADER_BYTES;
+use super::dict::{Entry, StateDict};
+use super::source::{Region, Source};
+use super::stored::{Kind, Stored};
+use crate::dtype::DType;
+use crate::error::Result;
+
+const METADATA: &str = "__metadata__";
+const KINDS: [(Dtype, Kind); 8] = [
+    (Dtype::BOOL, Kind::Ours(DType::Bool)),
+    (Dtype::U8, Kind::Ours(DType::U8)),
+    (Dtype::I32, Kind::Ours(DType::I32)),
+    (Dtype::F16, Kind::Ours(DType::F16)),
+    (Dtype::BF16, Kind::Ours(DType::BF16)),
+    (Dtype::F32, Kind::Ours(DType::F32)),
+    (Dtype::I64, Kind::I64),
+    (Dtype::F64, Kind::F64),
+];
+
+/// The start of a file, and the order of the tensors that follow.
+pub(super) struct Header<'a> {
+    bytes: Vec<u8>,
+    order: Vec<&'a str>,
+}
+
+pub(super) fn read(source: &Arc<Source>, header_bytes: u64) -> Result<StateDict> {
+    if header_bytes > source.len - 8 {
+        let len = source.len;
+        return Err(source.fault(format_args!(
+            "it is truncated or damaged: it has {len} bytes, and its header claims {header_bytes}"
+        )));
+    }
+    if header_bytes > MAX_HEADER_BYTES {
+        return Err(
+            source.fault(format_args!("its header takes {header_bytes} bytes, and the limit is {MAX_HEADER_BYTES}"))
+        );
+    }
+    let (infos, metadata) = parse(&source.read(8, header_bytes)?).map_err(|reason| source.fault(reason))?;
+    let (start, end) = (8 + header_bytes, infos.last().map_or(0, |(_, info)| info.data_offsets.1 as u64));
+    match (end, source.len - start) {
+        (needed, held) if needed > held => {
+            Err(source
+                .fault(format_args!("it is truncated: its tensors take {needed} bytes, and it holds {held} of them")))
+        }
+        (needed, held) if needed < held => {
+            Err(source.fault(format_args!("it goes on for {} bytes after its last tensor", held - needed)))
+        }
+        _ => Ok(()),
+    }?;
+    let region = Region::whole(source);
+    let entry = |(name, TensorInfo { dtype, shape, data_offsets }): (String, TensorInfo)| {
+        let known = KINDS.into_iter().find(|(known, _)| *known == dtype);
+        let kind = known.map_or_else(|| Kind::Lacking(dtype.to_string().into()), |(_, kind)| kind);
+        let offset = start + data_offsets.0 as u64;
+        let stored = Stored { region: region.clone(), kind, big_endian: false, shape, offset, strides: None };
+        (name, Entry::Stored(Arc::new(stored)))
+    };
+    Ok(StateDict { entries: infos.into_iter().map(entry).collect(), metadata, path: source.path.clone() })
+}
+
+type Contents = (Vec<(String, TensorInfo)>, BTreeMap<String, String>);
+
+/// The tensors in the order of their bytes, and the metadata.
+fn parse(header: &[u8]) -> Result<Contents, String> {
+    // Each is parsed on its own, which names the one that is wrong and builds no tree of the whole.
+    let mut fields: BTreeMap<String, &RawValue> =
+        serde_json::from_slice(header).map_err(|error| format!("its header is not valid JSON: {error}"))?;
+    let metadata: Option<BTreeMap<String, String>> =
+        serde_json::from_str(fields.remove(METADATA).map_or("null", RawValue::get))
+            .map_err(|error| format!("its metadata is not a map of strings: {error}"))?;
+    let mut infos = Vec::new();
+    for (name, field) in fields {
+        let info: TensorInfo = serde_json::from_str(field.get())
+            .map_err(|error| format!("the header's entry for the tensor {name:?} is wrong: {error}"))?;
+        let (start, end) = info.data_offsets;
+        let alone = end.checked_sub(start).map(|len| TensorInfo { data_offsets: (0, len), ..info.clone() });
+        if alone.is_none_or(|alone| Metadata::new(None, vec![(String::new(), alone)]).is_err()) {
+            let (dtype, shape) = (info.dtype, &info.shape[..info.shape.len().min(64)]);
+            return Err(format!(
+                "the size of the tensor {name:?} is wrong: {dtype} {shape:?} doesn't fill bytes {start} to {end}"
+            ));
+        }
+        infos.push((name, info));
+    }
+    infos.sort_by_key(|(_, info)| info.data_offsets);
+    match Metadata::new(None, infos.clone()) {
+        Ok(_) => Ok((infos, metadata.unwrap_or_default())),
+        Err(SafeTensorError::InvalidOffset(name)) => {
+            Err(format!("the bytes of the tensor {name:?} overlap another's, or leave a gap before them"))
+        }
+        Err(error) => Err(format!("its header is wrong: {error}")),
+    }
+}
+
+/// The same contents always give the same bytes.
+pub(super) fn header(dict: &StateDict) -> Result<Header<'_>> {
+    if dict.entries.contains_key(METADATA) {
+        return Err(dict.fault(format_args!("a tensor in a safetensors file can't be called {METADATA}")));
+    }
+    let mut tensors = Vec::new();
+    for (name, entry) in &dict.entries {
+        let kind = entry.kind(name)?;
+        let dtype = KINDS.into_iter().find(|(_, known)| *known == kind).map_or(Dtype::U8, |(dtype, _)| dtype);
+        tensors.push((name.as_str(), dtype, kind.size(), entry.shape()));
+    }
+    // With the widest first, every tensor is aligned to its elements.
+    tensors.sort_by_key(|(_, _, size, _)| Reverse(*size));
+    let mut end = 0usize;
+    let infos = tensors.iter().map(|&(name, dtype, size, shape)| {
+        let start = end;
+        end = end.saturating_add(shape.iter().fold(size, |bytes, &size| bytes.saturating_mul(size)));
+        (name.to_owned(), TensorInfo { dtype, shape: shape.to_vec(), data_offsets: (start, end) })
+    });
+    let metadata = (!dict.metadata.is_empty()).then(|| dict.metadata.clone().into_iter().collect());
+    let unwritable = |error: SafeTensorError| dict.fault(format_args!("its header can't be written: {error}"));
+    let header = Metadata::new(metadata, infos.collect()).map_err(unwritable)?;
+    let mut json = serde_json::to_value(header).map_err(|error| unwritable(error.into()))?;
+    json.sort_all_objects();
+
+    let mut text = json.to_string().into_bytes();
+    text.resize(text.len().next_multiple_of(8), b' ');
+    if text.len() as u64 > MAX_HEADER_BYTES {
+        let len = text.len();
+        return Err(
+            dict.fault(format_args!("its names and metadata take {len} bytes, and the limit is {MAX_HEADER_BYTES}"))
+        );
+    }
+    let bytes = [&(text.len() as u64).to_le_bytes()[..], &text].concat();
+    Ok(Header { bytes, order: tensors.into_iter().map(|(name, ..)| name).collect() })
+}
+
+pub(super) async fn write(
+    dict: &StateDict,
+    header: &Header<'_>,
+    block: bool,
+    mut put: impl FnMut(&[u8]) -> Result<()>,
+) -> Result<()> {
+    put(&header.bytes)?;
+    for &name in &header.order {
+        dict.entries[name].write(name, block, &mut put).await?;
+    }
+    Ok(())
+}

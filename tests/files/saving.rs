@@ -1,0 +1,105 @@
+//! No failure of a save spoils the file that is there.
+
+use std::io::{BufRead, BufReader};
+use std::path::Path;
+use std::process::Stdio;
+use std::time::Duration;
+use std::{env, fs};
+
+use rushlight::prelude::*;
+
+use crate::common::device;
+use crate::{CHILD, child, complaint, folder};
+
+const ELEMENTS: usize = 1 << 18;
+
+/// Saves four tensors that are all filled with `step`.
+fn save(path: &Path, mut step: i32, device: &Device) -> Result<()> {
+    let tensor = Tensor::from_slice(&vec![step; ELEMENTS], [ELEMENTS], device)?;
+    let parts = ["a", "b", "c", "d"].into_iter().fold(Checkpoint::new(), |parts, name| parts.tensor(name, &tensor));
+    parts.value("step", &mut step).save(path)
+}
+
+/// The step of a file that is whole.
+fn saved_step(path: &Path, device: &Device) -> Result<i32> {
+    let dict = StateDict::open(path)?.part("user");
+    let step: i32 = dict.metadata()["step"].parse().unwrap();
+    for name in ["a", "b", "c", "d"] {
+        assert!(dict.get(name, device)?.to_vec::<i32>()? == vec![step; ELEMENTS]);
+    }
+    Ok(step)
+}
+
+fn count_files(folder: &Path) -> usize {
+    fs::read_dir(folder).unwrap().filter(|entry| entry.as_ref().unwrap().metadata().unwrap().len() > 0).count()
+}
+
+#[test]
+fn a_process_that_is_killed_while_it_saves_leaves_a_whole_checkpoint() -> Result<()> {
+    let device = device();
+    if let Some(path) = env::var_os(CHILD) {
+        return (1..10_000).try_for_each(|step| save(path.as_ref(), step, &device).inspect(|()| println!("saved")));
+    }
+    let (folder, mut in_the_middle) = (folder("kills"), 0);
+    let path = folder.join("run.safetensors");
+    for round in 0..300 {
+        let mut saver = child("", &path).stdout(Stdio::piped()).spawn()?;
+        let mut lines = BufReader::new(saver.stdout.take().unwrap()).lines();
+        assert!(lines.any(|line| line.unwrap().ends_with("saved")));
+        std::thread::sleep(Duration::from_micros(round * 3700 % 40_000));
+        saver.kill().and_then(|()| saver.wait())?;
+        assert!(saved_step(&path, &device)? >= 1);
+        // Each save clears away the draft that the last kill left.
+        assert!(count_files(&folder) <= 2);
+        in_the_middle += count_files(&folder) - 1;
+        if in_the_middle == 8 {
+            save(&path, 0, &device)?;
+            assert_eq!(count_files(&folder), 1);
+            return Ok(());
+        }
+    }
+    panic!("only {in_the_middle} kills came in the middle of a save");
+}
+
+#[cfg(unix)]
+#[test]
+fn a_full_disk_is_an_error_and_leaves_the_old_file_alone() -> Result<()> {
+    if let Some(path) = env::var_os(CHILD) {
+        let dict = StateDict::open(&path)?;
+        assert!(complaint(dict.save(&path)).contains("run: it can't be written: File too large"));
+        #[cfg(feature = "numpy")]
+        assert!(complaint(dict.save_npz(&path)).contains("File too large"));
+        return Ok(());
+    }
+    let (device, folder) = (device(), folder("full"));
+    save(&folder.join("run"), 5, &device)?;
+    crate::assert_passes(child("trap '' XFSZ && ulimit -f 1000", folder.join("run")));
+    assert_eq!((saved_step(&folder.join("run"), &device)?, fs::read_dir(folder)?.count()), (5, 1));
+    Ok(())
+}
+
+#[test]
+fn a_tensor_that_can_not_be_read_leaves_the_old_file_alone() -> Result<()> {
+    let (device, path) = (device(), folder("unreadable").join("new/folder/run"));
+    save(&path, 5, &device)?;
+    let spoilt = Tensor::ones([2], &device)?.index_select(0, &Tensor::new([2], &device)?)?;
+    assert!(matches!(Checkpoint::new().tensor("x", &spoilt).save(&path), Err(Error::IndexOutOfRange { .. })));
+    assert_eq!(saved_step(&path, &device)?, 5);
+    assert!(complaint(save(path.parent().unwrap(), 5, &device)).contains("not a regular file"));
+    Ok(())
+}
+
+#[cfg(unix)]
+#[test]
+fn a_save_keeps_a_link_and_permissions_and_an_open_dict_keeps_the_old_contents() -> Result<()> {
+    use std::os::unix::fs::{PermissionsExt, symlink};
+    let (device, folder) = (device(), folder("links"));
+    let (file, link) = (folder.join("file"), folder.join("link"));
+    save(&file, 1, &device)?;
+    fs::set_permissions(&file, fs::Permissions::from_mode(0o600)).and_then(|()| symlink("file", &link))?;
+    let old = StateDict::open(&link)?;
+    save(&link, 2, &device)?;
+    assert!(link.is_symlink() && file.metadata()?.permissions().mode() & 0o777 == 0o600);
+    assert_eq!((saved_step(&file, &device)?, old.get("user.a", &device)?.to_vec::<i32>()?[0]), (2, 1));
+    Ok(())
+}
