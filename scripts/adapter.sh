@@ -1,6 +1,10 @@
 # shellcheck shell=bash
 # Sourced by the other scripts: makes sure that there is a C linker and an adapter to run on.
 
+# The workspace, but for the examples that download models: their HTTP client takes long to build.
+# shellcheck disable=SC2034
+without_models=(--workspace --exclude gpt2 --exclude resnet --exclude rushlight-hub)
+
 as_root() {
     if [ "$(id -u)" -eq 0 ]; then "$@"; else sudo "$@"; fi
 }
@@ -46,6 +50,14 @@ ensure_adapter() {
     fi
     # If there is still none, this says what to install.
     "${probe[@]}"
+}
+
+# python_tools FOLDER PACKAGES...: makes FOLDER a Python environment with those packages, unless it is one.
+python_tools() {
+    [ ! -e "$1/installed" ] || return 0
+    python3 -m venv "$1" || { install_packages python3-venv python3 python && python3 -m venv --clear "$1"; }
+    "$1/bin/pip" install --quiet "${@:2}"
+    touch "$1/installed"
 }
 
 # built CARGO_FLAGS...: builds one program, and prints its path.

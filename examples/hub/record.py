@@ -14,7 +14,7 @@ from safetensors.torch import save_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 EXAMPLES = Path(__file__).resolve().parent.parent
-PROMPT = "The lighthouse keeper opened the door and"
+PROMPT = "The telescope, which was built in"
 
 
 def record_resnet() -> None:

@@ -62,18 +62,22 @@ pub(super) fn source(source: &Arc<Source>) -> Result<StateDict> {
 fn format(source: &Source) -> Result<Format> {
     let start = source.read(0, 256)?;
     let text = start.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&start).trim_ascii_start();
-    let is_text = |bytes: &[u8]| bytes.iter().all(|byte| !byte.is_ascii_control() || byte.is_ascii_whitespace());
+    let is_text = |bytes: &[u8]| bytes.iter().all(|byte| matches!(byte, b'\t'..=b'\r' | b' '..0xf8));
     let starts = |prefix: &[u8]| start.starts_with(prefix);
-    // A header's length can look like any other format's signature, but for the zeros that follow.
-    if let Some((length, [b'{' | b' ' | b'\n', ..])) = start.split_first_chunk::<8>()
-        && (length[4..] == [0; 4] && !starts(b"PK\x03\x04")
-            || start[8] == b'{' && (!is_text(length) || !length.is_ascii()) && !starts(BYTE_ORDER_MARK))
+    if starts(b"PK\x03\x04") || starts(b"PK\x05\x06") {
+        return Ok(Format::Zip);
+    }
+    if starts(b"\x93NUMPY") {
+        return Ok(Format::Npy);
+    }
+    // This comes before the shorter signatures, since a header's length can start like any of them.
+    if let Some((length, header)) = start.split_first_chunk()
+        && header.trim_ascii_start().starts_with(b"{")
+        && !is_text(length)
     {
         return Ok(Format::Safetensors { header_bytes: u64::from_le_bytes(*length) });
     }
     Err(source.fault(match &start[..] {
-        _ if starts(b"PK\x03\x04") || starts(b"PK\x05\x06") => return Ok(Format::Zip),
-        _ if starts(b"\x93NUMPY") => return Ok(Format::Npy),
         _ if text.starts_with(b"{") && is_text(text) => return Ok(Format::Json),
         [] => "it is empty".into(),
         _ if text.starts_with(b"version https://git-lfs") => {

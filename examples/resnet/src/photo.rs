@@ -3,13 +3,15 @@
 use std::path::Path;
 
 use image::metadata::Orientation;
-use image::{DynamicImage, ImageDecoder, ImageError, ImageFormat, ImageReader, ImageResult, Rgb, RgbImage};
+use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, ImageResult, Limits, Rgb, RgbImage};
 use rushlight::prelude::*;
 
 use crate::model::Input;
 
 /// The ends of a panorama are cut off before it is resized, since only its centre is kept.
 const MAX_ASPECT: usize = 4;
+/// Room for 500 megapixels. A small file can claim any size.
+const MAX_BYTES: u64 = 2 << 30;
 
 /// The photo, upright and in colour, with white behind any transparent part. It is `None` if the file holds no JPEG or
 /// PNG, whatever its name says.
@@ -24,7 +26,9 @@ fn decode(path: &Path) -> ImageResult<Option<RgbImage>> {
         return Ok(None);
     }
     let mut decoder = reader.into_decoder()?;
-    image::Limits { max_alloc: Some(2 << 30), ..image::Limits::default() }.reserve(decoder.total_bytes())?;
+    let mut limits = Limits::default();
+    limits.max_alloc = Some(MAX_BYTES);
+    limits.reserve(decoder.total_bytes())?;
     let orientation = decoder.orientation().unwrap_or(Orientation::NoTransforms);
     let mut photo = DynamicImage::from_decoder(decoder)?;
     photo.apply_orientation(orientation);
@@ -32,7 +36,7 @@ fn decode(path: &Path) -> ImageResult<Option<RgbImage>> {
         return Ok(Some(photo.into_rgb8()));
     }
     let photo = photo.into_rgba8();
-    Ok::<_, ImageError>(Some(RgbImage::from_fn(photo.width(), photo.height(), |x, y| {
+    Ok(Some(RgbImage::from_fn(photo.width(), photo.height(), |x, y| {
         let [red, green, blue, alpha] = photo.get_pixel(x, y).0.map(u32::from);
         Rgb([red, green, blue].map(|colour| ((colour * alpha + 255 * (255 - alpha) + 127) / 255) as u8))
     })))

@@ -1,6 +1,7 @@
 //! NVIDIA's own compiler, on the kernels that the stand-in has been given, which are in `STAND_IN_SOURCES`.
 
 use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::PathBuf;
 use std::sync::Mutex;
 
@@ -14,6 +15,9 @@ const ARCHITECTURES: [i32; 2] = [75, 90];
 /// The names of the kernels whose speed is that of their registers.
 const HEAVY: [&str; 4] = ["contract", "matmul", "conv", "attention"];
 
+/// Starting the compiler takes longer than a small kernel does, so this many share a start.
+const BATCH: usize = 16;
+
 /// What ptxas says of a kernel, and its PTX.
 struct Report {
     registers: u32,
@@ -23,19 +27,62 @@ struct Report {
     ptx: String,
 }
 
+/// A kernel's registers, shared bytes, stack bytes, spilled bytes and tensor-core instructions.
+type Figures = [u32; 5];
+
 fn compile(code: &str, architecture: i32) -> Result<Report, String> {
+    compile_all(code, &["rushlight_".into()], architecture).map(|mut reports| reports.remove(0))
+}
+
+/// A report for each of the kernels whose symbols start with `prefixes`.
+fn compile_all(code: &str, prefixes: &[String], architecture: i32) -> Result<Vec<Report>, String> {
     let compiled = Compiler::new(architecture)?.compile(code)?;
     assert!(compiled.cubin.starts_with(b"\x7fELF"), "this is not NVIDIA's compiler");
-    let log = compiled.program.log();
-    let before = |unit: &str| log.split_once(unit).and_then(|(text, _)| text.rsplit(' ').next()?.parse::<u32>().ok());
-    let told = |unit: &str| before(unit).ok_or_else(|| format!("the log has no{unit}: {log}"));
-    Ok(Report {
-        registers: told(" registers")?,
-        shared: before(" bytes smem").unwrap_or(0),
-        stack: told(" bytes stack frame")?,
-        spills: told(" bytes spill stores")? + told(" bytes spill loads")?,
-        ptx: String::from_utf8_lossy(&compiled.program.output(sys::nvrtcGetPTXSize, sys::nvrtcGetPTX)?).into(),
-    })
+    let (log, ptx) = (compiled.program.log(), compiled.program.output(sys::nvrtcGetPTXSize, sys::nvrtcGetPTX)?);
+    let ptx = String::from_utf8_lossy(&ptx);
+    let report = |prefix: &String| {
+        let [log, ptx] = [(&*log, "Compiling entry function '"), (&*ptx, ".entry ")]
+            .map(|(text, heading)| text.split(heading).find(|part| part.starts_with(prefix)).unwrap_or_default());
+        let before = |unit: &str| log.split_once(unit).and_then(|(text, _)| text.rsplit(' ').next()?.parse().ok());
+        let told = |unit: &str| before(unit).ok_or_else(|| format!("the log has no{unit}: {log}"));
+        Ok(Report {
+            registers: told(" registers")?,
+            shared: before(" bytes smem").unwrap_or(0),
+            stack: told(" bytes stack frame")?,
+            spills: told(" bytes spill stores")? + told(" bytes spill loads")?,
+            ptx: ptx.into(),
+        })
+    };
+    prefixes.iter().map(report).collect()
+}
+
+/// There are thousands of kernels, so their figures are kept, by all that they depend on: the source, the compiler, and
+/// the code that calls it.
+fn figures(codes: &[String], architecture: i32) -> Vec<Result<Figures, String>> {
+    let path = |code: &String| {
+        let (mut hasher, caller) = (DefaultHasher::new(), include_str!("../../../src/backend/cuda/nvrtc.rs"));
+        (code, architecture, Compiler::new(architecture).unwrap().version, caller).hash(&mut hasher);
+        PathBuf::from(std::env::var_os("STAND_IN_CACHE").unwrap()).join(format!("{}.figures", hasher.finish()))
+    };
+    let kept = |code| bytemuck::try_pod_read_unaligned(&std::fs::read(path(code)).ok()?).ok();
+    let keep = |code, Report { registers, shared, stack, spills, ptx }| {
+        let figures = [registers, shared, stack, spills, ptx.matches("wmma.mma.sync").count() as u32];
+        std::fs::write(path(code), bytemuck::bytes_of(&figures)).unwrap();
+        figures
+    };
+
+    let new: Vec<&String> = codes.iter().filter(|code| kept(code).is_none()).collect();
+    let prefixes = Vec::from_iter((0..new.len()).map(|number| format!("k{number}_")));
+    let wrap = |(code, prefix): (&&String, &String)| {
+        format!("namespace {prefix} {{\n{}\n}}\n", code.replace(") rushlight_", &format!(") {prefix}")))
+    };
+    if !new.is_empty() {
+        let reports = compile_all(&String::from_iter(new.iter().zip(&prefixes).map(wrap)), &prefixes, architecture);
+        // After an error or a spill, a kernel is compiled alone, as the back end would compile it.
+        let clean = new.into_iter().zip(reports.unwrap_or_default()).filter(|(_, report)| report.spills == 0);
+        clean.for_each(|(code, report)| _ = keep(code, report));
+    }
+    codes.iter().map(|code| kept(code).map_or_else(|| Ok(keep(code, compile(code, architecture)?)), Ok)).collect()
 }
 
 fn kernel_name(code: &str) -> &str {
@@ -75,25 +122,25 @@ fn vectors_move_whole_and_private_state_stays_in_registers() {
 fn every_kernel_compiles_and_the_heavy_ones_stay_in_registers() {
     let folder = std::env::var_os("STAND_IN_SOURCES").expect("run these tests through scripts/test-cuda");
     let paths: Vec<PathBuf> = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect();
-    let jobs = Mutex::new(paths.iter().flat_map(|path| [0, 1].map(|column| (path, column))));
+    let jobs = Mutex::new(paths.chunks(BATCH).flat_map(|paths| [0, 1].map(|column| (paths, column))));
     let (failures, table) = (Mutex::new(Vec::new()), Mutex::new(BTreeMap::<String, [Vec<[u32; 2]>; 2]>::new()));
     let work = || {
-        while let Some((path, column)) = { jobs.lock().unwrap().next() } {
-            let (code, architecture) = (std::fs::read_to_string(path).unwrap(), ARCHITECTURES[column]);
-            let name = kernel_name(&code);
-            let fail =
-                |why| failures.lock().unwrap().push(format!("{name}, sm_{architecture}, {}: {why}", path.display()));
-            match compile(&code, architecture) {
-                Err(log) => fail(log),
-                Ok(Report { registers, shared, stack, spills, ptx }) => {
-                    if HEAVY.iter().any(|heavy| name.starts_with(heavy)) && stack + spills > 0 {
-                        fail(format!("{registers} registers, {stack} bytes of stack, {spills} of spills"));
-                    }
-                    if name.contains("cooperative") && !ptx.contains("wmma.mma.sync") {
-                        fail("no tensor-core instruction".into());
-                    }
-                    table.lock().unwrap().entry(name.into()).or_default()[column].push([registers, shared]);
+        while let Some((paths, column)) = { jobs.lock().unwrap().next() } {
+            let codes: Vec<String> = paths.iter().map(|path| std::fs::read_to_string(path).unwrap()).collect();
+            let architecture = ARCHITECTURES[column];
+            for ((path, code), figures) in paths.iter().zip(&codes).zip(figures(&codes, architecture)) {
+                let name = kernel_name(code);
+                let fail = |why| {
+                    failures.lock().unwrap().push(format!("{name}, sm_{architecture}, {}: {why}", path.display()))
+                };
+                let Ok([registers, shared, stack, spills, tensor_cores]) = figures.map_err(fail) else { continue };
+                if HEAVY.iter().any(|heavy| name.starts_with(heavy)) && stack + spills > 0 {
+                    fail(format!("{registers} registers, {stack} bytes of stack, {spills} of spills"));
                 }
+                if name.contains("cooperative") && tensor_cores == 0 {
+                    fail("no tensor-core instruction".into());
+                }
+                table.lock().unwrap().entry(name.into()).or_default()[column].push([registers, shared]);
             }
         }
     };
