@@ -79,7 +79,9 @@ fn fitted(problem: &Problem, sides: &[Side; 2]) -> Vec<Shape> {
 fn general(problem: &Problem, sides: &[Side; 2]) -> Shape {
     let shared = usize::from(problem.columns < LANES);
     let own = if problem.counts()[1 - shared] <= 2 * LANES && shared == 0 { 2 } else { 4 };
-    Shape { shared, rows: most_sums(problem, sides) / 4, own, unroll: 4 }
+    // One row is every step of a language model's decoding, and deserves its own source.
+    let rows = if problem.counts()[shared] == 1 { 1 } else { most_sums(problem, sides) / 4 };
+    Shape { shared, rows, own, unroll: 4 }
 }
 
 pub(super) fn workgroups(problem: &Problem) -> usize {
