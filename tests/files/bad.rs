@@ -166,11 +166,12 @@ fn no_change_of_one_byte_and_no_truncation_panics() {
     let mut nested = zip::ZipArchive::new(Cursor::new(read("nested.pt"))).unwrap();
     std::io::copy(&mut nested.by_name("nested/data.pkl").unwrap(), &mut pickle).unwrap();
     let in_archive = |pickle: Vec<u8>| archive(&[("x/data.pkl", &pickle), ("x/data/0", &[0; 96])]);
-    let files: [(Vec<u8>, &dyn Fn(Vec<u8>) -> Vec<u8>); 4] = [
-        (pickle, &in_archive),
-        (pickled(&[&view(b'0', 1, 2, 2)]), &|bytes| bytes),
-        (read("sharded/one.safetensors"), &|bytes| bytes),
-        (read("fortran.npy"), &|bytes| bytes),
+    type Wrap = fn(Vec<u8>) -> Vec<u8>;
+    let files: [(Vec<u8>, Wrap); 4] = [
+        (pickle, in_archive),
+        (pickled(&[&view(b'0', 1, 2, 2)]), |bytes| bytes),
+        (read("sharded/one.safetensors"), |bytes| bytes),
+        (read("fortran.npy"), |bytes| bytes),
     ];
     let (mut accepted, mut refused) = (0, 0);
     for (whole, wrap) in files {

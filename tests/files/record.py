@@ -34,7 +34,8 @@ def record_torch() -> None:
     base = torch.arange(24.0).reshape(2, 3, 4)
     views = {"base": base, "row": base[1, 2], "permuted": base.permute(2, 0, 1), "stepped": base[:, 1:, ::3]}
     views |= {"expanded": base[0, 0].expand(2, 4), "parameter": nn.Parameter(base[0, :, 1])}
-    nested = {"views": views, "list": [base[0, 0, 1], (base[0, 0, 2],)], 3: {"epoch": -70000, "lr": 1e-3, "name": "run"}}
+    nested: dict[object, object] = {"views": views, "list": [base[0, 0, 1], (base[0, 0, 2],)]}
+    nested[3] = {"epoch": -70000, "lr": 1e-3, "name": "run"}
     nested |= {"betas": (0.9, 0.999), "flag": True, "nothing": None, "seed": 2**64 - 1, "size": base.shape}
     torch.save(nested, HERE / "nested.pt")
     torch.save(nested, HERE / "nested_protocol_5.pt", pickle_protocol=5)
