@@ -29,6 +29,9 @@ struct Arguments {
     /// Start no case after this many seconds, and take the cases from all over the files
     #[arg(long)]
     seconds: Option<u64>,
+    /// Check no values. This gathers the kernels from a device that compiles them and runs none
+    #[arg(long)]
+    ignore_values: bool,
 }
 
 fn main() -> ExitCode {
@@ -50,6 +53,9 @@ fn run(arguments: &Arguments) -> Result<bool> {
     cases.retain(|case| arguments.only.as_ref().is_none_or(|part| case.name.contains(part)));
     if cases.is_empty() {
         return Err(rushlight::Error::other("there are no cases to run"));
+    }
+    if arguments.ignore_values {
+        cases.iter_mut().for_each(runner::Case::ignore_values);
     }
     let device = Device::builder().default_limits(arguments.default_limits).build()?;
     eprintln!("adapter: {}", device.info());

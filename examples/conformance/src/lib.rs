@@ -62,6 +62,17 @@ impl Kernels {
     }
 }
 
+impl Case {
+    /// Makes it check everything about a result but its values.
+    pub fn ignore_values(&mut self) {
+        let steps = self.program.iter_mut().flat_map(|program| &mut program.steps);
+        for want in steps.filter_map(|step| step.get_mut("want")?.as_object_mut()) {
+            let nothing = serde_json::json!({"at": [], "data": [], "sum": 0, "sum_atol": "inf"});
+            want.extend(nothing.as_object().cloned().unwrap_or_default());
+        }
+    }
+}
+
 pub fn load(path: &Path) -> Result<Vec<Case>> {
     let text = std::fs::read_to_string(path).map_err(|error| Error::other(format!("{}: {error}", path.display())))?;
     let lines = (1..).zip(text.trim_start_matches('\u{feff}').split('\n').flat_map(|line| line.trim_end().split('\r')));
