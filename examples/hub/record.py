@@ -3,6 +3,7 @@
 It needs torch, timm, transformers, safetensors and pillow, and writes each example's tests/recorded.safetensors.
 """
 
+import copy
 from pathlib import Path
 
 import numpy
@@ -15,6 +16,23 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 EXAMPLES = Path(__file__).resolve().parent.parent
 PROMPT = "The telescope, which was built in"
+CROP = 64
+LABELS = [281, 7, 999, 285]
+
+
+def normalize(pixels: torch.Tensor, model: torch.nn.Module) -> torch.Tensor:
+    mean, std = (torch.tensor(model.pretrained_cfg[name])[:, None, None] for name in ("mean", "std"))
+    return (pixels / 255 - mean) / std
+
+
+def train(pretrained: torch.nn.Module, x: torch.Tensor) -> dict[str, torch.Tensor]:
+    """The loss and each parameter's gradient norm in a training step, and the loss after its update."""
+    model, labels = copy.deepcopy(pretrained).to(x.dtype).train(), torch.tensor(LABELS)
+    loss = F.cross_entropy(model(x), labels)
+    loss.backward()
+    torch.optim.SGD(model.parameters(), 1e-3).step()
+    results = {f"step.{name}": parameter.grad.double().norm() for name, parameter in model.named_parameters()}
+    return results | {"step.loss": loss.detach(), "step.loss_after": F.cross_entropy(model(x), labels).detach()}
 
 
 def record_resnet() -> None:
@@ -26,22 +44,22 @@ def record_resnet() -> None:
     size = [length * int(side / settings["crop_pct"]) // min(photo.shape[1:]) for length in photo.shape[1:]]
     top, left = (round((length - side) / 2) for length in size)
     resized = F.interpolate(photo[None], size, mode=settings["interpolation"], antialias=True)[0].clamp(0, 255)
-    mean, std = (torch.tensor(settings[name])[:, None, None] for name in ("mean", "std"))
-    x = (resized[:, top : top + side, left : left + side] / 255 - mean) / std
-
-    labels = torch.tensor([281, 7, 999, 285])
     with torch.no_grad():
-        recorded = {"logits": model(x[None]), "labels": labels}
-    batch = torch.stack([x.flip(1), x.flip(2), x.mT, x])
-    optimizer = torch.optim.SGD(model.train().parameters(), 1e-3, momentum=0.9)
-    for step in ("first", "second"):
-        optimizer.zero_grad()
-        loss = F.cross_entropy(model(batch), labels)
-        loss.backward()
-        optimizer.step()
-        recorded[f"{step}.loss"] = loss.detach()
-        recorded |= {f"{step}.{name}": parameter.grad.double().norm() for name, parameter in model.named_parameters()}
-    save_file(recorded, EXAMPLES / "resnet/tests/recorded.safetensors", {"torch": str(torch.__version__)})
+        logits = model(normalize(resized[None, :, top : top + side, left : left + side], model))
+
+    # One ReLU whose input lies within rounding of zero can move a gradient's norm by 1%, even in float64. So this takes the
+    # first batch on which PyTorch agrees with itself, in float64 and with noise of the size of rounding.
+    torch.manual_seed(0)
+    for shift in range(20):
+        pixels = torch.stack([photo[:, shift + 40 * n :, shift + 90 * n :][:, :CROP, :CROP] for n in range(len(LABELS))])
+        x = normalize(pixels, model)
+        recorded = train(model, x)
+        others = (train(model, other) for other in [x.double()] + [x + 1e-6 * torch.randn_like(x) for _ in range(6)])
+        if all(abs(other[name] / value - 1) < 3e-4 for other in others for name, value in recorded.items()):
+            recorded |= {"logits": logits, "pixels": pixels.byte(), "labels": torch.tensor(LABELS)}
+            save_file(recorded, EXAMPLES / "resnet/tests/recorded.safetensors", {"torch": str(torch.__version__)})
+            return
+    raise SystemExit("no batch is far enough from the ReLUs' kinks")
 
 
 @torch.no_grad()

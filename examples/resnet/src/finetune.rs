@@ -17,6 +17,17 @@ const BODY_LR: f64 = 5e-5;
 /// How deep a class's own folders may go. Links can make circles.
 const MAX_DEPTH: usize = 8;
 
+/// The layers that are trained.
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Layers {
+    /// Only the new last layer
+    Head,
+    /// That and the last of the four stages, which suits up to a few thousand photos
+    Last,
+    /// All of them
+    All,
+}
+
 /// Photos at the model's size, with their classes.
 struct Photos {
     side: usize,
@@ -35,14 +46,21 @@ impl Dataset for Photos {
     }
 }
 
-/// Gives the model the folder's classes, and trains all of it. Batch norms keep their statistics, since a few small
+/// Gives the model the folder's classes, and trains it. Batch norms keep their statistics, since a few small
 /// batches would give poor ones.
-pub fn run(model: &mut ResNet, folder: &Path, epochs: u64) -> Result<()> {
+pub fn run(model: &mut ResNet, folder: &Path, layers: Layers, epochs: u64) -> Result<()> {
     let (classes, [training, held_out]) = gather(model, folder)?;
     println!("{} classes; {} photos to train on, and {} held out", classes.len(), training.len(), held_out.len());
     model.set_classes(classes)?;
 
     let (head, body) = model.named_parameters().into_iter().partition::<Vec<_>, _>(|(name, _)| name.starts_with("fc."));
+    for (name, parameter) in &body {
+        parameter.requires_grad_(match layers {
+            Layers::Head => false,
+            Layers::Last => name.starts_with("layer4."),
+            Layers::All => true,
+        })?;
+    }
     let group = |named: Vec<(String, Tensor)>, lr| ParamGroup::new(named.into_iter().map(|(_, tensor)| tensor), lr);
     let mut optimizer = AdamW::builder().build_groups([group(head, HEAD_LR), group(body, BODY_LR)])?;
     let (device, side) = (model.device(), training.side as isize);

@@ -24,6 +24,9 @@ struct Arguments {
     /// First train on this folder, which has a subfolder of photos for each class
     #[arg(long, value_name = "DIR")]
     finetune: Option<PathBuf>,
+    /// Which layers learn from them
+    #[arg(long, value_enum, default_value_t = finetune::Layers::Last, requires = "finetune")]
+    train: finetune::Layers,
     /// Passes over those photos
     #[arg(long, default_value_t = 3, requires = "finetune", value_parser = clap::value_parser!(u32).range(1..))]
     epochs: u32,
@@ -57,7 +60,7 @@ fn run(arguments: &Arguments) -> Result<bool> {
         let out = &arguments.out;
         std::fs::create_dir_all(out)
             .map_err(|error| Error::other(format!("can't make the folder {}: {error}", out.display())))?;
-        finetune::run(&mut model, folder, arguments.epochs.into())?;
+        finetune::run(&mut model, folder, arguments.train, arguments.epochs.into())?;
         model.save(out)?;
         println!("wrote {0}; use it with --model {0}", out.display());
     }

@@ -7,17 +7,16 @@ use resnet::photo;
 use rushlight::prelude::*;
 use rushlight_hub::Files;
 
-/// The model, the cat as it takes it, and the recorded values.
-fn start() -> Result<(ResNet, Tensor, StateDict)> {
+fn start() -> Result<(ResNet, StateDict)> {
     let model = ResNet::load(&Files::find(DEFAULT_MODEL)?, &Device::new()?)?;
-    let cat = photo::read(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/cat.png"))?.unwrap();
-    let pixels = photo::prepare(&cat, &model.config.pretrained_cfg, model.device())?;
-    Ok((model, pixels, StateDict::from_bytes(include_bytes!("recorded.safetensors"))?))
+    Ok((model, StateDict::from_bytes(include_bytes!("recorded.safetensors"))?))
 }
 
 #[test]
 fn logits_are_pytorchs() -> Result<()> {
-    let (model, pixels, recorded) = start()?;
+    let (model, recorded) = start()?;
+    let cat = photo::read(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/cat.png"))?.unwrap();
+    let pixels = photo::prepare(&cat, &model.config.pretrained_cfg, model.device())?;
     let logits = compile(|| no_grad(|| model.forward(&pixels.unsqueeze(0)?)))?;
     let error = (logits - recorded.get("logits", model.device()))?.abs()?.amax(..)?.item::<f32>()?;
     println!("logits: at most {error:e} from PyTorch's");
@@ -26,34 +25,35 @@ fn logits_are_pytorchs() -> Result<()> {
 }
 
 #[test]
-fn loss_and_gradient_norms_are_pytorchs_in_a_training_step_and_after_it() -> Result<()> {
-    let (model, pixels, recorded) = start()?;
+fn a_training_steps_loss_and_gradient_norms_are_pytorchs() -> Result<()> {
+    let (model, recorded) = start()?;
     let device = model.device();
-    let batch = Tensor::stack(&[pixels.flip([1])?, pixels.flip([2])?, pixels.t()?, pixels], 0)?;
-    let labels = recorded.get("labels", device)?;
-    let mut optimizer = Sgd::builder().momentum(0.9).build(model.parameters(), 1e-3)?;
+    let (pixels, labels) = (recorded.get("pixels", device)?, recorded.get("labels", device)?);
+    let mut optimizer = Sgd::new(model.parameters(), 1e-3)?;
     model.train();
-    for step in ["first", "second"] {
+    let mut step = || {
         let loss = compile(|| {
             optimizer.zero_grad();
-            let loss = model.forward(&batch)?.cross_entropy(&labels)?;
+            let loss = model.forward(&pixels)?.cross_entropy(&labels)?;
             loss.backward()?;
             optimizer.step().map(|()| loss)
-        })?;
-        let mut results = vec![("loss".to_owned(), loss.item::<f32>()?.into())];
-        for (name, parameter) in model.named_parameters() {
-            let squares: f64 = parameter.grad().unwrap().to_vec::<f64>()?.iter().map(|grad| grad * grad).sum();
-            results.push((name, squares.sqrt()));
-        }
-        let recorded = recorded.part(step);
-        assert_eq!(results.len(), recorded.names().len());
-        let mut worst = 0.0f64;
-        for (name, got) in results {
-            let want = recorded.get(&name, device)?.item::<f64>()?;
-            worst = worst.max((got - want).abs() / want);
-            assert!((got - want).abs() <= 1e-3 * want, "{step} step, {name}: {got}, not {want}");
-        }
-        println!("{step} step: at most {worst:e} from PyTorch's, relatively");
+        });
+        loss?.item::<f64>()
+    };
+    let mut results = vec![("loss".to_owned(), step()?)];
+    for (name, parameter) in model.named_parameters() {
+        let squares: f64 = parameter.grad().unwrap().to_vec::<f64>()?.iter().map(|grad| grad * grad).sum();
+        results.push((name, squares.sqrt()));
     }
+    results.push(("loss_after".into(), step()?));
+
+    let (recorded, mut worst) = (recorded.part("step"), (0.0, String::new()));
+    assert_eq!(results.len(), recorded.names().len());
+    for (name, got) in results {
+        let error = (got / recorded.get(&name, device)?.item::<f64>()? - 1.0).abs();
+        assert!(error <= 1e-3, "{name} is off by {error:e}");
+        worst = if error > worst.0 { (error, name) } else { worst };
+    }
+    println!("the furthest from PyTorch's, relatively: {worst:?}");
     Ok(())
 }

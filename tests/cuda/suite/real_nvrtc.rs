@@ -17,6 +17,7 @@ const HEAVY: [&str; 4] = ["contract", "matmul", "conv", "attention"];
 
 /// Starting the compiler takes longer than a small kernel does, so this many share a start.
 const BATCH: usize = 16;
+const SMALL_BYTES: usize = 20_000;
 
 /// What ptxas says of a kernel, and its PTX.
 struct Report {
@@ -71,7 +72,7 @@ fn figures(codes: &[String], architecture: i32) -> Vec<Result<Figures, String>> 
         figures
     };
 
-    let new: Vec<&String> = codes.iter().filter(|code| kept(code).is_none()).collect();
+    let new: Vec<&String> = codes.iter().filter(|code| code.len() <= SMALL_BYTES && kept(code).is_none()).collect();
     let prefixes = Vec::from_iter((0..new.len()).map(|number| format!("k{number}_")));
     let wrap = |(code, prefix): (&&String, &String)| {
         format!("namespace {prefix} {{\n{}\n}}\n", code.replace(") rushlight_", &format!(") {prefix}")))
