@@ -21,16 +21,32 @@
 //! ```
 //!
 //! Start at [`Tensor`], [`Device`] and [`compile`]. Layers are in [`nn`], optimizers in [`optim`], and files in [`io`].
+//! [`wgpu30`] shares an application's device, and [`distributed`] trains on several.
 
 #![deny(missing_docs, clippy::undocumented_unsafe_blocks)]
 #![cfg_attr(
     not(test),
-    deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::print_stdout, clippy::print_stderr)
+    deny(
+        clippy::unwrap_used,
+        clippy::expect_used,
+        clippy::panic,
+        clippy::unreachable,
+        clippy::print_stdout,
+        clippy::print_stderr
+    )
 )]
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
 struct Readme;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/embedding.md")]
+struct Embedding;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/distributed.md")]
+struct Distributed;
 
 mod autograd;
 mod backend;
@@ -38,6 +54,7 @@ mod cache;
 mod compiler;
 pub mod data;
 mod disk;
+pub mod distributed;
 pub mod distributions;
 mod dtype;
 mod error;
@@ -50,8 +67,10 @@ mod layout;
 pub mod nn;
 mod ops;
 pub mod optim;
+mod platform;
 mod site;
 mod tensor;
+pub mod wgpu30;
 
 pub use autograd::{
     Backward, BackwardContext, ForwardContext, Function, GradCheck, Hook, autocast, checkpoint, detect_anomaly,
@@ -60,13 +79,15 @@ pub use autograd::{
 pub use backend::{AdapterInfo, AdapterKind};
 pub use dtype::{DType, Element, Scalar};
 pub use error::{Error, Mismatch, Misshapen, Result, VersionConflict};
-pub use executor::{Device, DeviceBuilder, KernelProfile, Profile, Stats, TuningStats, compile, with_variants};
+pub use executor::{
+    Device, DeviceBuilder, KernelProfile, Pacer, Profile, Readback, Stats, TuningStats, compile, with_variants,
+};
 pub use generator::{Generator, GeneratorState};
 pub use half::{bf16, f16};
 pub use kernels::Variant;
 pub use ops::{
-    AttentionOptions, Basis, BinaryLoss, ClassLoss, ConvOptions, GridOptions, NormOptions, PadMode, PoolOptions,
-    Reduction, Resize, Side, SparseCoo, Triangle, Triangular,
+    AttentionOptions, Basis, BinaryLoss, ClassLoss, ConvOptions, GridOptions, Kernel, KernelCall, NormOptions, PadMode,
+    PoolOptions, Reduction, Resize, Side, SparseCoo, Triangle, Triangular,
 };
 pub use site::{Origin, Site};
 pub use tensor::args::{Dims, Ints, KeepDim, Operand, PerDim, keepdim};

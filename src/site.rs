@@ -41,6 +41,11 @@ impl Site {
         })
     }
 
+    /// Runs `body` as if it were a part of this call.
+    pub(crate) fn as_op<T>(&self, body: impl FnOnce() -> T) -> T {
+        in_op(self.op, self.location, body)
+    }
+
     /// The op, and the layer that called it.
     pub(crate) fn called(&self) -> String {
         match self.module() {

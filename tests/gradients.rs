@@ -157,10 +157,11 @@ const TABLE: &[Row] = table! {
     matmul(values [3], dense [3, 2]) = sparse(values)?.matmul(dense);
 };
 
-/// The public ops whose results are not floats, don't depend on an input's values, or are drawn at random.
+/// The public ops whose results are not floats, don't depend on an input's values, or are drawn at random, and the run
+/// of a user's kernel, which brings its own gradient.
 const WITHOUT_GRADIENT: &str = "isnan isinf isfinite isclose logical_not logical_and logical_or logical_xor argmax argmin argsort any all \
     count_nonzero nonzero nonzero_static one_hot indices bernoulli multinomial new from_slice full zeros ones eye arange arange_step \
-    linspace rand randn randint randperm zeros_like ones_like full_like rand_like randn_like randint_like";
+    linspace rand randn randint randperm zeros_like ones_like full_like rand_like randn_like randint_like run";
 
 fn positive(x: &Tensor) -> Result<Tensor> {
     x + 1.7

@@ -72,3 +72,23 @@ fn one_bad_lookup_among_hundreds_keeps_their_sum_unreadable() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn a_fused_truth_value_keeps_the_nan_of_zero_over_zero_and_of_zero_times_infinity() -> Result<()> {
+    let device = device();
+    let (zero, infinity) = (Tensor::new([0], &device)?, Tensor::new([f32::INFINITY], &device)?);
+    for result in [compile(|| zero.gt(1)? / &zero)?, compile(|| zero.gt(1)? * &infinity)?] {
+        assert!(result.item::<f32>()?.is_nan());
+    }
+    Ok(())
+}
+
+#[test]
+fn a_tensor_less_itself_keeps_its_nan() {
+    let device = device();
+    in_both_modes(|| {
+        let x = Tensor::new([f32::INFINITY, 1.0], &device)?;
+        assert!(floats(&(&x - &x)?)[0].is_nan() && floats(&((&x - &x)? / x.floor()?.log()?)?)[1].is_nan());
+        Ok(())
+    });
+}

@@ -101,6 +101,19 @@ fn cooperative_matrices_in_every_layout() -> Result<()> {
     check_product(MatmulCooperative, [1156, 20, 1284], "nt", DType::F16, &device())
 }
 
+/// naga's SPIR-V for the two together is invalid.
+#[test]
+fn no_kernel_on_vulkan_has_both_cooperative_matrices_and_atomics() -> Result<()> {
+    let device = device();
+    let has_matrices = device.variants(&[MatmulCooperative]).len() == 1;
+    for (columns, is_cooperative) in [(12, has_matrices), (11, has_matrices && device.info().backend != "vulkan")] {
+        let (a, b) = (whole_numbers(&[9, 5], DType::F16, &device)?, whole_numbers(&[5, columns], DType::F16, &device)?);
+        let (_, profile) = device.profile(|| with_variants(&[MatmulCooperative], || a.matmul(&b)))?;
+        assert_eq!(profile.kernels()[0].name == "contract_cooperative", is_cooperative, "{columns} columns");
+    }
+    Ok(())
+}
+
 #[test]
 fn half_precision_products_keep_their_range() -> Result<()> {
     let device = device();

@@ -1,4 +1,5 @@
 //! Times the entries of a contest in turns, so that a change in the machine's load falls on all of them.
+#![allow(dead_code, reason = "each benchmark that includes this file uses a part of it")]
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -52,6 +53,12 @@ impl Contest {
             (label, Rc::new(move || with_variants(&forced, || compile(&*work))) as Work)
         };
         Ok(Contest { shapes, amount, entries: forced.chain([("chosen".into(), vec![])]).map(entry).collect() })
+    }
+
+    /// Adds a way that is not a variant.
+    pub fn with(mut self, label: String, work: impl Fn() -> Result<Vec<Tensor>> + 'static) -> Contest {
+        self.entries.push((label, Rc::new(move || compile(&work))));
+        self
     }
 
     /// `work` one op at a time, and compiled.

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use rushlight::distributed::{ProcessGroup, ReduceOp};
 use rushlight::prelude::*;
 
 /// What a shell reports for a program that Ctrl-C ended.
@@ -18,12 +19,26 @@ pub struct Saves {
     /// Whether the file at the path is this run's.
     is_own: Cell<bool>,
     /// Asked after each step.
-    should_stop: Box<dyn Fn() -> bool>,
+    should_stop: Box<dyn Fn() -> Result<bool>>,
+    /// Whether this is the rank that saves.
+    is_main: bool,
 }
 
 impl Saves {
     pub fn new(path: PathBuf, resume: bool) -> Saves {
-        Saves { path, resume, is_own: Cell::new(resume), should_stop: Box::new(|| IS_INTERRUPTED.load(Relaxed)) }
+        let should_stop = Box::new(|| Ok(IS_INTERRUPTED.load(Relaxed)));
+        Saves { path, resume, is_own: Cell::new(resume), should_stop, is_main: true }
+    }
+
+    /// Makes all ranks stop at the same step when any is interrupted, and rank 0 alone save.
+    #[allow(dead_code, reason = "not every example that includes this file runs on several ranks")]
+    pub fn among(self, group: &ProcessGroup, device: &Device) -> Saves {
+        if group.size() == 1 {
+            return self;
+        }
+        let (is_main, group, device, own) = (group.is_main(), group.clone(), device.clone(), self.should_stop);
+        let should_stop = Box::new(move || group.all_reduce(&Tensor::new(own()?, &device)?, ReduceOp::Max)?.item());
+        Saves { should_stop, is_main, ..self }
     }
 
     /// Loads the checkpoint if the run is to be resumed, and tells whether it was.
@@ -36,7 +51,10 @@ impl Saves {
 
     /// Saves if that is `due` or Ctrl-C was pressed, and tells whether to go on.
     pub fn after_step(&self, parts: Checkpoint<'_>, due: bool) -> Result<bool> {
-        let stop = (self.should_stop)();
+        let stop = (self.should_stop)()?;
+        if !self.is_main {
+            return Ok(!stop);
+        }
         if due || stop {
             // Forgetting --resume once must not cost an earlier run.
             if !self.is_own.replace(true) && self.path.is_file() {
@@ -53,7 +71,8 @@ impl Saves {
     }
 }
 
-/// Runs a training that gives its last line, or `None` if it was stopped. A second Ctrl-C ends it at once.
+/// Runs a training that gives its last line (empty on a rank that prints nothing), or `None` if it was stopped.
+/// A second Ctrl-C ends it at once.
 pub fn main(train: impl FnOnce() -> Result<Option<String>>) -> ExitCode {
     let interrupt = || {
         if IS_INTERRUPTED.swap(true, Relaxed) {
@@ -62,7 +81,7 @@ pub fn main(train: impl FnOnce() -> Result<Option<String>>) -> ExitCode {
     };
     match ctrlc::set_handler(interrupt).map_err(Error::other).and_then(|()| train()) {
         Ok(Some(line)) => {
-            println!("{line}");
+            print!("{line}{}", if line.is_empty() { "" } else { "\n" });
             ExitCode::SUCCESS
         }
         Ok(None) => ExitCode::from(INTERRUPTED),
@@ -78,6 +97,6 @@ impl Saves {
     /// As if Ctrl-C were pressed during this step.
     pub fn stopping_at(self, step: u32) -> Saves {
         let steps = Cell::new(0);
-        Saves { should_stop: Box::new(move || steps.replace(steps.get() + 1) + 1 == step), ..self }
+        Saves { should_stop: Box::new(move || Ok(steps.replace(steps.get() + 1) + 1 == step)), ..self }
     }
 }

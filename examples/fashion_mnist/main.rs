@@ -1,6 +1,9 @@
 //! Trains a small convolutional network on Fashion-MNIST: `cargo run --release --example fashion_mnist`.
+//!
+//! Built with `--features mpi`, it also runs under `mpirun`. The ranks then share each batch.
 
 mod dataset;
+mod model;
 mod pictures;
 #[path = "../common/saves.rs"]
 mod saves;
@@ -12,16 +15,15 @@ use std::process::ExitCode;
 use std::time::Instant;
 
 use clap::Parser;
-use dataset::{CLASSES, Images, SIDE};
-use indicatif::{ProgressBar, ProgressStyle};
+use dataset::Images;
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+use model::{batch, network};
+use rushlight::distributed::{self, DataParallel, ProcessGroup, ReduceOp};
 use rushlight::prelude::*;
 use saves::Saves;
 
 const BATCH: usize = 64;
 const TEST_BATCH: usize = 250;
-/// The mean and standard deviation of the training set's pixels, on a scale of 0 to 255.
-const MEAN: f64 = 72.94;
-const STD: f64 = 90.02;
 
 /// Trains a small convolutional network on Fashion-MNIST, and prints its test accuracy.
 #[derive(Parser)]
@@ -74,68 +76,60 @@ impl Training {
 
 fn main() -> ExitCode {
     let arguments = Arguments::parse();
-    saves::main(|| Ok(run(&arguments, &arguments.saves())?.map(|accuracy| format!("test accuracy {accuracy:.3}"))))
+    let line =
+        |accuracy: Option<f64>| accuracy.map(|accuracy| format!("test accuracy {accuracy:.3}")).unwrap_or_default();
+    saves::main(|| Ok(run(&arguments, arguments.saves())?.map(line)))
 }
 
-fn network(device: &Device) -> Result<Sequential> {
-    Ok(Sequential::new()
-        .push(Conv2d::builder(1, 16, 3).padding(1).build(device)?)
-        .push(Relu)
-        .push(MaxPool2d::new(2))
-        .push(Conv2d::builder(16, 32, 3).padding(1).build(device)?)
-        .push(Relu)
-        .push(MaxPool2d::new(2))
-        .push(Flatten)
-        .push(Linear::new(32 * 7 * 7, CLASSES.len(), device)?))
+/// Returns nothing if it was stopped, and otherwise the test accuracy on rank 0.
+fn run(arguments: &Arguments, saves: Saves) -> Result<Option<Option<f64>>> {
+    distributed::run(|group| {
+        let (training, test) = dataset::load(arguments.data.as_deref()).map_err(Error::other)?;
+        let device = group.device()?;
+        device.manual_seed(arguments.seed);
+        if group.is_main() {
+            let out = &arguments.out;
+            std::fs::create_dir_all(out)
+                .map_err(|error| Error::other(format!("can't make the folder {}: {error}", out.display())))?;
+            println!("adapter: {}", device.info());
+            let mode = if arguments.eager { "eager" } else { "compiled" };
+            let ranks = if group.size() > 1 { format!(", on {} ranks", group.size()) } else { String::new() };
+            println!("{} training and {} test images, {mode}{ranks}", training.len(), test.len());
+        }
+        let model = network(&device)?;
+        let epochs = train(&model, &training, group, arguments, &saves.among(group, &device))?;
+        epochs.map(|epochs| group.is_main().then(|| report(&model, &test, &epochs, arguments)).transpose()).transpose()
+    })
 }
 
-/// The images at `indices`, normalised in place, and their labels.
-fn batch(images: &Images, indices: &[usize], device: &Device) -> Result<(Tensor, Tensor)> {
-    let pixels: Vec<u8> = indices.iter().flat_map(|&index| images.pixels(index)).copied().collect();
-    let labels: Vec<usize> = indices.iter().map(|&index| images.label(index)).collect();
-    let x = Tensor::from_slice(&pixels, [indices.len(), 1, SIDE, SIDE], (device, DType::F32))?;
-    x.sub_(MEAN)?.div_(STD)?;
-    Ok((x, Tensor::new(labels, device)?))
-}
-
-/// Returns the test accuracy, unless it was stopped.
-fn run(arguments: &Arguments, saves: &Saves) -> Result<Option<f64>> {
-    let (training, test) = dataset::load(arguments.data.as_deref()).map_err(Error::other)?;
-    let out = &arguments.out;
-    std::fs::create_dir_all(out)
-        .map_err(|error| Error::other(format!("can't make the folder {}: {error}", out.display())))?;
-    let device = Device::new()?;
-    device.manual_seed(arguments.seed);
-    println!("adapter: {}", device.info());
-    let mode = if arguments.eager { "eager" } else { "compiled" };
-    println!("{} training and {} test images, {mode}", training.len(), test.len());
-
-    let model = network(&device)?;
-    let Some(epochs) = train(&model, &training, &device, arguments, saves)? else { return Ok(None) };
-    let predictions = predict(&model, &test, &device, arguments.eager)?;
+/// Draws the pictures, and returns the test accuracy.
+fn report(model: &Sequential, test: &Images, epochs: &[Vec<f32>], arguments: &Arguments) -> Result<f64> {
+    let (device, out) = (model.parameters()[0].device().clone(), &arguments.out);
+    let predictions = predict(model, test, &device, arguments.eager)?;
     let correct = (0..test.len()).filter(|&index| predictions[index] == test.label(index)).count();
 
     let (curve, sheet) = (out.join("loss.png"), out.join("predictions.png"));
-    pictures::loss_curve(&curve, &epochs).map_err(Error::other)?;
-    pictures::predictions(&sheet, &test, &predictions).map_err(Error::other)?;
+    pictures::loss_curve(&curve, epochs).map_err(Error::other)?;
+    pictures::predictions(&sheet, test, &predictions).map_err(Error::other)?;
     println!("wrote {} and {}", curve.display(), sheet.display());
-    Ok(Some(correct as f64 / test.len() as f64))
+    Ok(correct as f64 / test.len() as f64)
 }
 
 /// Returns the loss of each step of each epoch, unless it was stopped.
 fn train(
     model: &Sequential,
     images: &Images,
-    device: &Device,
+    group: &ProcessGroup,
     arguments: &Arguments,
     saves: &Saves,
 ) -> Result<Option<Vec<Vec<f32>>>> {
+    let (device, mut parallel) = (&model.parameters()[0].device().clone(), DataParallel::new(model, group)?);
     let (optimizer, order) =
         (AdamW::new(model.parameters(), 3e-3)?, Tensor::zeros([images.len()], (device, DType::I32))?);
     let mut training = Training { optimizer, order, losses: String::new() };
     let is_resumed = saves.start(training.parts(model, device))?;
     let (steps_before, per_epoch) = (training.losses()?.len(), images.len().div_ceil(BATCH));
-    if is_resumed {
+    if is_resumed && group.is_main() {
         println!("resumed after step {steps_before} of {}", per_epoch * arguments.epochs as usize);
     }
 
@@ -147,17 +141,23 @@ fn train(
         }
         let title = format!("epoch {}/{}", epoch + 1, arguments.epochs);
         let bar = ProgressBar::new(images.len() as u64).with_style(style.clone()).with_prefix(title.clone());
+        if !group.is_main() {
+            bar.set_draw_target(ProgressDrawTarget::hidden());
+        }
         let (start, skipped) = (Instant::now(), (first * BATCH) as u64);
         bar.set_position(skipped);
         let speed = || (bar.position() - skipped) as f64 / start.elapsed().as_secs_f64();
         for (number, indices) in training.order.to_vec::<usize>()?.chunks(BATCH).enumerate().skip(first) {
             let mut step = || {
-                let (x, labels) = batch(images, indices, device)?;
+                // A rank that has no image of the last batch takes another's, and counts for nothing.
+                let own = group.share(indices);
+                let (x, labels) = batch(images, if own.is_empty() { indices } else { own }, device)?;
                 let loss = model.forward(&x)?.cross_entropy(&labels)?;
                 training.optimizer.zero_grad();
                 loss.backward()?;
+                parallel.average_gradients_with(own.len() as f64)?;
                 training.optimizer.step()?;
-                Ok(loss)
+                group.all_reduce(&(loss.detach() * (own.len() as f64 / indices.len() as f64))?, ReduceOp::Sum)
             };
             let loss = if arguments.eager { step() } else { compile(step) }?.item::<f32>()?;
             training.losses += &format!("{loss} ");
@@ -169,7 +169,9 @@ fn train(
         }
         bar.finish_and_clear();
         let mean = training.losses()?[epoch * per_epoch..].iter().sum::<f32>() / per_epoch as f32;
-        println!("{title}  mean loss {mean:.3}  {:.0} images/s", speed());
+        if group.is_main() {
+            println!("{title}  mean loss {mean:.3}  {:.0} images/s", speed());
+        }
     }
     Ok(Some(training.losses()?.chunks(per_epoch).map(Vec::from).collect()))
 }

@@ -55,7 +55,7 @@ fn gzip(bytes: &[u8]) -> Vec<u8> {
 fn the_default_run_reaches_its_accuracy_and_draws_both_pictures() {
     let out = Folder::new("out");
     let arguments = Arguments::parse_from(["fashion_mnist", "--out", out.0.to_str().unwrap()]);
-    let accuracy = run(&arguments, &arguments.saves()).unwrap().unwrap();
+    let accuracy = run(&arguments, arguments.saves()).unwrap().flatten().unwrap();
     assert!(accuracy >= 0.82, "accuracy {accuracy}");
     for picture in ["loss.png", "predictions.png"] {
         assert!(fs::read(out.0.join(picture)).unwrap().starts_with(b"\x89PNG"));
@@ -72,7 +72,7 @@ fn a_run_that_is_stopped_and_resumed_ends_with_the_same_checkpoint() {
     let path = folder.0.to_str().unwrap();
     let run = |flags: &[&str], stop| {
         let arguments = Arguments::parse_from(["fashion_mnist", "--data", path, "--out", path].iter().chain(flags));
-        run(&arguments, &arguments.saves().stopping_at(stop)).unwrap().is_some()
+        run(&arguments, arguments.saves().stopping_at(stop)).unwrap().is_some()
     };
     assert!(run(&[], 0) && !run(&[], 1) && run(&["--resume"], 0));
     let read = |name| fs::read(folder.0.join(name)).unwrap();

@@ -10,7 +10,7 @@ use super::anomaly::check_gradient;
 use super::mode::{is_grad_enabled, recording, without_autocast};
 use super::tape::{Branch, Call, Edge, GradSlot, Gradients, Kind, Node, Port};
 use crate::error::{Error, Result, ensure};
-use crate::executor::hold;
+use crate::executor::{check_may_change, hold};
 use crate::site::in_gradient_of;
 use crate::tensor::Tensor;
 
@@ -99,6 +99,7 @@ impl Pass<'_> {
     }
 
     fn check(&self, Task { node, .. }: &Task) -> Result<()> {
+        check_may_change(node.made_in_warm_up || (self.targets.is_some() && matches!(node.kind, Kind::Leaf(_))))?;
         let state = node.state.lock();
         for branch in state.branches.iter().filter(|branch| branch.edges.iter().any(|edge| self.is_wanted(edge))) {
             if state.freed {

@@ -65,7 +65,11 @@ pub struct BackwardContext<'a> {
     wanted: &'a [bool],
 }
 
-impl BackwardContext<'_> {
+impl<'a> BackwardContext<'a> {
+    pub(crate) fn new(saved: &'a [Tensor], wanted: &'a [bool]) -> Self {
+        BackwardContext { saved, wanted }
+    }
+
     /// The tensors that `forward` saved, in order.
     pub fn saved(&self) -> &[Tensor] {
         self.saved

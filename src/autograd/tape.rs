@@ -9,6 +9,7 @@ use smallvec::{SmallVec, smallvec};
 use super::saved::Saved;
 use crate::dtype::DType;
 use crate::error::Result;
+use crate::executor::is_warming_up;
 use crate::layout::Layout;
 use crate::site::Site;
 use crate::tensor::Tensor;
@@ -31,6 +32,7 @@ pub(crate) struct Call<'a> {
 pub(super) struct Node {
     pub age: u64,
     pub site: Site,
+    pub made_in_warm_up: bool,
     pub kind: Kind,
     pub outputs: SmallVec<[Frame; 1]>,
     pub state: Mutex<State>,
@@ -86,7 +88,14 @@ impl Node {
     pub fn new(kind: Kind, outputs: SmallVec<[Frame; 1]>) -> Arc<Node> {
         static CLOCK: AtomicU64 = AtomicU64::new(0);
         let age = CLOCK.fetch_add(1, Ordering::Relaxed);
-        Arc::new(Node { age, site: Site::current(), kind, outputs, state: Mutex::default() })
+        Arc::new(Node {
+            age,
+            site: Site::current(),
+            made_in_warm_up: is_warming_up(),
+            kind,
+            outputs,
+            state: Mutex::default(),
+        })
     }
 
     fn take_children(&mut self, children: &mut Vec<Arc<Node>>) {

@@ -34,12 +34,16 @@ pub(crate) type Mark = Arc<dyn Any + Send + Sync>;
 /// Which adapter to open, and how.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Request {
+    /// An application's device, in place of any choice of adapter.
+    pub adopted: Option<wgpu::adapter::Adopted>,
     /// The back end, if one has been chosen.
     pub api: Option<Api>,
     /// A place in the back end's list of adapters.
     pub index: Option<usize>,
     /// A part of the adapter's name, in any case.
     pub name: Option<String>,
+    /// Which of the equally good adapters to take, counted round and round, if no index is given.
+    pub turn: usize,
     pub default_limits: bool,
     /// A lower limit for a binding, so that small tensors are bound in windows.
     #[cfg(test)]
@@ -62,8 +66,19 @@ pub(crate) struct Module<'a> {
     /// How many bindings each buffer takes, one after another. A buffer that is not listed takes one.
     pub windows: &'a [usize],
     pub words: usize,
-    /// Whether it is known to need no bounds checks.
-    pub in_bounds: bool,
+    pub trust: Trust,
+}
+
+/// Which of WGSL's guards a kernel can do without.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) enum Trust {
+    /// A user's kernel, which keeps them all.
+    Foreign,
+    /// Its loops end, it divides by no zero, and it writes workgroup memory before it reads it.
+    #[default]
+    Ours,
+    /// It also stays within its buffers and arrays, whatever they hold.
+    InBounds,
 }
 
 /// One dispatch.
@@ -71,15 +86,19 @@ pub(crate) struct Module<'a> {
 pub(crate) struct Dispatch<'a> {
     pub pipeline: &'a Pipeline,
     pub buffers: &'a [&'a Memory],
+    /// How many bytes of each buffer the kernel sees. A buffer that is not listed is seen whole.
+    pub sizes: &'a [u64],
     pub words: &'a [u32],
-    pub grid: [u32; 2],
+    pub grid: [u32; 3],
     /// A rough count of the operations that it does, by which submits are kept short.
     pub work: u64,
 }
 
 /// Commands are queued. One that fails after its call has returned makes every later download fail.
-pub(crate) trait Backend: Send + Sync {
+pub(crate) trait Backend: Any + Send + Sync {
     fn limits(&self) -> Limits;
+    /// Fails once the device is known to be lost.
+    fn health(&self) -> Result<()>;
     /// Uninitialised memory, or `None` if there is no room.
     fn allocate(&self, bytes: u64) -> Result<Option<Box<Memory>>>;
     fn free(&self, memory: Vec<Box<Memory>>);
@@ -97,13 +116,22 @@ pub(crate) trait Backend: Send + Sync {
     fn end_plan(&self) {}
     /// Starts reading byte ranges, whose ends are multiples of 4, after all commands so far.
     fn download(&self, ranges: &[(&Memory, Range<u64>)]) -> Result<Box<dyn Download>>;
-    /// Hands the queued commands to the device.
+    /// Hands the queued commands to the device, unless it is paced.
     fn submit(&self);
+    /// Returns when they have been handed over, paced or not.
+    fn flush(&self) -> Result<()> {
+        self.submit();
+        self.health()
+    }
     /// Waits while the host is too far ahead of the device. Call it with no lock held.
     fn throttle(&self);
     fn submits(&self) -> u64;
     /// Frees what it keeps for reuse besides the pool's buffers.
     fn empty_cache(&self) {}
+    /// Does that, and waits until the driver has all the memory that was freed.
+    fn reclaim(&self) {
+        self.empty_cache();
+    }
     /// How many bind groups it keeps.
     #[cfg(test)]
     fn bind_groups(&self) -> usize {
@@ -113,6 +141,21 @@ pub(crate) trait Backend: Send + Sync {
     fn clock(&self) -> Option<&dyn Clock> {
         None
     }
+    fn pacing(&self) -> Option<&dyn Pacing> {
+        None
+    }
+}
+
+/// Holds commands back, and submits them a budget of time at a time.
+pub(crate) trait Pacing {
+    /// Returns false if it had started already.
+    fn start(&self) -> bool;
+    fn stop(&self);
+    /// Returns about how long what it has submitted will take.
+    fn pump(&self, budget: Duration) -> Result<Duration>;
+    fn backlog(&self) -> Duration;
+    /// While it is started, whether this thread is another than the one that pumps.
+    fn is_worker(&self) -> Option<bool>;
 }
 
 /// Timestamps or events, which time commands without a wait between them.
@@ -129,6 +172,8 @@ pub(crate) trait Clock {
 pub(crate) trait Download<T = u8>: Send {
     /// Blocks until `poll` is ready.
     fn wait(&mut self);
+    /// Asks the driver, without waiting, so that a `poll` that can't be woken learns of it.
+    fn look(&mut self) {}
     fn poll(&mut self, context: &mut Context<'_>) -> Poll<Result<Vec<T>>>;
 }
 
@@ -137,6 +182,8 @@ pub(crate) trait Download<T = u8>: Send {
 pub(crate) struct Limits {
     /// Whether a CPU runs the kernels.
     pub software: bool,
+    /// Whether its compiler takes minutes and gigabytes over a large unrolled kernel, as that of SwiftShader does.
+    pub needs_short_kernels: bool,
     pub bindings: usize,
     pub binding_bytes: u64,
     /// The size of the largest buffer. One that is larger than a binding is bound in [windows](Limits::windows).
@@ -147,6 +194,8 @@ pub(crate) struct Limits {
     pub subgroups: bool,
     /// The side of the square cooperative matrices that multiply `f16` into `f32`, if there are any.
     pub matrix_side: Option<usize>,
+    /// Whether a kernel with those may use atomics. naga 30 writes invalid SPIR-V for one that does.
+    pub matrices_allow_atomics: bool,
     /// The most invocations in a subgroup.
     pub widest_subgroup: usize,
     /// Whether kernels should move elements two at a time, as 64-bit integers. A software adapter pays by the access.

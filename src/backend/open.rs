@@ -13,6 +13,10 @@ pub(crate) enum Api {
 }
 
 pub(crate) async fn open(mut request: Request) -> Result<(AdapterInfo, Arc<dyn Backend>)> {
+    if let Some(adopted) = request.adopted.take() {
+        let (info, backend) = super::wgpu::adapter::adopt(adopted)?;
+        return Ok((info, Arc::new(backend)));
+    }
     let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
     if request.api.is_none() {
         request.name = variable("WGPU_ADAPTER_NAME");

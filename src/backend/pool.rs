@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use parking_lot::{Mutex, MutexGuard};
 use rustc_hash::FxHashMap;
@@ -14,10 +15,13 @@ use crate::error::{Error, Result};
 
 /// Idle buffers may hold this much, or twice the most that tensors have held if that is more.
 const IDLE_ALLOWANCE: u64 = 64 << 20;
+/// NaN in each floating-point dtype, and far from zero in the others.
+const POISON: [u8; 2] = [0xc1, 0x7f];
 
 pub(crate) struct Pool {
     backend: Arc<dyn Backend>,
     limits: Limits,
+    poisons: bool,
     state: Mutex<State>,
 }
 
@@ -27,6 +31,9 @@ struct State {
     usage: Usage,
     /// Like `usage.peak`, but never reset.
     highest: u64,
+    /// The most that live and idle buffers may hold together, and the bytes of the allocations that are under way.
+    limit: Option<u64>,
+    promised: u64,
 }
 
 #[derive(Default)]
@@ -44,17 +51,23 @@ pub(crate) struct Usage {
     pub idle: u64,
 }
 
-/// Device memory that returns to its pool when dropped. Its size is a multiple of 256 bytes.
+/// Device memory that returns to its pool when dropped, unless it is pinned. A pool's own is a multiple of 256 bytes.
 pub(crate) struct Buffer {
     memory: Box<Memory>,
     serial: u64,
     capacity: u64,
+    /// Whether an application has it too.
+    pinned: AtomicBool,
     pool: Arc<Pool>,
 }
 
 impl Buffer {
     pub fn memory(&self) -> &Memory {
         &*self.memory
+    }
+
+    pub fn pin(&self) {
+        self.pinned.store(true, Relaxed);
     }
 }
 
@@ -63,31 +76,72 @@ impl Drop for Buffer {
         let memory = std::mem::replace(&mut self.memory, Box::new(()));
         let mut state = self.pool.state.lock();
         state.usage.live -= self.capacity;
+        if *self.pinned.get_mut() {
+            drop(state);
+            return self.pool.backend.free(vec![memory]);
+        }
         state.usage.idle += self.capacity;
         state.idle.entry(self.capacity).or_default().buffers.insert(self.serial, memory);
     }
 }
 
 impl Pool {
-    pub fn new(backend: Arc<dyn Backend>) -> Arc<Pool> {
-        Arc::new(Pool { limits: backend.limits(), backend, state: Mutex::default() })
+    pub fn new(backend: Arc<dyn Backend>, poisons: bool) -> Arc<Pool> {
+        Arc::new(Pool { limits: backend.limits(), backend, poisons, state: Mutex::default() })
     }
 
     pub fn take(self: &Arc<Self>, bytes: u64) -> Result<Buffer> {
         let capacity = size_class(bytes).min(self.limits.room_for(bytes));
         let mut state = self.state.lock();
+        if !state.allows(capacity) {
+            return Err(Error::OutOfMemory { requested: capacity, in_use: state.usage.live });
+        }
         let (serial, memory) = match state.reuse(capacity) {
             Some(reused) => reused,
             None => {
-                let memory = MutexGuard::unlocked(&mut state, || self.allocate(capacity))?;
-                (state.usage.allocations, memory)
+                state.promised += capacity;
+                let memory = MutexGuard::unlocked(&mut state, || self.allocate(capacity));
+                state.promised -= capacity;
+                (state.usage.allocations, memory?)
             }
         };
         state.usage.allocations += 1;
         state.usage.live += capacity;
         state.usage.peak = state.usage.peak.max(state.usage.live);
         state.highest = state.highest.max(state.usage.live);
-        Ok(Buffer { memory, serial, capacity, pool: self.clone() })
+        drop(state);
+        let buffer = Buffer { memory, serial, capacity, pinned: false.into(), pool: self.clone() };
+        if self.poisons {
+            self.poison(&buffer)?;
+        }
+        Ok(buffer)
+    }
+
+    fn poison(&self, buffer: &Buffer) -> Result<()> {
+        let piece = POISON.repeat(buffer.capacity.min(1 << 20) as usize / POISON.len());
+        (0..buffer.capacity).step_by(piece.len()).try_for_each(|offset| {
+            self.backend.upload(buffer.memory(), offset, &piece[..piece.len().min((buffer.capacity - offset) as usize)])
+        })
+    }
+
+    /// An application's memory, which counts for nothing here.
+    pub fn foreign(self: &Arc<Self>, memory: Box<Memory>) -> Buffer {
+        Buffer { memory, serial: 0, capacity: 0, pinned: true.into(), pool: self.clone() }
+    }
+
+    pub fn set_limit(&self, limit: Option<u64>) {
+        self.state.lock().limit = limit;
+        self.make_room(0);
+    }
+
+    /// Whether the limit leaves room for `bytes` more, once idle buffers have made way.
+    pub fn make_room(&self, bytes: u64) -> bool {
+        let state = self.state.lock();
+        let (fits, taken) = (state.allows(bytes), state.usage.live + state.promised + bytes);
+        let keep = state.limit.map_or(u64::MAX, |limit| limit.saturating_sub(taken));
+        drop(state);
+        self.trim(keep);
+        fits
     }
 
     /// Tells in a back end's out-of-memory error, for staging memory, what only the pool knows.
@@ -125,10 +179,11 @@ impl Pool {
 
     fn allocate(&self, capacity: u64) -> Result<Box<Memory>> {
         let allowance = IDLE_ALLOWANCE.max(2 * self.state.lock().highest);
+        self.make_room(0);
         for keep in [allowance, 0] {
             self.trim(keep);
             if keep == 0 {
-                self.backend.empty_cache();
+                self.backend.reclaim();
             }
             if let Some(memory) = self.backend.allocate(capacity)? {
                 return Ok(memory);
@@ -139,6 +194,10 @@ impl Pool {
 }
 
 impl State {
+    fn allows(&self, bytes: u64) -> bool {
+        self.limit.is_none_or(|limit| self.usage.live + self.promised + bytes <= limit)
+    }
+
     fn reuse(&mut self, capacity: u64) -> Option<(u64, Box<Memory>)> {
         let class = self.idle.entry(capacity).or_default();
         class.used = self.usage.allocations;

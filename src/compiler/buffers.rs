@@ -54,12 +54,14 @@ pub(super) fn assign<'a>(program: &Program, groups: &'a [Group]) -> (Vec<Action<
                 continue;
             }
             actions.push(allocate(value));
-            if let Some(base) = output.base {
+            if let Some(base) = output.base.filter(|&base| insts[base].op != Op::Empty) {
                 actions.push(Action::Copy { from: buffers[base], to: value, bytes: inst.bytes() as u64 });
             }
         }
         actions.push(Action::Launch(index..index + 1));
-        actions.extend(dying.into_iter().map(|id| Action::Free(buffers[id])));
+        let unread =
+            group.outputs.iter().map(|output| output.value).filter(|&id| !insts[id].live && last_use[id].is_none());
+        actions.extend(dying.into_iter().chain(unread).map(|id| Action::Free(buffers[id])));
     }
     actions.extend((0..insts.len()).filter(|&id| unallocated[id] && insts[id].live).map(allocate));
     (actions, buffers)

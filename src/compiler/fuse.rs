@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 use super::uses::Use;
 use crate::backend::Limits;
 use crate::dtype::DType;
-use crate::graph::{Function, Id, Inst, Op, Program, Reduce, Scan, Source, View};
+use crate::graph::{Custom, Function, Id, Inst, Op, Program, Reduce, Scan, Source, View};
 use crate::kernels::{Access, Anchor, Expr, Group, Output, Prologue, Step, Term};
 
 /// Bounds on a kernel's size, which keep its compilation quick. A contraction repeats its epilogue many times.
@@ -29,11 +29,13 @@ const PROLOGUE_BUDGET: usize = 96;
 const MAX_PROLOGUE_LOOPS: usize = 768;
 const MAX_EPILOGUE_LOOPS: usize = 3;
 
-pub(super) fn fuse(program: &Program, uses: Vec<Use>, limits: &Limits) -> Vec<Group> {
+/// Unless it `fuses`, each instruction gets a group of its own.
+pub(super) fn fuse(program: &Program, uses: Vec<Use>, limits: &Limits, fuses: bool) -> Vec<Group> {
     let count = program.insts.len();
     let mut fuser = Fuser {
         insts: &program.insts,
         limits,
+        fuses,
         uses,
         places: (0..count).map(|_| Place::Memory).collect(),
         last_reader: vec![None; count],
@@ -42,17 +44,19 @@ pub(super) fn fuse(program: &Program, uses: Vec<Use>, limits: &Limits) -> Vec<Gr
     };
     for (id, inst) in program.insts.iter().enumerate() {
         fuser.now = id;
-        match inst.op {
+        match &inst.op {
             _ if !fuser.uses[id].needed => {}
             Op::Input | Op::Empty => {}
-            Op::Map(function) => fuser.map(inst, function),
+            Op::Map(function) => fuser.map(inst, *function),
             Op::Write => fuser.write(inst),
             Op::Factor { .. } | Op::Flash { .. } => fuser.factor(inst),
+            Op::Custom { call, part } => fuser.custom(inst, call, *part),
             _ => fuser.anchor(inst),
         }
     }
     let Fuser { mut groups, last_reader, .. } = fuser;
-    for group in &mut groups {
+    let is_custom = |group: &Group| matches!(group.anchor, Some(Anchor { op: Op::Custom { .. }, .. }));
+    for group in groups.iter_mut().filter(|group| !is_custom(group)) {
         group.outputs.retain(|output| program.insts[output.value].live || last_reader[output.value].is_some());
     }
     groups
@@ -68,6 +72,7 @@ enum Place {
 struct Fuser<'a> {
     insts: &'a [Inst],
     limits: &'a Limits,
+    fuses: bool,
     uses: Vec<Use>,
     places: Vec<Place>,
     /// The last group that reads each value from memory.
@@ -94,7 +99,7 @@ impl Fuser<'_> {
         let own = &self.uses[id];
         let recomputable = (!own.compared || member.expr.is_exact()) && self.is_cheap(&member);
         let dear = own.tiles > 0 && member.expr.cost() * own.tiles.max(2) > PROLOGUE_BUDGET;
-        if own.stored || dear || (own.is_shared() && !recomputable) || self.would_hold_memory(&member) {
+        if !self.fuses || own.stored || dear || (own.is_shared() && !recomputable) || self.would_hold_memory(&member) {
             return self.place(member);
         }
         // A value that is about to be read many times over is better finished by the kernel that made its operands.
@@ -146,6 +151,21 @@ impl Fuser<'_> {
         let group = last.unwrap_or_else(|| self.start_anchored(inst, 0));
         self.groups[group].outputs.push(Output { value: self.now, ..Output::default() });
         self.places[self.now] = Place::Group(group);
+    }
+
+    /// The first part that is needed starts the group of all of them. Each is a write to all of its operand.
+    fn custom(&mut self, inst: &Inst, call: &Custom, part: usize) {
+        if self.group_of(self.now).is_some() {
+            return;
+        }
+        let is_written = |place: usize| call.written().any(|part| part == place);
+        let inputs = inst.reads().skip(1).filter(|read| !is_written(read.0)).map(|read| inst.sources[read.0].clone());
+        let group = self.start_anchored(&Inst { sources: inputs.collect(), ..inst.clone() }, 0);
+        let first = self.now - call.written().take_while(|&other| other != part).count();
+        for (value, (_, base, _)) in (first..).zip(inst.reads().filter(|read| is_written(read.0))) {
+            self.groups[group].outputs.push(Output { value, base: Some(base), ..Output::default() });
+            (self.places[value], self.last_reader[base]) = (Place::Group(group), Some(group));
+        }
     }
 
     fn start_anchored(&mut self, inst: &Inst, len: usize) -> usize {
@@ -308,7 +328,8 @@ impl Fuser<'_> {
             self.group_of(read) != Some(index)
                 || (access.is_some_and(Access::is_identity) && self.insts[read].op != Op::Write)
         };
-        group.len == member.len
+        self.fuses
+            && group.len == member.len
             && member.expr.reads().all(in_registers)
             && self.has_room(index, member)
             && match member.base {

@@ -16,7 +16,7 @@ use rustc_hash::FxHashSet;
 pub(crate) use self::share::assume_equal;
 use crate::backend::Limits;
 use crate::graph::{Id, Op, Program};
-use crate::kernels::{self, Context, Group, Kernel};
+use crate::kernels::{self, Context, Group, Kernel, Variant};
 
 /// Work may be moved to save a dispatch if that holds at most this much more memory.
 const NEGLIGIBLE_BYTES: usize = 64 << 10;
@@ -63,13 +63,14 @@ pub(crate) struct Lowered {
 }
 
 pub(crate) fn lower(original: &Program, limits: &Limits) -> Lowered {
-    let simplified = share::share(simplify::simplify(original.clone()));
+    let fuses = original.insts.iter().all(|inst| Variant::among(&[Variant::Unfused], inst.forced).is_none());
+    let simplified = if fuses { share::share(simplify::simplify(original.clone())) } else { original.clone() };
     let (program, renumbered) = split::split(simplified, limits);
     let uses = uses::find(&program);
-    let groups = fuse::fuse(&program, uses.clone(), limits);
-    let groups = rows::merge(groups, &program, &uses, limits);
+    let groups = fuse::fuse(&program, uses.clone(), limits, fuses);
+    let groups = if fuses { rows::merge(groups, &program, &uses, limits) } else { groups };
     let (actions, buffers) = buffers::assign(&program, &groups);
-    let actions = bundle::bundle(actions, &program, &groups, &buffers, limits);
+    let actions = if fuses { bundle::bundle(actions, &program, &groups, &buffers, limits) } else { actions };
     Lowered { program, renumbered, groups, actions, buffers, limits: *limits }
 }
 

@@ -1,5 +1,8 @@
 //! Splits ops with a long axis into partial results and a second op that joins them, so that each is one dispatch.
+//!
+//! It also gives a call of a user's kernel all of its parts, since the kernel writes those that nobody wants too.
 
+use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
 use crate::backend::Limits;
@@ -9,7 +12,7 @@ use crate::kernels::{contract, reduce, resample};
 
 /// Returns the new program, and the new id of each old instruction.
 pub(super) fn split(program: Program, limits: &Limits) -> (Program, Vec<Id>) {
-    let mut splitter = Splitter { insts: Vec::with_capacity(program.insts.len()), limits };
+    let mut splitter = Splitter { insts: Vec::with_capacity(program.insts.len()), limits, calls: FxHashMap::default() };
     let mut renumbered: Vec<Id> = Vec::with_capacity(program.insts.len());
     for mut inst in program.insts {
         for source in &mut inst.sources {
@@ -25,6 +28,8 @@ pub(super) fn split(program: Program, limits: &Limits) -> (Program, Vec<Id>) {
 struct Splitter<'a> {
     insts: Vec<Inst>,
     limits: &'a Limits,
+    /// The first part of each call, by the operand that tells it from others.
+    calls: FxHashMap<Id, Id>,
 }
 
 impl Splitter<'_> {
@@ -40,6 +45,24 @@ impl Splitter<'_> {
                 let parts = resample::parts(op);
                 let op = Op::Resample(Resample { parts, ..op.clone() });
                 self.sum_parts(inst, op, parts)
+            }
+            (Op::Custom { call, part }, [Source::Read(token, _), ..]) => {
+                let first = *self.calls.entry(*token).or_insert(self.insts.len());
+                if first == self.insts.len() {
+                    for (part, base, _) in inst.reads().filter(|read| call.written().any(|part| part == read.0)) {
+                        let (op, like) = (Op::Custom { call: call.clone(), part }, &self.insts[base]);
+                        self.push(Inst {
+                            op,
+                            shape: smallvec![like.len()],
+                            dtype: like.dtype,
+                            live: false,
+                            ..inst.clone()
+                        });
+                    }
+                }
+                let id = first + call.written().take_while(|other| other != part).count();
+                self.insts[id].live = inst.live;
+                id
             }
             _ => self.push(inst),
         }

@@ -1,13 +1,15 @@
-//! Shuffles and batches a dataset, one batch ahead, on a thread.
+//! Shuffles and batches a dataset, one batch ahead, on a thread. A browser has no threads, and makes each when it is wanted.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 
 use super::{Dataset, Sample};
+use crate::distributed::ProcessGroup;
 use crate::error::{Error, Result, ensure};
 use crate::executor::Device;
 use crate::io::State;
+use crate::platform::CAN_BLOCK;
 use crate::tensor::op;
 
 type Batch<D> = <<D as Dataset>::Item as Sample>::Batch;
@@ -20,6 +22,7 @@ pub struct DataLoader<D> {
     batch_size: usize,
     seed: Option<u64>,
     drop_last: bool,
+    group: Option<ProcessGroup>,
     /// The next epoch, and how many of its samples it leaves out.
     epoch: u64,
     skip: usize,
@@ -32,16 +35,18 @@ struct Progress {
     /// The samples of the batches that have been taken, and of all of them.
     taken: AtomicUsize,
     end: usize,
+    /// That of all ranks together.
     batch_size: usize,
 }
 
 /// The batches of one epoch. After a sample's error it goes on with the next batch.
-#[derive(Debug)]
 pub struct Batches<B> {
-    /// Declared before the worker, so that the worker finds it closed and ends.
-    receiver: mpsc::Receiver<Result<B>>,
+    /// Declared before the worker, so that the worker finds its channel closed and ends.
+    source: Box<dyn Iterator<Item = Result<B>> + Send>,
     worker: Worker,
     left: usize,
+    /// How many samples of its own each batch has, from the last batch on.
+    samples: Vec<usize>,
     progress: Arc<Progress>,
 }
 
@@ -61,6 +66,7 @@ impl<D: Dataset> DataLoader<D> {
                 batch_size,
                 seed: None,
                 drop_last: false,
+                group: None,
                 epoch: 0,
                 skip: 0,
                 running: None,
@@ -80,6 +86,20 @@ impl<D: Dataset> DataLoader<D> {
         DataLoader { drop_last, ..self }
     }
 
+    /// Gives this rank its part of each batch. The batch size is one rank's, and all ranks need the same seed.
+    ///
+    /// Every rank gets the same number of batches. The last is shared out evenly, and a rank for which it has no
+    /// sample repeats another rank's: see [`Batches::samples`].
+    #[must_use]
+    pub fn shard(self, group: &ProcessGroup) -> Self {
+        DataLoader { group: Some(group.clone()), ..self }
+    }
+
+    /// The size of all ranks' batches together.
+    fn joined_size(&self) -> usize {
+        self.batch_size.saturating_mul(self.group.as_ref().map_or(1, ProcessGroup::size))
+    }
+
     /// The dataset.
     pub fn dataset(&self) -> &D {
         &self.dataset
@@ -87,7 +107,8 @@ impl<D: Dataset> DataLoader<D> {
 
     /// The number of batches in an epoch.
     pub fn len(&self) -> usize {
-        if self.drop_last { self.dataset.len() / self.batch_size } else { self.dataset.len().div_ceil(self.batch_size) }
+        let (samples, size) = (self.dataset.len(), self.joined_size());
+        if self.drop_last { samples / size } else { samples.div_ceil(size) }
     }
 
     /// Whether an epoch has no batches.
@@ -140,23 +161,41 @@ impl<D: Dataset> DataLoader<D> {
         }
         self.epoch = self.epoch.wrapping_add(1);
 
-        let (dataset, device, batch_size) = (self.dataset.clone(), self.device.clone(), self.batch_size);
+        let (dataset, device, batch_size) = (self.dataset.clone(), self.device.clone(), self.joined_size());
         let skip = std::mem::take(&mut self.skip).min(order.len());
         order.truncate(order.len() - if self.drop_last { (order.len() - skip) % batch_size } else { 0 });
         let left = (order.len() - skip).div_ceil(batch_size);
         let progress =
             self.running.insert(Arc::new(Progress { taken: skip.into(), end: order.len(), batch_size })).clone();
+        let (group, mut samples) = (self.group.clone(), vec![0]);
+        let own = move |joined: &[usize]| group.as_ref().map_or(joined, |group| group.share(joined)).to_vec();
+        samples.splice(..0, order[skip..].chunks(batch_size).rev().map(|joined| own(joined).len()));
+        let mut batches = (skip..order.len()).step_by(batch_size).map(move |start| {
+            let indices = own(&order[start..][..batch_size.min(order.len() - start)]);
+            dataset.batch(if indices.is_empty() { &order[start..=start] } else { &indices }, &device)
+        });
+        if !CAN_BLOCK {
+            return Batches { source: Box::new(batches), worker: Worker(None), left, samples, progress };
+        }
         // With no room in the channel, the worker holds one finished batch until it is asked for.
         let (sender, receiver) = mpsc::sync_channel(0);
-        let work = move || {
-            drop(order[skip..].chunks(batch_size).try_for_each(|indices| sender.send(dataset.batch(indices, &device))))
-        };
-        Batches {
-            receiver,
-            worker: Worker(Some(thread::Builder::new().name("rushlight-loader".into()).spawn(work))),
-            left,
-            progress,
-        }
+        let work = move || drop(batches.try_for_each(|batch| sender.send(batch)));
+        let worker = Worker(Some(thread::Builder::new().name("rushlight-loader".into()).spawn(work)));
+        Batches { source: Box::new(receiver.into_iter()), worker, left, samples, progress }
+    }
+}
+
+impl<B> Batches<B> {
+    /// The samples in the batch that was taken last, or 0 if that only repeats another rank's sample. It is the weight
+    /// for [`average_gradients_with`](crate::distributed::DataParallel::average_gradients_with).
+    pub fn samples(&self) -> usize {
+        self.samples[self.left]
+    }
+}
+
+impl<B> std::fmt::Debug for Batches<B> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "Batches({} left)", self.left)
     }
 }
 
@@ -176,7 +215,7 @@ impl<B> Iterator for Batches<B> {
         self.left = self.left.checked_sub(1)?;
         let Progress { taken, batch_size, .. } = &*self.progress;
         taken.store(taken.load(Relaxed).saturating_add(*batch_size), Relaxed);
-        Some(self.receiver.recv().unwrap_or_else(|_| {
+        Some(self.source.next().unwrap_or_else(|| {
             self.left = 0;
             Err(Error::other(format!("the data loader's thread stopped: {}", self.worker.finish().unwrap_or_default())))
         }))

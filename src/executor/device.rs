@@ -1,6 +1,7 @@
 //! Opening a device, and the state that all of its users share.
 
 use std::fmt;
+use std::panic::Location;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
@@ -11,13 +12,15 @@ use super::Stats;
 use super::plans::Plans;
 use super::read::Faults;
 use super::tune::Tuner;
-use crate::backend::wgpu::adapter;
+use crate::backend::wgpu::adapter::{self, Adopted};
 use crate::backend::{self, AdapterInfo, Api, Backend, Limits, Pool, Request};
 use crate::disk;
 use crate::error::{Error, Result};
 use crate::generator::Generator;
 use crate::graph::Capture;
 use crate::kernels::Variant;
+use crate::platform::{CAN_BLOCK, check_can_block};
+use crate::site::in_op;
 
 /// A GPU, or a software adapter, on which tensors live. `Clone` copies the handle.
 ///
@@ -54,6 +57,7 @@ pub struct DeviceBuilder {
     /// The choice of a cache folder, once one has been made.
     cache: Option<Option<PathBuf>>,
     autotune: Option<bool>,
+    poison_buffers: bool,
 }
 
 impl Device {
@@ -64,6 +68,7 @@ impl Device {
     ///
     /// With the feature `cuda` and none of these set, it first tries CUDA's card 0. `RUSHLIGHT_DEVICE=cuda:1` insists on
     /// a card, and `RUSHLIGHT_DEVICE=wgpu` on wgpu.
+    #[track_caller]
     pub fn new() -> Result<Device> {
         Device::builder().build()
     }
@@ -78,7 +83,8 @@ impl Device {
         DeviceBuilder::default()
     }
 
-    /// The adapters on this machine, best first.
+    /// The adapters on this machine, best first. A browser has only the async twin.
+    #[cfg(not(target_family = "wasm"))]
     pub fn adapters() -> Vec<AdapterInfo> {
         pollster::block_on(Device::adapters_async())
     }
@@ -107,6 +113,18 @@ impl Device {
     pub fn empty_cache(&self) {
         self.0.pool.trim(0);
         self.0.backend.empty_cache();
+    }
+
+    /// Caps the bytes that tensors, idle buffers and the autotuner hold together, or with `None`, lifts the cap.
+    ///
+    /// Idle buffers make way first. What still doesn't fit fails with [`Error::OutOfMemory`], as on a full device.
+    /// Staging memory for transfers, and an application's own buffers, don't count.
+    pub fn set_memory_limit(&self, bytes: impl Into<Option<u64>>) {
+        self.0.pool.set_limit(bytes.into());
+    }
+
+    pub(crate) fn backend(&self) -> &dyn Backend {
+        &*self.0.backend
     }
 
     /// The same for all clones of one handle, and different for any other device that is open.
@@ -142,6 +160,12 @@ impl Device {
 }
 
 impl DeviceBuilder {
+    /// Every option that has a default in the environment is set here.
+    pub(crate) fn adopting(adopted: Adopted) -> Self {
+        let request = Request { adopted: Some(adopted), ..Request::default() };
+        DeviceBuilder { request, cache: Some(None), autotune: Some(true), poison_buffers: false }
+    }
+
     /// Takes the adapter at `index` in [`Device::adapters`].
     pub fn index(mut self, index: usize) -> Self {
         (self.request.api, self.request.index) = (Some(Api::Wgpu), Some(index));
@@ -151,6 +175,13 @@ impl DeviceBuilder {
     /// Takes the best adapter whose name contains `part`, in any case.
     pub fn name(mut self, part: impl Into<String>) -> Self {
         (self.request.api, self.request.name) = (Some(Api::Wgpu), Some(part.into()));
+        self
+    }
+
+    /// Of several equally good GPUs, takes the one for this process of those on a machine: the first for 0, the second
+    /// for 1, and round again. An index that is given here or in the environment goes before it.
+    pub fn local_rank(mut self, rank: usize) -> Self {
+        self.request.turn = rank;
         self
     }
 
@@ -184,18 +215,29 @@ impl DeviceBuilder {
         self
     }
 
+    /// Fills each buffer with NaN before it is used, which shows up a [kernel](crate::Kernel) that reads what nothing
+    /// has written. It is slow.
+    pub fn poison_buffers(mut self, poison: bool) -> Self {
+        self.poison_buffers = poison;
+        self
+    }
+
     /// Opens the device.
+    #[track_caller]
     pub fn build(self) -> Result<Device> {
+        if self.request.adopted.is_none() {
+            in_op("Device::new", Location::caller(), check_can_block)?;
+        }
         pollster::block_on(self.build_async())
     }
 
     /// The async twin of [`DeviceBuilder::build`].
     pub async fn build_async(mut self) -> Result<Device> {
         let autotune = self.autotune.map_or_else(autotune_by_default, Ok)?;
-        self.request.cache = self.cache.unwrap_or_else(disk::default_folder);
+        self.request.cache = self.cache.unwrap_or_else(disk::default_folder).filter(|_| CAN_BLOCK);
         let (info, backend) = backend::open(self.request.clone()).await?;
         Ok(Device(Arc::new(Shared {
-            pool: Pool::new(backend.clone()),
+            pool: Pool::new(backend.clone(), self.poison_buffers),
             limits: backend.limits(),
             backend,
             graph: Mutex::default(),

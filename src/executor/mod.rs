@@ -1,10 +1,13 @@
 //! The device handle, each thread's pending work, the plan cache, running plans, and counters.
 
 mod device;
+mod pace;
 mod pending;
+mod pin;
 mod plans;
 mod profile;
 mod read;
+mod readback;
 mod run;
 mod sizes;
 mod stats;
@@ -12,11 +15,15 @@ mod submit;
 mod time;
 mod tune;
 mod upload;
+mod warm;
 
 pub use device::{Device, DeviceBuilder};
+pub use pace::Pacer;
 pub use pending::{compile, with_variants};
 pub(crate) use pending::{forced, forcing, hold, is_held, settle};
 pub use profile::{KernelProfile, Profile};
 pub(crate) use read::Reading;
+pub use readback::Readback;
 pub use stats::Stats;
 pub use tune::TuningStats;
+pub(crate) use warm::{check_may_change, is_warming_up};

@@ -32,6 +32,8 @@ thread_local! {
     static IS_FULL: Cell<bool> = const { Cell::new(false) };
     /// The values that this thread has made and not yet run, in order, for each device.
     static PENDING: RefCell<SmallVec<[Work; 1]>> = const { RefCell::new(SmallVec::new_const()) };
+    /// Its latest write to each home, which must land even if no tensor is left to want it.
+    static KEPT: RefCell<Vec<Value>> = const { RefCell::new(Vec::new()) };
 }
 
 /// Runs `body` with its tensor work held back and fused, and returns what it returns.
@@ -126,6 +128,19 @@ fn run_pending(then: impl Fn(&Device, Option<Arc<Executable>>)) {
     while let Some((device, values)) = PENDING.with_borrow_mut(SmallVec::pop) {
         then(&device, device.run(&values, COMPILES.get() > 0));
     }
+    KEPT.with_borrow_mut(Vec::clear);
+}
+
+pub(super) fn keep_until_run(write: &Value) {
+    KEPT.with_borrow_mut(|kept| {
+        kept.retain(|older| older.home().map(Arc::as_ptr) != write.home().map(Arc::as_ptr));
+        kept.push(write.clone());
+    });
+}
+
+#[inline(always)]
+pub(super) fn recipe(op: Op, shape: &[usize], operands: SmallVec<[Operand; 2]>) -> Recipe {
+    Recipe { op, shape: copied(shape), operands, forced: FORCED.get(), origin: Origin::current() }
 }
 
 impl Device {
@@ -152,18 +167,18 @@ impl Device {
     ) -> Result<Value> {
         self.check_size(shape, dtype)?;
         self.check_bindings(&op, shape, dtype, &operands)?;
-        let (forced, origin) = (FORCED.get(), Origin::current());
+        self.0.backend.health()?;
         let value = if shape.contains(&0) {
-            let recipe = Recipe { op: Op::Empty, shape: copied(shape), operands: SmallVec::new(), forced, origin };
-            Value::pending(dtype, recipe, guards)
+            Value::pending(dtype, recipe(Op::Empty, shape, SmallVec::new()), guards)
         } else {
-            Value::pending(dtype, Recipe { op, shape: copied(shape), operands, forced, origin }, guards)
+            Value::pending(dtype, recipe(op, shape, operands), guards)
         };
-        self.enlist(value.downgrade());
+        self.enlist(&value);
         Ok(value)
     }
 
-    fn enlist(&self, value: WeakValue) {
+    pub(super) fn enlist(&self, value: &Value) {
+        let value = value.downgrade();
         PENDING.with_borrow_mut(|all| match all.iter_mut().find(|(device, _)| device == self) {
             Some((_, values)) => {
                 values.push(value);

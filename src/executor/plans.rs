@@ -9,12 +9,12 @@ use rustc_hash::FxHasher;
 
 use super::Device;
 use super::tune::Key;
-use crate::backend::{Module, Pipeline};
+use crate::backend::{Module, Pipeline, Trust};
 use crate::cache::Cache;
 use crate::compiler::{self, Action};
-use crate::error::{Error, Result};
-use crate::graph::{Id, Program, Slot};
-use crate::kernels::Kernel;
+use crate::error::{Error, Result, invalid};
+use crate::graph::{Id, Program, Slot, Wgsl};
+use crate::kernels::{Argument, Kernel};
 
 /// The instructions that each mode's cached plans may hold in all.
 const PLANNED_INSTRUCTIONS: usize = 1 << 17;
@@ -173,6 +173,25 @@ impl Device {
         Ok(executable)
     }
 
+    /// Compiles a user's kernel ahead of its plan, so that what this device can't do is an error at the call.
+    pub(crate) fn compile_custom(&self, wgsl: &Wgsl) -> Result<()> {
+        if self.0.plans.pipelines.lock().get(wgsl.text.as_str()).is_some() {
+            return Ok(());
+        }
+        let kernel = Kernel {
+            name: wgsl.name,
+            source: wgsl.text.clone(),
+            writable: wgsl.writable.clone(),
+            arguments: (0..wgsl.words).map(Argument::Word).collect(),
+            trust: Trust::Foreign,
+            ..Kernel::default()
+        };
+        self.build(kernel).map(drop).map_err(|error| match error {
+            Error::Backend { reason } => invalid!("{} can't run it\n{}", self.info(), reason.trim_end()),
+            other => other,
+        })
+    }
+
     fn build(&self, kernel: Kernel) -> Result<Arc<Built>> {
         let (built, is_new) = self.compile_kernel(kernel)?;
         if is_new {
@@ -205,7 +224,7 @@ impl Device {
             writable: &kernel.writable,
             windows: &kernel.windows,
             words: kernel.arguments.len(),
-            in_bounds: kernel.in_bounds,
+            trust: kernel.trust,
         };
         let pipeline = self.0.backend.compile(&module)?;
         Ok((built(kernel, source.into(), pipeline, vec![]), true))

@@ -3,17 +3,20 @@
 //! A fault is reported once by the next read of the thread that caused it, and for ever by reads of what depends on it.
 
 use std::ops::Range;
+use std::panic::Location;
 use std::sync::{Arc, Weak};
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll, Waker, ready};
 use std::thread::{self, ThreadId};
 
 use rustc_hash::FxHashSet;
 
 use super::device::Shared;
-use super::{Device, pending, submit};
-use crate::backend::{Buffer, Download};
+use super::{Device, Readback, is_warming_up, pending, submit, warm};
+use crate::backend::{Buffer, Download, Memory};
 use crate::error::{Error, Result};
 use crate::graph::{Check, Value};
+use crate::platform::check_can_block;
+use crate::site::in_op;
 
 /// With this many checks open, they are read in the background, so that a loop that never reads doesn't pile them up.
 const SURVEY_AT: usize = 32;
@@ -30,6 +33,8 @@ pub(super) struct Faults {
 /// A read that has been started. It sees the value as it was then.
 pub(crate) struct Reading {
     download: Box<dyn Download>,
+    /// The read of the verdicts, if the data may leave no room for them in one buffer.
+    before: Option<Box<Reading>>,
     /// Each with the bytes that its verdict takes at the end of the download.
     checks: Vec<(Arc<Check>, usize)>,
     wanted: Range<usize>,
@@ -38,19 +43,28 @@ pub(crate) struct Reading {
 
 impl Reading {
     /// Blocks until awaiting it won't have to wait. The device is then idle, which is the autotuner's chance.
-    pub fn wait(mut self) -> Self {
+    pub fn wait(&mut self) -> Result<()> {
+        check_can_block()?;
         self.download.wait();
         if let Some(shared) = self.device.upgrade() {
             Device(shared).tune_a_little();
         }
-        self
+        Ok(())
     }
 
     pub async fn bytes(mut self) -> Result<Vec<u8>> {
         std::future::poll_fn(|context| self.poll(context)).await
     }
 
-    fn poll(&mut self, context: &mut Context<'_>) -> Poll<Result<Vec<u8>>> {
+    pub(super) fn look(&mut self) {
+        self.download.look();
+    }
+
+    pub(super) fn poll(&mut self, context: &mut Context<'_>) -> Poll<Result<Vec<u8>>> {
+        if let Some(before) = &mut self.before {
+            ready!(before.poll(context))?;
+            self.before = None;
+        }
         self.download.poll(context).map(|bytes| {
             let mut bytes = bytes?;
             for (check, len) in self.checks.iter().rev() {
@@ -68,31 +82,52 @@ impl Reading {
 impl Device {
     /// Runs this thread's pending work, and waits until the device has finished all that it was given. Like a read, it
     /// reports an index that was out of range or memory that ran out.
+    #[track_caller]
     pub fn synchronize(&self) -> Result<()> {
-        pollster::block_on(self.read(None)?.wait().bytes()).map(drop)
+        in_op("synchronize", Location::caller(), || self.synchronize_async().wait())
     }
 
     /// The async twin of [`Device::synchronize`]. It covers the work before the call, whenever it is awaited.
-    pub fn synchronize_async(&self) -> impl Future<Output = Result<()>> + Send + use<> {
-        let reading = self.read(None);
-        async { reading?.bytes().await.map(drop) }
+    #[track_caller]
+    pub fn synchronize_async(&self) -> Readback<()> {
+        in_op("synchronize_async", Location::caller(), || Readback::new(self.read(None), |_| Ok(())))
+    }
+
+    /// Computes a value, and submits the command that `transfer` queues for its memory.
+    pub(crate) fn transfer_from(&self, value: &Value, transfer: impl FnOnce(&Memory) -> Result<()>) -> Result<()> {
+        pending::flush();
+        if !is_warming_up() {
+            transfer(self.force(value)?.memory())?;
+            self.0.backend.submit();
+        }
+        Ok(())
     }
 
     /// Starts reading a range of a value's elements, or nothing.
     pub(crate) fn read(&self, data: Option<(&Value, Range<usize>)>) -> Result<Reading> {
+        self.read_all(data.as_slice())
+    }
+
+    /// Starts reading ranges of several values, one after another. Each but the first must start on a word, and is
+    /// padded to one before the next.
+    pub(crate) fn read_all(&self, data: &[(&Value, Range<usize>)]) -> Result<Reading> {
         submit::before_read(self);
         pending::flush();
         let mut checks = self.faults_of_this_thread()?;
-        let Some((value, elements)) = data else { return self.download(None, checks) };
-        let own: FxHashSet<_> = checks.iter().map(Arc::as_ptr).collect();
-        checks.extend(value.guards().checks().into_iter().filter(|guard| !own.contains(&Arc::as_ptr(guard))));
-        let size = value.dtype().size();
-        self.download(Some((self.force(value)?, elements.start * size..elements.end * size)), checks)
+        let (mut known, mut buffers): (FxHashSet<_>, _) = (checks.iter().map(Arc::as_ptr).collect(), Vec::new());
+        for (value, elements) in data {
+            checks.extend(value.guards().checks().into_iter().filter(|guard| known.insert(Arc::as_ptr(guard))));
+            let size = value.dtype().size();
+            buffers.push((self.force(value)?, elements.start * size..elements.end * size));
+        }
+        self.download(&buffers, checks)
     }
 
     /// Makes the next read of this thread settle `check`.
     pub(crate) fn watch(&self, check: Arc<Check>) {
-        self.0.faults.lock().checks.push((thread::current().id(), check));
+        if !is_warming_up() {
+            self.0.faults.lock().checks.push((thread::current().id(), check));
+        }
     }
 
     /// Makes the next read of this thread return `error`.
@@ -129,7 +164,7 @@ impl Device {
         let open: Vec<_> = faults.checks.iter().map(|(_, check)| check.clone()).filter(computed).collect();
         drop(faults);
         if open.len() >= SURVEY_AT / 2 {
-            let survey = self.download(None, open).ok();
+            let survey = self.download(&[], open).ok();
             self.0.faults.lock().survey = survey;
         }
     }
@@ -143,14 +178,20 @@ impl Device {
     }
 
     /// Computes a value, even if it is another thread's pending work, and nothing that it doesn't need.
-    fn force(&self, value: &Value) -> Result<Arc<Buffer>> {
+    pub(crate) fn force(&self, value: &Value) -> Result<Arc<Buffer>> {
         if value.outcome().is_none() {
-            self.run(&[value.downgrade()], false);
+            pending::flush();
+            warm::for_real(|| self.run(&[value.downgrade()], false));
         }
-        value.outcome().unwrap_or_else(|| Err(Error::Backend { reason: "a value was left pending by its plan".into() }))
+        value.buffer()
     }
 
-    fn download(&self, data: Option<(Arc<Buffer>, Range<usize>)>, candidates: Vec<Arc<Check>>) -> Result<Reading> {
+    fn download(&self, data: &[(Arc<Buffer>, Range<usize>)], candidates: Vec<Arc<Check>>) -> Result<Reading> {
+        let is_large = data.iter().any(|(_, bytes)| bytes.len() as u64 > self.0.limits.buffer_bytes / 2);
+        if is_large && !candidates.is_empty() {
+            let before = Some(Box::new(self.download(&[], candidates)?));
+            return Ok(Reading { before, ..self.download(data, Vec::new())? });
+        }
         // The verdicts are held until their copies are queued, so that no plan takes their buffers over.
         let (mut checks, mut verdicts) = (Vec::new(), Vec::new());
         for check in candidates {
@@ -160,14 +201,16 @@ impl Device {
             }
         }
         let mut ranges = Vec::with_capacity(verdicts.len() + 1);
-        let mut wanted = 0..0;
-        if let Some((buffer, bytes)) = data.as_ref().filter(|(_, bytes)| !bytes.is_empty()) {
+        let mut wanted = data.first().map_or(0, |(_, bytes)| bytes.start % 4)..0;
+        for (buffer, bytes) in data.iter().filter(|(_, bytes)| !bytes.is_empty()) {
             let start = bytes.start / 4 * 4;
             ranges.push((buffer.memory(), start as u64..bytes.end.next_multiple_of(4) as u64));
-            wanted = bytes.start - start..bytes.end - start;
+            wanted.end = wanted.end.next_multiple_of(4) + bytes.end - start;
         }
+        wanted.start = wanted.start.min(wanted.end);
         ranges.extend(verdicts.iter().map(|(buffer, verdict)| (buffer.memory(), 0..4 * verdict.len() as u64)));
         let download = self.0.backend.download(&ranges).map_err(|error| self.0.pool.explain(error))?;
-        Ok(Reading { download, checks, wanted, device: Arc::downgrade(&self.0) })
+        self.0.counters.lock().readbacks += 1;
+        Ok(Reading { download, before: None, checks, wanted, device: Arc::downgrade(&self.0) })
     }
 }

@@ -7,9 +7,9 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::Device;
 use super::plans::{Built, Executable};
 use super::profile::{Run, Span};
+use super::{Device, warm};
 use crate::backend::{Buffer, Dispatch, Mark, Memory};
 use crate::compiler::Action;
 use crate::error::{Error, Result};
@@ -18,7 +18,7 @@ use crate::kernels::Kernel;
 
 /// What one of a plan's buffers holds. The error is boxed, since a plan has a slot for each of its instructions.
 #[derive(Default)]
-enum Slot {
+pub(super) enum Slot {
     #[default]
     Vacant,
     Held(Arc<Buffer>),
@@ -26,12 +26,12 @@ enum Slot {
 }
 
 impl Slot {
-    fn of(outcome: Result<Arc<Buffer>>) -> Slot {
+    pub fn of(outcome: Result<Arc<Buffer>>) -> Slot {
         outcome.map_or_else(|error| Slot::Failed(Box::new(error)), Slot::Held)
     }
 
     #[inline]
-    fn buffer(&self) -> Result<&Arc<Buffer>> {
+    pub fn buffer(&self) -> Result<&Arc<Buffer>> {
         match self {
             Slot::Held(buffer) => Ok(buffer),
             Slot::Failed(error) => Err(Error::clone(error)),
@@ -53,6 +53,9 @@ impl Device {
             let just_prepared = prepared.take().filter(|(key, _)| key == capture.key()).map(|(_, plan)| plan);
             let found = just_prepared.or_else(|| self.0.plans.get(capture.key(), compiled).map(Ok));
             if let Some(plan) = found.filter(|plan| plan.as_ref().map_or(true, |plan| plan.suits(&capture.words))) {
+                if warm::skip(&mut capture, roots) {
+                    return None;
+                }
                 match &plan {
                     Ok(executable) => self.execute(executable, &capture),
                     Err(error) => self.fail(&capture, error),
@@ -137,6 +140,7 @@ impl Device {
             }
         }
         self.0.backend.end_plan();
+        self.bring_home(capture, &executable.outputs, slots);
         for &(id, buffer) in &executable.outputs {
             values[id].finish(slots[buffer].buffer().cloned());
         }
@@ -194,7 +198,7 @@ impl Built {
         let count = kernel.arguments.len();
         let of_pass = |pass: usize| {
             let words = &arguments[pass * count..][..count];
-            Dispatch { pipeline, buffers, words, grid: kernel.grid, work: kernel.work }
+            Dispatch { pipeline, buffers, sizes: &kernel.sizes, words, grid: kernel.grid, work: kernel.work }
         };
         if kernel.passes == 1 {
             launch(&[of_pass(0)])
@@ -218,6 +222,7 @@ fn dispatch_stages<T>(
     let dispatches = stages.iter().zip(&inputs).map(|(stage, (buffers, words))| Dispatch {
         pipeline: &stage.pipeline,
         buffers,
+        sizes: &[],
         words,
         grid: stage.kernel.grid,
         work: stage.kernel.work,

@@ -10,6 +10,8 @@ pub struct Stats {
     pub dispatches: u64,
     /// Batches of commands handed to the driver.
     pub submits: u64,
+    /// Reads that have brought something to the host, or waited for the device.
+    pub readbacks: u64,
     /// Bytes that kernels and copies on the device have read, counting each element of an operand once.
     pub bytes_read: u64,
     /// Bytes that kernels and copies on the device have written.
@@ -35,6 +37,7 @@ impl Stats {
         Stats {
             dispatches: self.dispatches.saturating_sub(earlier.dispatches),
             submits: self.submits.saturating_sub(earlier.submits),
+            readbacks: self.readbacks.saturating_sub(earlier.readbacks),
             bytes_read: self.bytes_read.saturating_sub(earlier.bytes_read),
             bytes_written: self.bytes_written.saturating_sub(earlier.bytes_written),
             pipelines_compiled: self.pipelines_compiled.saturating_sub(earlier.pipelines_compiled),

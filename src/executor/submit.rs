@@ -7,11 +7,12 @@
 use std::cell::Cell;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::Device;
 use super::plans::Executable;
 use super::time::is_timing;
+use crate::platform::Instant;
 
 /// The most work that may wait: a millisecond or so on a modest GPU. That bounds what a wrong guess can cost.
 const SMALL_WORK: u64 = 1 << 31;
@@ -37,6 +38,10 @@ pub(super) fn after_compile(device: &Device, plan: Option<Arc<Executable>>) {
         device.0.backend.submit();
     }
     LAST.set(small.map(|plan| (Arc::downgrade(&plan), Instant::now(), streak)));
+    // A paced worker may never read, and it waits for the pump in any case.
+    if device.is_worker() == Some(true) {
+        device.tune_a_little();
+    }
 }
 
 /// Notes that this thread starts a read on `device`.

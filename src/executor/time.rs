@@ -4,11 +4,12 @@ use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::{Device, pending};
 use crate::backend::{Dispatch, Download, Mark};
-use crate::error::Result;
+use crate::error::{Result, ensure};
+use crate::platform::{CAN_BLOCK, Instant, check_can_block};
 use crate::site::OnExit;
 
 thread_local! {
@@ -33,6 +34,7 @@ impl Download<Duration> for Known {
 
 /// Blocks until a download has arrived.
 pub(super) fn wait_for<T>(mut download: Box<dyn Download<T>>) -> Result<Vec<T>> {
+    check_can_block()?;
     download.wait();
     pollster::block_on(std::future::poll_fn(|context| download.poll(context)))
 }
@@ -60,6 +62,7 @@ impl Device {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn time<T>(&self, body: impl FnOnce() -> Result<T>) -> Result<(T, Duration)> {
+        check_can_block()?;
         let _measuring = self.measuring();
         let (result, marks) = self.between_marks(body)?;
         let times = wait_for(self.read_marks(&marks)?)?;
@@ -84,6 +87,7 @@ impl Device {
     }
 
     fn between_marks<T>(&self, body: impl FnOnce() -> Result<T>) -> Result<(T, [Mark; 2])> {
+        self.check_can_time()?;
         let _measuring = self.measuring();
         pending::flush();
         let outer = TIMING.replace(true);
@@ -92,6 +96,15 @@ impl Device {
         let result = body()?;
         pending::flush();
         Ok((result, [start, self.mark()?]))
+    }
+
+    /// Without a clock, timing takes waits that return at once when the device is done.
+    pub(super) fn check_can_time(&self) -> Result<()> {
+        ensure!(
+            self.has_timestamps() || (CAN_BLOCK && self.is_worker() != Some(true)),
+            "a browser or a paced worker can time work only with timestamps, and this device has none"
+        );
+        Ok(())
     }
 
     /// Counts a measurement as running until the guard is dropped, so that nothing else is started on the device.

@@ -1,7 +1,7 @@
-//! New values from the host's bytes.
+//! New values from the host's bytes, or from a copy on the device.
 
 use super::Device;
-use crate::backend::Buffer;
+use crate::backend::{Buffer, Memory};
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::graph::Value;
@@ -34,6 +34,16 @@ impl Device {
                 Ok(())
             })
         })
+    }
+
+    /// A new value that is filled by the command that `transfer` queues, which is submitted.
+    pub(crate) fn transfer_to(
+        &self,
+        shape: &[usize],
+        dtype: DType,
+        transfer: impl FnOnce(&Memory) -> Result<()>,
+    ) -> Result<Value> {
+        self.new_value(shape, dtype, |buffer, _| transfer(buffer.memory()).map(|()| self.0.backend.submit()))
     }
 
     fn new_value(

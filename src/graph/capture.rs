@@ -42,6 +42,8 @@ struct Note {
     /// The first value of its chain of writes.
     origin: Id,
     live: bool,
+    /// Whether a later write in the program has the same home.
+    superseded: bool,
 }
 
 impl Capture {
@@ -57,7 +59,9 @@ impl Capture {
         for (notes, values) in self.notes.chunks_mut(16).zip(self.values.chunks(16)) {
             let mut bits = 0;
             for (note, value) in notes.iter_mut().zip(values) {
-                note.live = Arc::strong_count(&value.0) > note.references + 1;
+                // The application holds what lies in a home.
+                note.live =
+                    Arc::strong_count(&value.0) > note.references + 1 || value.home().is_some() && !note.superseded;
                 bits = bits << 1 | usize::from(note.live);
             }
             self.key.put(bits);
@@ -73,6 +77,10 @@ impl Capture {
     /// Whether something outside the program holds a value.
     pub fn is_live(&self, id: Id) -> bool {
         self.notes[id].live
+    }
+
+    pub fn is_superseded(&self, id: Id) -> bool {
+        self.notes[id].superseded
     }
 
     /// Lets go of the values, and leaves them as they are.
@@ -117,7 +125,11 @@ impl Capture {
                 }
                 self.write_recipe(recipe, id);
                 match (&recipe.op, recipe.operands.first()) {
-                    (Op::Write, Some(Operand::Read(base, _))) => self.notes[base.0.place.load(Relaxed)].origin,
+                    (Op::Write, Some(Operand::Read(base, _))) => {
+                        let base = &mut self.notes[base.0.place.load(Relaxed)];
+                        base.superseded |= value.home().is_some();
+                        base.origin
+                    }
                     _ => id,
                 }
             }
@@ -130,7 +142,7 @@ impl Capture {
         };
         self.key.put(value.dtype() as usize);
         value.0.place.store(id, Relaxed);
-        self.notes.push(Note { references: 0, origin, live: false });
+        self.notes.push(Note { references: 0, origin, live: false, superseded: false });
         self.values.push(value);
     }
 

@@ -136,7 +136,7 @@ impl Guards {
     }
 
     #[inline]
-    pub(super) fn union(self, other: &Guards) -> Guards {
+    pub fn union(self, other: &Guards) -> Guards {
         if other.0.is_none() { self } else { self.merge(other) }
     }
 

@@ -5,6 +5,7 @@
 
 mod capture;
 mod check;
+mod custom;
 mod factor;
 mod flash;
 mod key;
@@ -14,6 +15,7 @@ mod value;
 
 pub(crate) use capture::Capture;
 pub(crate) use check::{Check, Guards};
+pub(crate) use custom::{Custom, Wgsl};
 pub(crate) use factor::Method;
 pub(crate) use flash::{Flash, FlashOperand, FlashPart, FlashPass};
 pub(crate) use op::*;

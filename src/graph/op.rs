@@ -1,8 +1,10 @@
 //! The primitives. Each reads its operands in row-major order of their layouts, and gives a row-major result.
 
+use std::sync::Arc;
+
 use smallvec::SmallVec;
 
-use super::{Flash, FlashPart, Method};
+use super::{Custom, Flash, FlashPart, Method};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Op {
@@ -53,6 +55,11 @@ pub(crate) enum Op {
     Substitute {
         upper: bool,
         unit: bool,
+    },
+    /// Operand `part` after a user's kernel has written to it. The parts of one call are one launch.
+    Custom {
+        call: Arc<Custom>,
+        part: usize,
     },
 }
 
@@ -249,6 +256,7 @@ impl Op {
             }
             Op::SegmentSum { .. } => index > 0,
             Op::Input | Op::Empty | Op::Merge { .. } | Op::Bounds | Op::Factor { .. } | Op::Flash { .. } => true,
+            Op::Custom { .. } => true,
         }
     }
 

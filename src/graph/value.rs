@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use super::{Guards, Op};
 use crate::backend::Buffer;
 use crate::dtype::DType;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::layout::{Layout, Shape};
 use crate::site::Origin;
 
@@ -23,6 +23,8 @@ pub(super) struct Node {
     dtype: DType,
     len: usize,
     guards: Guards,
+    /// The buffer in which an application looks for it.
+    home: Option<Arc<Buffer>>,
     /// Its place in the last capture that it was in. Only the holder of the graph lock uses it.
     pub place: AtomicUsize,
     pub state: Mutex<State>,
@@ -63,19 +65,35 @@ impl Value {
     #[inline(always)]
     pub fn pending(dtype: DType, recipe: Recipe, guards: Guards) -> Value {
         let guards = recipe.reads().fold(guards, |guards, value| guards.union(&value.0.guards));
+        Value::pending_at(None, dtype, recipe, guards)
+    }
+
+    /// A value that depends on `guards` alone.
+    #[inline(always)]
+    pub fn pending_at(home: Option<Arc<Buffer>>, dtype: DType, recipe: Recipe, guards: Guards) -> Value {
         let len = recipe.shape.iter().product();
-        Value(Arc::new(Node {
-            dtype,
-            len,
-            guards,
-            place: AtomicUsize::new(0),
-            state: Mutex::new(State::Pending(recipe)),
-        }))
+        let state = Mutex::new(State::Pending(recipe));
+        Value(Arc::new(Node { dtype, len, guards, home, place: AtomicUsize::new(0), state }))
     }
 
     pub fn computed(dtype: DType, len: usize, buffer: Buffer) -> Value {
         let state = Mutex::new(State::Done(Ok(Arc::new(buffer))));
-        Value(Arc::new(Node { dtype, len, guards: Guards::default(), place: AtomicUsize::new(0), state }))
+        Value(Arc::new(Node { dtype, len, guards: Guards::default(), home: None, place: AtomicUsize::new(0), state }))
+    }
+
+    pub fn at_home(dtype: DType, len: usize, home: Arc<Buffer>, guards: Guards) -> Value {
+        let state = Mutex::new(State::Done(Ok(home.clone())));
+        Value(Arc::new(Node { dtype, len, guards, home: Some(home), place: AtomicUsize::new(0), state }))
+    }
+
+    #[inline]
+    pub fn home(&self) -> Option<&Arc<Buffer>> {
+        self.0.home.as_ref()
+    }
+
+    /// Whether it has another holder. Only the holder of the graph lock can count on that.
+    pub fn is_shared(&self) -> bool {
+        Arc::strong_count(&self.0) > 1
     }
 
     pub fn dtype(&self) -> DType {
@@ -96,6 +114,11 @@ impl Value {
             State::Done(outcome) => Some(outcome.clone()),
             State::Pending(_) | State::Spent => None,
         }
+    }
+
+    /// The buffer of a value that has been run.
+    pub fn buffer(&self) -> Result<Arc<Buffer>> {
+        self.outcome().unwrap_or_else(|| Err(Error::Backend { reason: "a value was left pending by its plan".into() }))
     }
 
     /// What a pending value was made for, if that was noted.

@@ -250,8 +250,11 @@ impl Entry {
         };
         let (count, step) = (tensor.numel(), PIECE_BYTES / tensor.dtype().size());
         for start in (0..count).step_by(step) {
-            let reading = tensor.device().read(Some((&tensor.value(), start..count.min(start + step))))?;
-            put(&if block { reading.wait() } else { reading }.bytes().await?)?;
+            let mut reading = tensor.device().read(Some((&tensor.value(), start..count.min(start + step))))?;
+            if block {
+                reading.wait()?;
+            }
+            put(&reading.bytes().await?)?;
         }
         Ok(())
     }

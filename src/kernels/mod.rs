@@ -8,6 +8,7 @@ mod access;
 pub(crate) mod attention;
 mod binding;
 pub(crate) mod contract;
+mod custom;
 mod elementwise;
 mod group;
 mod hooks;
@@ -29,7 +30,7 @@ pub use variant::Variant;
 
 use self::library::Sequence;
 use self::shader::{Launch, Shader};
-use crate::backend::{Limits, Product};
+use crate::backend::{Limits, Product, Trust};
 use crate::graph::{Id, Op, Program, Slot};
 
 /// What a kernel needs to know of its plan.
@@ -53,8 +54,10 @@ pub(crate) struct Kernel {
     pub writable: Vec<bool>,
     /// The [windows](Limits::windows) of each buffer. It may be left empty if each has one.
     pub windows: Vec<usize>,
+    /// How many bytes of each buffer it sees. It may be left empty if it sees all.
+    pub sizes: Vec<u64>,
     pub arguments: Vec<Argument>,
-    pub grid: [u32; 2],
+    pub grid: [u32; 3],
     /// How many times it is launched, one after another, on the same buffers.
     pub passes: usize,
     pub work: u64,
@@ -62,12 +65,17 @@ pub(crate) struct Kernel {
     pub bytes_written: u64,
     /// In how many ways it can be built, on the same buffers, for the autotuner to try.
     pub candidates: usize,
-    /// Whether it stays within its buffers and arrays whatever they hold, and so needs no bounds checks.
-    pub in_bounds: bool,
+    pub trust: Trust,
     /// For a call of the device's library, which has no source.
     pub product: Option<Box<Product>>,
     /// If it has stages, they are launched in its place, one for each of its `passes`.
     pub sequence: Sequence,
+}
+
+impl Kernel {
+    pub fn workgroups(&self) -> u64 {
+        self.grid.iter().map(|&count| u64::from(count)).product()
+    }
 }
 
 /// A word that a kernel is given at run time.
@@ -95,12 +103,16 @@ impl Argument {
 
 /// The kernel of one group, or of several elementwise ones that don't depend on each other.
 pub(crate) fn build(groups: &[Group], context: &Context<'_>) -> Kernel {
+    if let Some(Anchor { op: Op::Custom { call, .. }, .. }) = &groups[0].anchor {
+        return custom::build(call, &groups[0], context);
+    }
     // These take every index from sizes, or clamp it. The variants for software adapters gain nothing, since such a
     // driver checks for itself.
     let heavy = groups[0].anchor.as_ref().map(|anchor| (&anchor.op, anchor.operands.len()));
     let in_bounds = matches!(heavy, None | Some((Op::Reduce(_), 1) | (Op::Contract(_), _)));
     let for_software = context.limits.software || Variant::among(Variant::FOR_SOFTWARE, groups[0].forced).is_some();
-    Kernel { in_bounds: in_bounds && !for_software, ..write(Shader::new(groups, context)) }
+    let trust = if in_bounds && !for_software { Trust::InBounds } else { Trust::Ours };
+    Kernel { trust, ..write(Shader::new(groups, context)) }
 }
 
 fn write(shader: Shader<'_>) -> Kernel {
@@ -119,7 +131,7 @@ fn write(shader: Shader<'_>) -> Kernel {
         Op::Factor { method, .. } => linalg::build_factor(shader, anchor, *method),
         Op::Flash { flash, .. } => attention::build(shader, anchor, flash),
         Op::Substitute { upper, unit } => linalg::build_substitute(shader, anchor, *upper, *unit),
-        Op::Input | Op::Empty | Op::Map(_) | Op::Write => elementwise::build(shader),
+        Op::Input | Op::Empty | Op::Map(_) | Op::Write | Op::Custom { .. } => elementwise::build(shader),
     }
 }
 

@@ -86,7 +86,7 @@ impl Pattern {
             buffers: (0..writable.len()).collect(),
             writable: writable.to_vec(),
             arguments: first.into_iter().chain(last).map(Argument::Fixed).collect(),
-            grid: [workgroups as u32, 1],
+            grid: [workgroups as u32, 1, 1],
             passes: 1,
             work: 16 * words as u64,
             ..Kernel::default()

@@ -134,7 +134,7 @@ impl<'a> Shader<'a> {
     pub fn finish(mut self, templates: &[&str], launch: Launch) -> Kernel {
         // Workgroups are numbered along two axes, and a kernel ignores the few that this adds.
         let rows = launch.workgroups.div_ceil(self.context.limits.grid_axis);
-        let grid = [launch.workgroups.div_ceil(rows) as u32, rows as u32];
+        let grid = [launch.workgroups.div_ceil(rows) as u32, rows as u32, 1];
         let columns = if rows == 1 { "0u".into() } else { self.number(grid[0] as isize) };
         self.define("grid_columns", columns);
 
@@ -179,7 +179,6 @@ impl<'a> Shader<'a> {
             arguments: self.arguments.into_iter().map(|(argument, _)| argument).collect(),
             grid,
             passes: 1,
-            in_bounds: false,
             candidates: self.candidates,
             work,
             bytes_read,

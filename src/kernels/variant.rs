@@ -54,6 +54,8 @@ pub enum Variant {
     AttentionWorkgroupTiled,
     /// Flash attention, with tiles in registers and no barriers: for software adapters.
     AttentionRegisterTiled,
+    /// No fusion: each primitive is a kernel of its own, in every plan that has an op with this forced on it.
+    Unfused,
 }
 
 const KINDS: [&[Variant]; 6] =

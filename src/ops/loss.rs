@@ -290,7 +290,7 @@ impl Tensor {
 
     fn class_dim(&self) -> Result<usize> {
         self.check_float()?;
-        ensure!(self.ndim() > 0, "scores need a dimension of classes, and these are a scalar");
+        ensure!(self.ndim() > 0, "scores need a dimension of classes, and these have shape []");
         Ok(usize::from(self.ndim() > 1))
     }
 

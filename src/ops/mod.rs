@@ -21,6 +21,7 @@ mod arithmetic;
 mod attention;
 mod compare;
 mod conv;
+mod custom;
 mod dropout;
 mod einsum;
 mod gather;
@@ -51,6 +52,7 @@ mod unary;
 
 pub use attention::AttentionOptions;
 pub use conv::ConvOptions;
+pub use custom::{Kernel, KernelCall};
 pub use grid_sample::GridOptions;
 pub use interpolate::Resize;
 pub use linalg::{Basis, Side, SparseCoo, Triangle, Triangular};

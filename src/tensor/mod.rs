@@ -137,6 +137,11 @@ impl Tensor {
         Tensor::from_parts(Storage::new(device, value), Layout::dense(shape), Lineage::WHOLE)
     }
 
+    /// The one tensor of a value that has a home.
+    pub(crate) fn at_home(device: &Device, value: Value, shape: &[usize]) -> Tensor {
+        Tensor::from_parts(Storage::holding(device, value), Layout::dense(shape), Lineage::WHOLE)
+    }
+
     /// The unrecorded result of a primitive whose operands are this tensor and `others`.
     pub(crate) fn apply(&self, primitive: Op, others: &[&Tensor], shape: &[usize], dtype: DType) -> Result<Tensor> {
         others.iter().try_for_each(|other| self.check_same_device(other))?;

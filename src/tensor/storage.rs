@@ -2,11 +2,12 @@
 
 use std::sync::{Arc, OnceLock};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
+use crate::backend::Buffer;
 use crate::dtype::DType;
-use crate::error::Result;
-use crate::executor::Device;
+use crate::error::{Result, invalid};
+use crate::executor::{Device, check_may_change, is_warming_up};
 use crate::graph::Value;
 use crate::site::{Name, Site};
 
@@ -16,6 +17,7 @@ pub(crate) struct Storage {
     len: usize,
     /// Its path in a model, for errors.
     name: OnceLock<Name>,
+    made_in_warm_up: bool,
     state: Mutex<State>,
 }
 
@@ -34,9 +36,15 @@ pub(crate) struct Watch {
 
 impl Storage {
     pub fn new(device: &Device, value: Value) -> Arc<Storage> {
+        Storage::holding(device, device.away_from_home(value))
+    }
+
+    /// If the value has a home, no other storage may hold it.
+    pub fn holding(device: &Device, value: Value) -> Arc<Storage> {
         let (dtype, len) = (value.dtype(), value.len());
         let state = Mutex::new(State { value, version: 0, next_write: None });
-        Arc::new(Storage { device: device.clone(), dtype, len, name: OnceLock::new(), state })
+        let (device, made_in_warm_up) = (device.clone(), is_warming_up());
+        Arc::new(Storage { device, dtype, len, name: OnceLock::new(), made_in_warm_up, state })
     }
 
     pub fn device(&self) -> &Device {
@@ -72,14 +80,54 @@ impl Storage {
         Watch { version: state.version, next_write: state.next_write.get_or_insert_default().clone() }
     }
 
+    pub fn check_may_change(&self) -> Result<()> {
+        check_may_change(self.made_in_warm_up)
+    }
+
     /// Replaces the value by what `update` makes of it, as one write by the running op.
     pub fn write(&self, update: impl FnOnce(&Value) -> Result<Value>) -> Result<()> {
         let mut state = self.state.lock();
         state.value = update(&state.value)?;
-        state.version += 1;
-        if let Some(next_write) = state.next_write.take() {
+        state.count_write();
+        Ok(())
+    }
+
+    /// The buffer in which it stays from now on.
+    pub fn pin(&self) -> Result<Arc<Buffer>> {
+        let mut state = self.computed();
+        if state.value.home().is_none() {
+            state.value = self.device.give_home(&state.value)?;
+        }
+        state.value.buffer()
+    }
+
+    /// Counts a write that an application has made to its buffer.
+    pub fn mark_changed(&self) -> Result<()> {
+        self.check_may_change()?;
+        let mut state = self.computed();
+        let home = state.value.home().ok_or_else(|| invalid!("its buffer is not shared: wrap one, or lend it"))?;
+        state.value = self.device.renew(&state.value, home);
+        state.count_write();
+        Ok(())
+    }
+
+    /// Its state, with a value that has been run. The lock is not held meanwhile.
+    fn computed(&self) -> MutexGuard<'_, State> {
+        let mut state = self.state.lock();
+        while state.value.outcome().is_none() {
+            let value = state.value.clone();
+            // A failure stays in the value.
+            MutexGuard::unlocked(&mut state, || drop(self.device.force(&value)));
+        }
+        state
+    }
+}
+
+impl State {
+    fn count_write(&mut self) {
+        self.version += 1;
+        if let Some(next_write) = self.next_write.take() {
             next_write.get_or_init(Site::current);
         }
-        Ok(())
     }
 }

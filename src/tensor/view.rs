@@ -141,6 +141,7 @@ impl Tensor {
         op("meshgrid", || {
             let shape: Shape = vectors.iter().map(|vector| vector.borrow().numel()).collect();
             let grid = |(dim, vector): (usize, &Tensor)| {
+                vector.check_same_device(vectors[0].borrow())?;
                 ensure!(vector.ndim() <= 1, "a grid is made of vectors, not of shape {:?}", vector.shape());
                 let own: Shape = (0..shape.len()).map(|d| if d == dim { shape[d] } else { 1 }).collect();
                 vector.view(&own[..])?.expand(&shape[..])

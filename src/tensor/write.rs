@@ -48,6 +48,14 @@ impl Tensor {
         op("zero_", || self.fill_(0))
     }
 
+    /// Tells that the application has written to this tensor's [shared buffer](crate::wgpu30::from_buffer).
+    ///
+    /// It counts as a write at this line: the version goes up, and a backward pass that needs the old value fails.
+    #[track_caller]
+    pub fn mark_changed(&self) -> Result<()> {
+        op("mark_changed", || self.storage().mark_changed())
+    }
+
     /// The in-place form of an op: writes what `compute` makes of this tensor's old value. That value is private, so an
     /// op that saves it never sees it change.
     pub(crate) fn update(&self, compute: impl FnOnce(&Tensor) -> Result<Tensor>) -> Result<Tensor> {
@@ -68,18 +76,27 @@ impl Tensor {
         self.write(result.to_dtype(dtype)?, true)
     }
 
-    /// `source` is a new result with this tensor's shape and dtype. See `record_write` for `derived`.
-    fn write(&self, source: Tensor, derived: bool) -> Result<Tensor> {
+    /// Refuses a write that is wrong whatever the tape says.
+    pub(crate) fn check_writable(&self) -> Result<()> {
         if self.layout().overlaps() {
             return Err(Error::OverlappingWrite { site: Site::current(), shape: self.shape().to_vec() });
         }
+        self.storage().check_may_change()
+    }
+
+    /// `source` is a new result with this tensor's shape and dtype. See `record_write` for `derived`.
+    fn write(&self, source: Tensor, derived: bool) -> Result<Tensor> {
+        self.check_writable()?;
         let (new, region) = (conditional::effective(self, &source)?.value(), self.layout());
         self.storage().write(|old| {
-            if region.is_whole(old.len()) {
-                return Ok(new);
-            }
             if region.numel() == 0 {
                 return Ok(old.clone());
+            }
+            if old.home().is_some() {
+                return self.device().write_at_home(old, region, new);
+            }
+            if region.is_whole(old.len()) {
+                return Ok(new);
             }
             let read = graph::Operand::Read;
             let operands = smallvec![read(old.clone(), region.clone()), read(new, Layout::dense(&region.shape))];

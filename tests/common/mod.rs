@@ -1,6 +1,9 @@
 //! What the tests share. Each test opens its own device, so that its counters are its own.
 #![allow(dead_code)]
 
+pub mod child;
+pub mod heap;
+
 use rushlight::Stats;
 use rushlight::prelude::*;
 

@@ -1,47 +1,18 @@
 //! How much of the host's memory a load and a save take.
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
-
 use rushlight::prelude::*;
 
 use crate::common::counted;
+use crate::common::heap::{Counting, Heap};
 use crate::folder;
-
-thread_local! {
-    /// The bytes that this thread has allocated and not freed, and the most that this has been.
-    static BYTES: Cell<(isize, isize)> = const { Cell::new((0, 0)) };
-}
-
-struct Counting;
 
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
 
-fn count(change: isize) {
-    let (now, most) = BYTES.get();
-    BYTES.set((now + change, most.max(now + change)));
-}
-
-// SAFETY: every call is passed on unchanged.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        count(layout.size() as isize);
-        // SAFETY: the caller's promises are those that `System` needs.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        count(-(layout.size() as isize));
-        // SAFETY: as above.
-        unsafe { System.dealloc(pointer, layout) }
-    }
-}
-
 /// What `work` returns, and the most MiB that it holds.
 pub fn peak<T>(work: impl FnOnce() -> T) -> (T, isize) {
-    BYTES.set((0, 0));
-    (work(), BYTES.get().1 >> 20)
+    let before = Heap::reset_peak();
+    (work(), (Heap::now().peak - before.live) >> 20)
 }
 
 #[test]

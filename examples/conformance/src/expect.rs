@@ -1,11 +1,19 @@
 //! Compares a tensor with what a case wants.
 
+use rushlight::Readback;
 use rushlight::prelude::*;
 use serde_json::Value as Json;
 
 use super::call::number;
 
-pub fn value(tensor: &Tensor, want: &Json) -> Result<()> {
+/// A tensor's elements on their way to the host. They are awaited after the case has run, since a browser can't block.
+pub enum Elements {
+    Floats(Readback<Vec<f64>>),
+    Integers(Readback<Vec<i32>>),
+}
+
+/// Checks all but the elements, and starts reading those.
+pub fn start(tensor: &Tensor, want: &Json) -> Result<Elements> {
     let facts: [(&str, Json); 4] = [
         ("shape", tensor.shape().into()),
         ("dtype", tensor.dtype().to_string().into()),
@@ -17,11 +25,16 @@ pub fn value(tensor: &Tensor, want: &Json) -> Result<()> {
             return Err(Error::other(format!("{key} is {got}, not {}", want[key])));
         }
     }
+    Ok(match tensor.dtype().is_float() {
+        true => Elements::Floats(tensor.to_vec_async()),
+        false => Elements::Integers(tensor.to_vec_async()),
+    })
+}
 
-    let elements: Vec<f64> = if tensor.dtype().is_float() {
-        tensor.to_vec()?
-    } else {
-        tensor.to_vec::<i32>()?.into_iter().map(f64::from).collect()
+pub async fn finish(elements: Elements, want: &Json) -> Result<()> {
+    let elements = match elements {
+        Elements::Floats(floats) => floats.await?,
+        Elements::Integers(integers) => integers.await?.into_iter().map(f64::from).collect(),
     };
     let positions: Vec<usize> = match want["at"].as_array() {
         Some(listed) => listed.iter().map(|position| Ok(number(position)? as usize)).collect::<Result<_>>()?,

@@ -12,6 +12,7 @@ use rushlight::{Variant, with_variants};
 use serde_json::Value as Json;
 
 use self::call::{Call, Value};
+use self::expect::Elements;
 
 pub struct Case {
     pub name: String,
@@ -63,6 +64,11 @@ impl Kernels {
 }
 
 impl Case {
+    /// The op of each step.
+    pub fn ops(&self) -> impl Iterator<Item = &str> {
+        self.program.iter().flat_map(|program| &program.steps).filter_map(|step| step["op"].as_str())
+    }
+
     /// Makes it check everything about a result but its values.
     pub fn ignore_values(&mut self) {
         let steps = self.program.iter_mut().flat_map(|program| &mut program.steps);
@@ -75,12 +81,15 @@ impl Case {
 
 pub fn load(path: &Path) -> Result<Vec<Case>> {
     let text = std::fs::read_to_string(path).map_err(|error| Error::other(format!("{}: {error}", path.display())))?;
+    Ok(parse_file(&path.display().to_string(), &text))
+}
+
+pub fn parse_file(name: &str, text: &str) -> Vec<Case> {
     let lines = (1..).zip(text.trim_start_matches('\u{feff}').split('\n').flat_map(|line| line.trim_end().split('\r')));
     let case = |(number, line): (usize, &str)| {
-        parse(line)
-            .unwrap_or_else(|problem| Case { name: format!("{}:{number}", path.display()), program: Err(problem) })
+        parse(line).unwrap_or_else(|problem| Case { name: format!("{name}:{number}"), program: Err(problem) })
     };
-    Ok(lines.filter(|(_, line)| !line.trim().is_empty()).map(case).collect())
+    lines.filter(|(_, line)| !line.trim().is_empty()).map(case).collect()
 }
 
 fn parse(line: &str) -> Result<Case, String> {
@@ -98,41 +107,68 @@ fn parse(line: &str) -> Result<Case, String> {
 
 /// Runs the cases one by one, and yields a line for each that fails.
 pub fn failures<'a>(cases: &'a [Case], device: &'a Device, kernels: Kernels) -> impl Iterator<Item = String> + 'a {
-    cases.iter().filter_map(move |case| {
-        let outcome =
-            case.program.as_ref().map_err(String::clone).and_then(|program| program.run_in_each_mode(device, kernels));
-        outcome
-            .err()
-            .map(|problem| format!("{}: {}", case.name, problem.split_whitespace().collect::<Vec<_>>().join(" ")))
-    })
+    cases.iter().filter_map(move |case| pollster::block_on(failure(case, device, kernels)))
+}
+
+/// Runs a case, and gives a line if it fails.
+pub async fn failure(case: &Case, device: &Device, kernels: Kernels) -> Option<String> {
+    let problem = match &case.program {
+        Ok(program) => program.run_in_each_mode(device, kernels).await.err()?,
+        Err(problem) => problem.clone(),
+    };
+    Some(format!("{}: {}", case.name, problem.split_whitespace().collect::<Vec<_>>().join(" ")))
+}
+
+/// Runs a case compiled, for the sake of its kernels. It checks no values, and stops at a step that fails.
+pub fn run_once(case: &Case, device: &Device, kernels: Kernels) {
+    if let Ok(program) = &case.program {
+        drop(with_variants(kernels.variants(), || compile(|| program.run_in_its_scope(device))));
+    }
 }
 
 impl Program {
-    fn run_in_each_mode(&self, device: &Device, kernels: Kernels) -> Result<(), String> {
+    fn run_in_its_scope(&self, device: &Device) -> Result<Vec<(usize, Elements)>> {
+        if self.preserve_saved { preserve_saved(|| self.run(device)) } else { self.run(device) }
+    }
+
+    async fn run_in_each_mode(&self, device: &Device, kernels: Kernels) -> Result<(), String> {
         for mode in ["eager", "compiled", "compiled again"] {
-            let steps = || if self.preserve_saved { preserve_saved(|| self.run(device)) } else { self.run(device) };
-            let outcome = with_variants(kernels.variants(), || if mode == "eager" { steps() } else { compile(steps) });
+            let steps = || self.run_in_its_scope(device);
+            let reads = with_variants(kernels.variants(), || if mode == "eager" { steps() } else { compile(steps) });
             // This also keeps a fault that is still on its way from reaching the next case.
-            let finished = device.synchronize();
-            outcome.and(finished).map_err(|error| format!("{mode}: {error}"))?;
+            let finished = device.synchronize_async().await;
+            let compare = async {
+                for (index, elements) in reads? {
+                    expect::finish(elements, &self.steps[index]["want"])
+                        .await
+                        .map_err(|error| self.at(index, error))?;
+                }
+                finished
+            };
+            compare.await.map_err(|error| format!("{mode}: {error}"))?;
         }
         Ok(())
     }
 
-    fn run(&self, device: &Device) -> Result<()> {
+    fn at(&self, index: usize, error: Error) -> Error {
+        Error::other(format!("step {index} ({}): {error}", self.steps[index]["op"]))
+    }
+
+    /// Returns the reads that it has started, each with its step.
+    fn run(&self, device: &Device) -> Result<Vec<(usize, Elements)>> {
         let mut last_use = HashMap::new();
         for (index, step) in self.steps.iter().enumerate() {
             last_use.extend(names(step).into_iter().map(|name| (name, index)));
         }
-        let mut values = HashMap::new();
+        let (mut values, mut reads) = (HashMap::new(), Vec::new());
         for (index, step) in self.steps.iter().enumerate() {
-            run_step(step, &mut values, device)
-                .map_err(|error| Error::other(format!("step {index} ({}): {error}", step["op"])))?;
+            let read = run_step(step, &mut values, device).map_err(|error| self.at(index, error))?;
+            reads.extend(read.map(|elements| (index, elements)));
             for name in names(step).into_iter().filter(|name| last_use[name] == index) {
                 values.remove(name);
             }
         }
-        Ok(())
+        Ok(reads)
     }
 }
 
@@ -146,21 +182,22 @@ fn names(json: &Json) -> Vec<&str> {
     }
 }
 
-fn run_step<'a>(step: &'a Json, values: &mut HashMap<&'a str, Value>, device: &Device) -> Result<()> {
-    let call = Call::new(step, values, device)?;
-    let run = || match call.op {
-        "expect" => expect::value(&call.tensor(0, "")?, &step["want"]).map(|()| Vec::new()),
-        "expect_grad" => {
-            let tensor = call.tensor(0, "")?;
-            expect::value(&tensor.grad().map_or_else(|| tensor.zeros_like(), Ok)?, &step["want"]).map(|()| Vec::new())
-        }
-        _ => ops::run(&call),
+fn run_step<'a>(step: &'a Json, values: &mut HashMap<&'a str, Value>, device: &Device) -> Result<Option<Elements>> {
+    let (call, mut read) = (Call::new(step, values, device)?, None);
+    let mut run = || {
+        let tensor = match call.op {
+            "expect" => call.tensor(0, "")?,
+            "expect_grad" => call.tensor(0, "").and_then(|x| x.grad().map_or_else(|| x.zeros_like(), Ok))?,
+            _ => return ops::run(&call),
+        };
+        read = Some(expect::start(&tensor, &step["want"])?);
+        Ok(Vec::new())
     };
     let outcome = if step["no_grad"] == true { no_grad(run) } else { run() };
     let results = match (outcome, step["error"].as_str()) {
         (Ok(results), None) => results,
         (Ok(_), Some(kind)) => return Err(Error::other(format!("it should have failed with {kind}"))),
-        (Err(error), Some(kind)) if kind_of(&error) == kind => return call.check_all_used(),
+        (Err(error), Some(kind)) if kind_of(&error) == kind => return call.check_all_used().map(|()| None),
         (Err(error), Some(kind)) => {
             return Err(Error::other(format!("it should have failed with {kind}, not: {error}")));
         }
@@ -172,7 +209,7 @@ fn run_step<'a>(step: &'a Json, values: &mut HashMap<&'a str, Value>, device: &D
         return Err(Error::other(format!("it gave {} results for {} names", results.len(), outputs.len())));
     }
     values.extend(outputs.into_iter().zip(results));
-    Ok(())
+    Ok(read)
 }
 
 fn kind_of(error: &Error) -> &'static str {

@@ -24,6 +24,7 @@ const OLDEST_ARCHITECTURE: i32 = 70;
 
 const LIMITS: Limits = Limits {
     software: false,
+    needs_short_kernels: false,
     bindings: 32,
     // A kernel is told a buffer's size in a `u32`.
     binding_bytes: (1 << 32) - 256,
@@ -32,6 +33,7 @@ const LIMITS: Limits = Limits {
     grid_axis: i32::MAX as usize,
     subgroups: true,
     matrix_side: Some(16),
+    matrices_allow_atomics: true,
     widest_subgroup: WARP as usize,
     pairs: false,
     library: None,
@@ -50,8 +52,8 @@ const DEFAULT_LIMITS: Limits = Limits {
 };
 
 pub(crate) fn open(request: &Request) -> Result<(AdapterInfo, Cuda)> {
-    let ordinal = request.index.unwrap_or(0);
-    open_card(ordinal, request).map_err(|error| {
+    let ordinal = request.index.unwrap_or(request.turn);
+    open_card(request).map_err(|error| {
         let problem = match error {
             Error::Backend { reason } | Error::DeviceLost { reason } | Error::NoAdapter { reason } => reason,
             other => other.to_string(),
@@ -60,11 +62,12 @@ pub(crate) fn open(request: &Request) -> Result<(AdapterInfo, Cuda)> {
     })
 }
 
-fn open_card(ordinal: usize, request: &Request) -> Result<(AdapterInfo, Cuda)> {
+fn open_card(request: &Request) -> Result<(AdapterInfo, Cuda)> {
     let driver = start_driver()?;
     let (mut count, mut device, mut name) = (0, 0, [0u8; 256]);
     // SAFETY: the driver writes one number.
     unsafe { call!(cuDeviceGetCount(&mut count)) }?;
+    let ordinal = request.index.unwrap_or(request.turn % count.max(1) as usize);
     if ordinal >= count as usize {
         return Err(missing(format!("the driver has {count} card{}", if count == 1 { "" } else { "s" })));
     }

@@ -43,7 +43,7 @@ pub(super) struct Inputs {
     words: SmallVec<[u32; 32]>,
     /// Each an address and a size.
     buffers: SmallVec<[(u64, u32); 8]>,
-    grid: [u32; 2],
+    grid: [u32; 3],
 }
 
 impl Kernel {
@@ -76,7 +76,7 @@ impl Kernel {
             func: self.function.0,
             gridDimX: inputs.grid[0],
             gridDimY: inputs.grid[1],
-            gridDimZ: 1,
+            gridDimZ: inputs.grid[2],
             blockDimX: self.block[0],
             blockDimY: self.block[1],
             blockDimZ: self.block[2],
@@ -104,9 +104,10 @@ impl Command {
         let routine: Arc<Routine> =
             dispatch.pipeline.clone().downcast().map_err(|_| backend_error("a kernel belongs to another back end"))?;
         let buffer = |binding: u32| {
-            let memory = dispatch.buffers.get((binding as usize).wrapping_sub(1));
+            let index = (binding as usize).wrapping_sub(1);
+            let (memory, size) = (dispatch.buffers.get(index), dispatch.sizes.get(index));
             let memory = memory.ok_or_else(|| backend_error(format!("nothing is bound at binding {binding}")))?;
-            downcast::<Allocation>(*memory).map(|memory| (memory.address, memory.bytes as u32))
+            downcast::<Allocation>(*memory).map(|memory| (memory.address, *size.unwrap_or(&memory.bytes) as u32))
         };
         let (bindings, words) = match &*routine {
             Routine::Kernel(kernel) => (&kernel.bindings[..], kernel.argument_bytes.div_ceil(4)),

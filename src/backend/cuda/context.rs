@@ -69,7 +69,11 @@ impl Context {
 
     /// Makes the context current, unless the device is lost.
     pub fn enter(&self) -> Result<Current<'_>> {
-        self.lost.get().map_or_else(|| self.push(), |reason| Err(Error::DeviceLost { reason: reason.clone() }))
+        self.check().and_then(|()| self.push())
+    }
+
+    pub fn check(&self) -> Result<()> {
+        self.lost.get().map_or(Ok(()), |reason| Err(Error::DeviceLost { reason: reason.clone() }))
     }
 
     fn push(&self) -> Result<Current<'_>> {

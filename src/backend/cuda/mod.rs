@@ -34,7 +34,7 @@ use self::event::{Awaited, Event, Waiter};
 use self::graph::Graphs;
 use self::memory::Allocation;
 use self::staging::{Downloads, Uploads};
-use super::{Backend, Clock, Dispatch, Download, Limits, Mark, Memory, Module, Pipeline, Product};
+use super::{Backend, Clock, Dispatch, Download, Limits, Mark, Memory, Module, Pipeline, Product, Trust};
 use crate::error::{Error, Result};
 
 /// An event follows about this many commands, and the host may be `MAX_IN_FLIGHT` such events ahead. That is less than
@@ -119,6 +119,10 @@ impl Backend for Cuda {
         self.limits
     }
 
+    fn health(&self) -> Result<()> {
+        self.context.check()
+    }
+
     fn allocate(&self, bytes: u64) -> Result<Option<Box<Memory>>> {
         Ok(Allocation::new(&self.context, bytes)?.map(|allocation| Box::new(allocation) as Box<Memory>))
     }
@@ -149,7 +153,8 @@ impl Backend for Cuda {
     }
 
     fn compile(&self, module: &Module<'_>) -> Result<Pipeline> {
-        let translation = translate::translate(module.name, module.source, true).map_err(backend_error)?;
+        let trusted = module.trust != Trust::Foreign;
+        let translation = translate::translate(module.name, module.source, trusted).map_err(backend_error)?;
         let kernel = self.cubins.with(&translation.code, |cubin| Kernel::load(&self.context, cubin, &translation))?;
         Ok(Arc::new(Routine::Kernel(kernel)))
     }

@@ -1,4 +1,4 @@
-//! Finds adapters and opens one.
+//! Finds adapters and opens one, or adopts an application's device.
 
 use wgpu::Features;
 
@@ -6,10 +6,19 @@ use super::Wgpu;
 use crate::backend::{AdapterInfo, AdapterKind, Request};
 use crate::error::{Error, Result};
 
-const USEFUL: Features = Features::SUBGROUP.union(Features::TIMESTAMP_QUERY);
 const MATRICES: Features = Features::EXPERIMENTAL_COOPERATIVE_MATRIX.union(Features::SHADER_F16);
 
-const WHAT_TO_INSTALL: &str = if cfg!(target_os = "windows") {
+/// An application's device. Its adapter tells which cooperative matrices there are.
+#[derive(Clone, Debug)]
+pub(crate) struct Adopted {
+    pub device: wgpu::Device,
+    pub queue: wgpu::Queue,
+    pub adapter: Option<wgpu::Adapter>,
+}
+
+const WHAT_TO_INSTALL: &str = if cfg!(target_family = "wasm") {
+    "This browser has no WebGPU, or has it switched off."
+} else if cfg!(target_os = "windows") {
     "Install your GPU's driver: Rushlight needs DirectX 12 or Vulkan."
 } else if cfg!(target_vendor = "apple") {
     "Rushlight needs a device that supports Metal."
@@ -27,6 +36,10 @@ pub(crate) async fn list() -> Vec<(AdapterInfo, wgpu::Adapter)> {
     descriptor.flags = wgpu::InstanceFlags::empty();
     let descriptor = descriptor.with_env();
     let backends = descriptor.backends;
+    // wgpu panics in a browser without WebGPU.
+    if cfg!(target_family = "wasm") && !wgpu::util::is_browser_webgpu_supported().await {
+        return Vec::new();
+    }
     let adapters = wgpu::Instance::new(descriptor).enumerate_adapters(backends).await;
     let computes = |adapter: &wgpu::Adapter| {
         // Another crate may have built wgpu's `noop` back end in. It claims every feature and runs nothing.
@@ -49,11 +62,8 @@ pub(crate) async fn open(request: &Request) -> Result<(AdapterInfo, Wgpu)> {
         ..required_limits
     };
     let matrix_side = matrix_side(&adapter).filter(|_| !request.default_limits);
-    let mut required_features = if request.default_limits { Features::empty() } else { adapter.features() & USEFUL };
-    required_features.set(MATRICES, matrix_side.is_some());
-    if info.kind == AdapterKind::Software && !request.default_limits {
-        required_features |= adapter.features() & Features::SHADER_INT64;
-    }
+    let mut required_features = if request.default_limits { Features::empty() } else { wanted_features(&adapter) };
+    required_features.set(Features::EXPERIMENTAL_COOPERATIVE_MATRIX, matrix_side.is_some());
     let descriptor = wgpu::DeviceDescriptor {
         label: Some("rushlight"),
         required_features,
@@ -67,8 +77,35 @@ pub(crate) async fn open(request: &Request) -> Result<(AdapterInfo, Wgpu)> {
         .request_device(&descriptor)
         .await
         .map_err(|error| Error::NoAdapter { reason: format!("{info} could not be opened: {error}") })?;
-    let backend = Wgpu::new(device, queue, info.kind == AdapterKind::Software, matrix_side)?;
+    let backend = Wgpu::new(device, queue, matrix_side)?;
+    backend.stream.health.own_handlers();
     Ok((info, backend))
+}
+
+pub(crate) fn adopt(Adopted { device, queue, adapter }: Adopted) -> Result<(AdapterInfo, Wgpu)> {
+    let (info, granted, default) = (describe(&device.adapter_info()), device.limits(), wgpu::Limits::default());
+    macro_rules! require {
+        ($($limit:ident)*) => {$(
+            if granted.$limit < default.$limit {
+                let (name, has, needs) = (stringify!($limit), granted.$limit, default.$limit);
+                let reason = format!("{info} was opened with {name} = {has}, and kernels need wgpu's default, {needs}");
+                return Err(Error::NoAdapter { reason });
+            }
+        )*};
+    }
+    require!(
+        max_storage_buffers_per_shader_stage max_compute_workgroup_storage_size max_compute_invocations_per_workgroup
+        max_compute_workgroup_size_x max_compute_workgroups_per_dimension
+    );
+    let has_matrices = device.features().contains(MATRICES | Features::SUBGROUP);
+    Ok((info, Wgpu::new(device, queue, adapter.as_ref().and_then(matrix_side).filter(|_| has_matrices))?))
+}
+
+/// Those of an adapter's features that help, but for the experimental one.
+pub(crate) fn wanted_features(adapter: &wgpu::Adapter) -> Features {
+    let mut wanted = Features::SUBGROUP | Features::TIMESTAMP_QUERY | Features::SHADER_F16;
+    wanted.set(Features::SHADER_INT64, adapter.get_info().device_type == wgpu::DeviceType::Cpu);
+    adapter.features() & wanted
 }
 
 /// See [`Limits::matrix_side`](crate::backend::Limits::matrix_side).
@@ -87,15 +124,19 @@ fn choose<A>(mut found: Vec<(AdapterInfo, A)>, request: &Request) -> Result<(Ada
         let filter = std::env::var("WGPU_BACKEND").map(|name| format!(" with WGPU_BACKEND={name}")).unwrap_or_default();
         return Err(Error::NoAdapter { reason: format!("no GPU adapter was found{filter}. {WHAT_TO_INSTALL}") });
     }
-    let named = |name: &str| {
-        let position = found.iter().position(|(info, _)| info.name.to_lowercase().contains(&name.to_lowercase()));
-        position.ok_or_else(|| format!("no adapter's name contains {name:?}"))
-    };
-    let chosen = match (request.index, &request.name) {
+    let name = request.name.as_deref().unwrap_or_default();
+    let mut named = (0..found.len()).filter(|&index| found[index].0.name.to_lowercase().contains(&name.to_lowercase()));
+    let chosen = match (request.index, named.next()) {
         (Some(index), _) if index < found.len() => Ok(index),
         (Some(index), _) => Err(format!("there is no adapter {index}")),
-        (None, Some(name)) => named(name),
-        (None, None) => Ok(0),
+        (None, None) => Err(format!("no adapter's name contains {name:?}")),
+        (None, Some(best)) => {
+            // Another graphics API lists the same GPUs again.
+            let class = |index: usize| (found[index].0.kind, &found[index].0.backend);
+            let equals: Vec<usize> =
+                [best].into_iter().chain(named.filter(|&other| class(other) == class(best))).collect();
+            Ok(equals[request.turn % equals.len()])
+        }
     };
     match chosen {
         Ok(index) => Ok(found.swap_remove(index)),
@@ -114,5 +155,32 @@ fn describe(info: &wgpu::AdapterInfo) -> AdapterInfo {
         wgpu::DeviceType::Cpu => AdapterKind::Software,
     };
     let driver = if info.driver_info.is_empty() { &info.driver } else { &info.driver_info };
-    AdapterInfo { name: info.name.clone(), kind, backend: info.backend.to_string(), driver: driver.clone() }
+    // A browser may keep the name to itself.
+    let name = if info.name.is_empty() { "WebGPU".into() } else { info.name.clone() };
+    AdapterInfo { name, kind, backend: info.backend.to_string(), driver: driver.clone() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ranks_take_turns_among_the_best_gpus_of_one_api() {
+        use AdapterKind::{Discrete, Integrated};
+        let adapters = [
+            ("A", Discrete, "vulkan"),
+            ("A", Discrete, "dx12"),
+            ("B", Discrete, "vulkan"),
+            ("C", Integrated, "vulkan"),
+        ];
+        let info = |(name, kind, api): (&str, _, &str)| AdapterInfo {
+            name: name.into(),
+            kind,
+            backend: api.into(),
+            driver: "".into(),
+        };
+        let pick =
+            |turn| choose(adapters.map(info).into_iter().zip(0..).collect(), &Request { turn, ..Request::default() });
+        assert_eq!([0, 1, 2].map(|turn| pick(turn).unwrap().1), [0, 2, 0]);
+    }
 }

@@ -7,9 +7,10 @@ use std::time::Duration;
 
 use wgpu::BufferUsages as Usages;
 
-use super::batch::{Command, footprint};
+use super::batch::{Batch, Command};
 use super::readback::Readback;
-use super::{State, Wgpu, backend_error, downcast, scoped};
+use super::stream::Stream;
+use super::{Wgpu, downcast};
 use crate::backend::{Clock, Dispatch, Download, Mark};
 use crate::error::Result;
 
@@ -34,49 +35,44 @@ struct Times {
 
 impl Wgpu {
     /// `N` places in one set, since a pass can write only to one.
-    fn queries<const N: usize>(&self, state: &mut State) -> Result<[Query; N]> {
-        self.health.check()?;
-        let Query { set, index } = match state.next_query.take().filter(|next| next.index + N as u32 <= QUERIES) {
+    fn queries<const N: usize>(&self) -> Result<[Query; N]> {
+        let (Stream { device, health, .. }, mut next_query) = (&*self.stream, self.next_query.lock());
+        let Query { set, index } = match next_query.take().filter(|next| next.index + N as u32 <= QUERIES) {
             Some(next) => next,
             None => {
                 let descriptor =
                     wgpu::QuerySetDescriptor { label: None, ty: wgpu::QueryType::Timestamp, count: QUERIES };
-                let set = scoped(&self.device, || self.device.create_query_set(&descriptor)).map_err(backend_error)?;
+                let set = health.scoped(|| device.create_query_set(&descriptor)).map_err(|e| health.explain(e))?;
                 Query { set, index: 0 }
             }
         };
-        state.next_query = Some(Query { set: set.clone(), index: index + N as u32 });
+        *next_query = Some(Query { set: set.clone(), index: index + N as u32 });
         Ok(std::array::from_fn(|offset| Query { set: set.clone(), index: index + offset as u32 }))
     }
 }
 
-fn push_mark(state: &mut State, query: Query) -> Mark {
-    state.batch.push(Command::Mark(query.clone()), 0);
+fn push_mark(batch: &mut Batch, query: Query) -> Mark {
+    batch.push(Command::Mark(query.clone()), 0);
     Arc::new(query)
 }
 
 impl Clock for Wgpu {
     fn mark(&self) -> Result<Mark> {
-        let mut state = self.state.lock();
-        let [query] = self.queries(&mut state)?;
-        Ok(push_mark(&mut state, query))
+        let [query] = self.queries()?;
+        self.stream.enqueue(|batch| push_mark(batch, query))
     }
 
     fn launch_between_marks(&self, dispatches: &[Dispatch<'_>]) -> Result<[Mark; 2]> {
-        self.enqueue(|state| {
-            if !state.batch.has_room(dispatches.iter().map(|dispatch| footprint(4 * dispatch.words.len())).sum()) {
-                self.flush(state)?;
+        let bound = dispatches.iter().map(|dispatch| self.bind(dispatch)).collect::<Result<Vec<_>>>()?;
+        let [start, end] = self.queries()?;
+        self.stream.enqueue(|batch| {
+            let start = push_mark(batch, start);
+            for dispatch in bound {
+                batch.tie();
+                dispatch.push(batch);
             }
-            let [start, end] = self.queries(state)?;
-            let start = push_mark(state, start);
-            for dispatch in dispatches {
-                // A long kernel's passes are split among submits even when it is timed, for the watchdog's sake.
-                if state.batch.is_long() {
-                    self.flush(state)?;
-                }
-                self.record_dispatch(state, dispatch)?;
-            }
-            Ok([start, push_mark(state, end)])
+            batch.tie();
+            [start, push_mark(batch, end)]
         })
     }
 
@@ -99,14 +95,14 @@ impl Clock for Wgpu {
             }
             places.push((bytes / QUERY_BYTES) as usize - 1);
         }
-        let resolved = self.transient(bytes.max(QUERY_BYTES), Usages::QUERY_RESOLVE | Usages::COPY_SRC)?;
-        let mut state = self.state.lock();
-        for (set, queries, to_offset) in runs {
-            state.batch.push(Command::Resolve { set: set.clone(), queries, to: resolved.clone(), to_offset }, 0);
-        }
-        drop(state);
-        let readback = self.read_back(vec![(resolved, 0..bytes)])?;
-        Ok(Box::new(Times { readback, places, nanoseconds_per_tick: self.queue.get_timestamp_period().into() }))
+        let resolved = self.create(bytes.max(QUERY_BYTES), Usages::QUERY_RESOLVE | Usages::COPY_SRC)?;
+        self.stream.enqueue(|batch| {
+            for (set, queries, offset) in runs {
+                batch.push(Command::Resolve { set: set.clone(), queries, to: (resolved.clone(), offset) }, 0);
+            }
+        })?;
+        let readback = self.read_back(vec![((resolved, 0), bytes)])?;
+        Ok(Box::new(Times { readback, places, nanoseconds_per_tick: self.stream.queue.get_timestamp_period().into() }))
     }
 }
 

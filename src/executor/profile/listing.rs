@@ -46,7 +46,7 @@ pub(super) fn list(number: usize, plan: &Studied<'_>, kernels: &[KernelProfile])
                 let title =
                     row.map_or(kernel.name.into(), |row| format!("#{row} {} {}", kernel.name, kernels[row].shapes));
                 line("launch", title);
-                let workgroups = u64::from(kernel.grid[0]) * u64::from(kernel.grid[1]);
+                let workgroups = kernel.workgroups();
                 line("", format!("reads {}, writes {}, workgroups {workgroups}", bound(false), bound(true)));
                 row.iter().flat_map(|&row| lines(&kernels[row].origins)).for_each(|origin| line("", origin));
             }

@@ -16,6 +16,7 @@ use super::time::wait_for;
 use super::{Device, pending};
 use crate::backend::{AdapterInfo, Download, Mark};
 use crate::error::Result;
+use crate::platform::check_can_block;
 use crate::site::Origin;
 
 type Times = Box<dyn Download<Duration>>;
@@ -105,6 +106,7 @@ impl Device {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn profile<T>(&self, body: impl FnOnce() -> Result<T>) -> Result<(T, Profile)> {
+        check_can_block()?;
         let _measuring = self.measuring();
         let (result, runs, times) = self.logged(body)?;
         let times = wait_for(times)?;
@@ -128,6 +130,7 @@ impl Device {
 
     /// Runs `body`, and starts reading the times at which each of its spans began and ended.
     fn logged<T>(&self, body: impl FnOnce() -> Result<T>) -> Result<(T, Vec<Run>, Times)> {
+        self.check_can_time()?;
         let _measuring = self.measuring();
         pending::flush();
         let (result, runs) = log::keep(self, || body().inspect(|_| pending::flush()));

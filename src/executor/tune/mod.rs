@@ -13,9 +13,9 @@ mod verdicts;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use parking_lot::{Condvar, Mutex};
+use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use self::contest::{Candidate, Contest, Progress};
 use self::queue::{Entry, Queue};
@@ -31,6 +31,7 @@ use crate::dtype::DType;
 use crate::error::Result;
 use crate::graph::{Op, Program};
 use crate::kernels::{Kernel, probe};
+use crate::platform::Instant;
 use crate::site::OnExit;
 
 /// A kernel with less work than this costs little more than its launch.
@@ -145,10 +146,14 @@ impl Device {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn tune(&self) -> Result<()> {
+        self.check_can_time()?;
         self.synchronize()?;
         let tuner = &self.0.tuner;
         let mut state = tuner.state.lock();
-        tuner.released.wait_while(&mut state, |state| state.in_slice);
+        // The thread that is tuning may be waiting for this one to pump.
+        while tuner.released.wait_while_for(&mut state, |state| state.in_slice, Duration::from_millis(10)).timed_out() {
+            MutexGuard::unlocked(&mut state, || self.0.backend.flush())?;
+        }
         state.in_slice = true;
         drop(state);
         self.run_slice(None);
@@ -165,6 +170,10 @@ impl Device {
     pub(super) fn tune_a_little(&self) {
         let mut state = self.0.tuner.state.lock();
         if state.in_slice || (state.queue.is_empty() && state.running.is_none()) || self.is_measured() {
+            return;
+        }
+        // The thread that pumps has frames to draw.
+        if self.is_worker().is_some_and(|is_worker| !is_worker || !self.has_timestamps()) {
             return;
         }
         let now = Instant::now();
@@ -255,7 +264,10 @@ impl Device {
         let has_integers = operands.iter().any(|operand| operand.dtype == DType::I32);
         // The kernels that fill and compare buffers bind each one whole.
         let is_large = bytes > MAX_SCRATCH_BYTES || rule.kernel.windows.iter().any(|&windows| windows > 1);
-        if is_large || (has_integers && !takes_any_integers(&executable.program, &lowered, action)) {
+        if is_large
+            || !self.0.pool.make_room(bytes as u64)
+            || (has_integers && !takes_any_integers(&executable.program, &lowered, action))
+        {
             return None;
         }
         Some(Contest::new(rule.clone(), candidates, operands, entry.words.clone()))

@@ -2,10 +2,11 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use super::verdicts::Key;
 use crate::executor::plans::Executable;
+use crate::platform::Instant;
 
 /// Tuning may take this share of the time since a plan first ran twice, less a quiet start, up to a cap.
 const SHARE: f64 = 0.05;

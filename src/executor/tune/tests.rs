@@ -10,7 +10,7 @@ const LEN: usize = 64 * 64;
 fn planted(turns: u32, result: &str) -> Kernel {
     let source = include_str!("../../../tests/planted.wgsl").replace("$result", result);
     let (buffers, writable, arguments) = (vec![0, 1], vec![false, true], vec![Argument::Fixed(turns)]);
-    Kernel { source, buffers, writable, arguments, grid: [64, 1], passes: 1, ..Kernel::default() }
+    Kernel { source, buffers, writable, arguments, grid: [64, 1, 1], passes: 1, ..Kernel::default() }
 }
 
 /// The winner's number, if the check could tell anything, and how many candidates were rejected.

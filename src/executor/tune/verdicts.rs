@@ -44,7 +44,7 @@ impl Verdicts {
 
     /// Sizes that are within the same powers of two count as one class.
     pub fn key(&self, kernel: &Kernel) -> Key {
-        let workgroups = u64::from(kernel.grid[0]) * u64::from(kernel.grid[1]);
+        let workgroups = kernel.workgroups();
         let class = [kernel.work, workgroups, kernel.bytes_read, kernel.bytes_written].map(u64::checked_ilog2);
         let mut sizes = class.map(|power| power.unwrap_or(0) as u8).to_vec();
         sizes.extend((kernel.candidates as u64).to_le_bytes());

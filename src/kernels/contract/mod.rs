@@ -21,7 +21,7 @@ use self::form::{Along, Problem};
 use self::rule::Schedule;
 use super::hooks::Width;
 use super::shader::{Launch, Shader, wgsl_type};
-use super::{Anchor, Kernel};
+use super::{Anchor, Kernel, Output};
 use crate::dtype::DType;
 use crate::graph::Contract;
 
@@ -52,13 +52,18 @@ pub(super) fn build(mut shader: Shader<'_>, anchor: &Anchor, &Contract { form, p
     shader.size_or_one("parts", parts).size("results", result.iter().product());
 
     let presented = form::present(&mut shader, &form, operands, result);
-    let sides = &presented.sides;
+    let (sides, can_store_quads) =
+        (&presented.sides, presented.result_run.is_multiple_of(4) && shader.can_store_four());
+    // A single element of a packed dtype is stored atomically.
+    let is_packed = |output: &Output| shader.context.program.insts[output.value].dtype.size() < 4;
+    let suits_matrices = dtype == DType::F16
+        && (limits.matrices_allow_atomics || can_store_quads || !shader.group.outputs.iter().any(is_packed));
     let scheduled = match rule::schedule(&problem, &form, operands[0], result, limits, forced) {
         Schedule::Depthwise(direct) => return direct.build(shader, parts, problem.work()),
         Schedule::Plain => plain(&mut shader),
         Schedule::Vector => vector::schedule(&mut shader, &problem, sides),
         Schedule::Register => register::schedule(&mut shader, &problem, &presented, parts),
-        Schedule::Workgroup => (dtype == DType::F16 && rule::cooperates(&form, limits, forced))
+        Schedule::Workgroup => (suits_matrices && rule::cooperates(&form, limits, forced))
             .then(|| cooperative::schedule(&mut shader, &problem, sides))
             .flatten()
             .unwrap_or_else(|| workgroup::schedule(&mut shader, &problem, sides)),
@@ -76,7 +81,7 @@ pub(super) fn build(mut shader: Shader<'_>, anchor: &Anchor, &Contract { form, p
         shader.define(format!("{side}_quads_depth"), quads == Some(Along::Depth));
         shader.load_hook(index, if quads.is_some() { Width::Four } else { Width::One });
     }
-    let store_quads = scheduled.four_columns && presented.result_run.is_multiple_of(4) && shader.can_store_four();
+    let store_quads = scheduled.four_columns && can_store_quads;
     shader.define("store_quads", store_quads).store_hook(if store_quads { Width::Four } else { Width::One });
 
     let workgroups = (parts * problem.tiles(tile)).div_ceil(scheduled.jobs_per_workgroup);

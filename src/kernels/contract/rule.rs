@@ -43,6 +43,7 @@ pub(super) fn schedule(
         Some(ConvWorkgroupTiled) if Variant::among(Variant::MATMUL, forced) == Some(MatmulVector) => Schedule::Vector,
         Some(MatmulWorkgroupTiled | MatmulCooperative | ConvWorkgroupTiled) => Schedule::Workgroup,
         Some(MatmulRegisterTiled | ConvRegisterTiled) => Schedule::Register,
+        _ if limits.needs_short_kernels => Schedule::Plain,
         // Tiles would be mostly padding.
         _ if rows.max(columns) < 8 && (depth < 64 || limits.software) => Schedule::Plain,
         // They would cost more to compile than they save.

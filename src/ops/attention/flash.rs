@@ -35,6 +35,7 @@ impl Attention {
         match Variant::among(Variant::ATTENTION, forced()) {
             _ if self.scores.contains(&0) || self.widths.contains(&0) || widest > MAX_WIDTH => Variant::AttentionPlain,
             Some(variant) => variant,
+            None if device.limits().needs_short_kernels => Variant::AttentionPlain,
             None if !device.limits().software => Variant::AttentionWorkgroupTiled,
             None if widest <= MAX_REGISTER_WIDTH => Variant::AttentionRegisterTiled,
             None => Variant::AttentionPlain,

@@ -1,0 +1,79 @@
+//! A thread that polls the device, since wgpu calls a callback only while somebody does. A browser needs none.
+
+use std::sync::{Arc, OnceLock, Weak, mpsc};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use super::health::Health;
+use crate::platform::{CAN_BLOCK, Instant};
+
+/// How closely the end of a paced submit is watched.
+const INTERVAL: Duration = Duration::from_micros(150);
+/// Without a size of its own, a new thread reads one from the environment.
+const STACK_BYTES: usize = 1 << 20;
+
+/// When the device finished all the work that it had at some point.
+pub(super) type Moment = Arc<OnceLock<Instant>>;
+
+enum Job {
+    Wait(wgpu::SubmissionIndex),
+    /// Polls without waiting, which would keep an application from presenting and from destroying anything.
+    Watch(Weak<OnceLock<Instant>>),
+}
+
+/// The thread starts on first use.
+pub(super) struct Poller {
+    health: Health,
+    thread: OnceLock<Option<(mpsc::Sender<Job>, JoinHandle<()>)>>,
+}
+
+impl Poller {
+    pub fn new(health: Health) -> Poller {
+        Poller { health, thread: OnceLock::new() }
+    }
+
+    /// Sees to it that the callbacks of `submission` are called.
+    pub fn wait_for(&self, submission: &wgpu::SubmissionIndex) {
+        if CAN_BLOCK && !self.give(Job::Wait(submission.clone())) {
+            self.health.poll(Some(submission));
+        }
+    }
+
+    /// Polls until `moment` is known or dropped.
+    pub fn watch(&self, moment: &Moment) {
+        _ = CAN_BLOCK && self.give(Job::Watch(Arc::downgrade(moment)));
+    }
+
+    fn give(&self, job: Job) -> bool {
+        let thread = self.thread.get_or_init(|| {
+            let ((sender, jobs), health) = (mpsc::channel(), self.health.clone());
+            let builder = thread::Builder::new().name("rushlight-poll".into()).stack_size(STACK_BYTES);
+            Some((sender, builder.spawn(move || jobs.iter().for_each(|job| serve(&health, job))).ok()?))
+        });
+        thread.as_ref().is_some_and(|(sender, _)| sender.send(job).is_ok())
+    }
+}
+
+fn serve(health: &Health, job: Job) {
+    match job {
+        Job::Wait(submission) => health.poll(Some(&submission)),
+        Job::Watch(moment) => {
+            while health.check().is_ok() && moment.upgrade().is_some_and(|moment| moment.get().is_none()) {
+                thread::sleep(INTERVAL);
+                health.poll(None);
+            }
+        }
+    }
+}
+
+impl Drop for Poller {
+    /// Left alone, the thread could be closing the device while the process unloads the driver.
+    fn drop(&mut self) {
+        if let Some((sender, thread)) = self.thread.take().flatten() {
+            drop(sender);
+            if thread.thread().id() != thread::current().id() {
+                drop(thread.join());
+            }
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! Compiling a program's kernels without running them.
+
+use std::cell::Cell;
+use std::panic::Location;
+
+use super::{Device, pending};
+use crate::error::{Error, Result, ensure};
+use crate::graph::{Capture, WeakValue};
+use crate::site::{OnExit, Site, in_op};
+
+thread_local! {
+    /// The call of the innermost `warm_up`.
+    static WARMING: Cell<Option<&'static Location<'static>>> = const { Cell::new(None) };
+}
+
+#[inline]
+pub(crate) fn is_warming_up() -> bool {
+    WARMING.get().is_some()
+}
+
+/// Refuses to let a warm-up, which computes nothing, change what was not `made_in_one`.
+#[inline]
+pub(crate) fn check_may_change(made_in_one: bool) -> Result<()> {
+    ensure!(
+        made_in_one || !is_warming_up(),
+        "warm_up computes nothing, so it can't change a tensor or a gradient from outside: make the model inside it"
+    );
+    Ok(())
+}
+
+impl Device {
+    /// Compiles the kernels and the plans that `body` needs, and runs none of them. Call it on any thread, while a
+    /// program loads.
+    ///
+    /// Write the closure as the real work is written, with the same shapes and the same `compile` calls. What it
+    /// computes can't be read, and it can't change a tensor from outside, or give one a gradient. So to warm up
+    /// training, make a model and an optimizer inside it, and take two steps.
+    ///
+    /// ```
+    /// # use rushlight::prelude::*;
+    /// # let device = Device::new()?;
+    /// let (model, x) = (Linear::new(8, 2, &device)?, Tensor::ones([4, 8], &device)?);
+    /// let predict = || compile(|| no_grad(|| model.forward(&x)?.softmax(1)));
+    /// device.warm_up(predict)?;
+    /// let before = device.stats();
+    /// predict()?;
+    /// assert_eq!(device.stats().since(&before).pipelines_compiled, 0);
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[track_caller]
+    pub fn warm_up<T>(&self, body: impl FnOnce() -> Result<T>) -> Result<()> {
+        pending::flush();
+        let (outer, generator) = (WARMING.replace(Some(Location::caller())), self.generator().state());
+        let restore = OnExit(|| {
+            pending::flush();
+            WARMING.set(outer);
+            self.generator().set_state(generator);
+        });
+        let result = body().map(drop);
+        drop(restore);
+        result.and_then(|()| self.0.backend.health())
+    }
+}
+
+/// Runs `body` outside any warm-up.
+pub(super) fn for_real<T>(body: impl FnOnce() -> T) -> T {
+    let outer = WARMING.take();
+    let _restore = OnExit(|| WARMING.set(outer));
+    body()
+}
+
+/// In a warm-up, takes the place of running a plan. Another thread's values that it has captured stay pending.
+pub(super) fn skip(capture: &mut Capture, roots: &[WeakValue]) -> bool {
+    let Some(location) = WARMING.get() else { return false };
+    let reason = "it computes nothing, so what is made in it can't be read".into();
+    let error = Error::InvalidArgument { site: in_op("warm_up", location, Site::current), reason };
+    let own = roots.iter().filter_map(WeakValue::upgrade);
+    own.filter(|value| value.outcome().is_none()).for_each(|value| value.finish(Err(error.clone())));
+    capture.clear();
+    true
+}
