@@ -1,9 +1,9 @@
 # shellcheck shell=bash
 # Sourced by the other scripts: makes sure that there is a C linker and an adapter to run on.
 
-# The workspace, but for the examples that download models: their HTTP client takes long to build.
+# The workspace, but for the page and for the examples that download models, whose HTTP client takes long to build.
 # shellcheck disable=SC2034
-without_models=(--workspace --exclude gpt2 --exclude resnet --exclude rushlight-hub)
+without_models=(--workspace --exclude gpt2 --exclude resnet --exclude rushlight-hub --exclude 'rushlight-web*')
 
 as_root() {
     if [ "$(id -u)" -eq 0 ]; then "$@"; else sudo "$@"; fi
@@ -50,6 +50,15 @@ ensure_adapter() {
     fi
     # If there is still none, this says what to install.
     "${probe[@]}"
+}
+
+# The crate `mpi` needs libclang to build.
+ensure_mpi() {
+    if ! command -v mpicc >/dev/null || ! PATH="$PATH:/sbin" ldconfig -p | grep 'libclang[-.][0-9s]' >/dev/null; then
+        install_packages "libopenmpi-dev openmpi-bin libclang-dev" "openmpi-devel clang-devel" "openmpi clang"
+        # Fedora keeps it out of the way.
+        PATH="$PATH:/usr/lib64/openmpi/bin"
+    fi
 }
 
 # python_tools FOLDER PACKAGES...: makes FOLDER a Python environment with those packages, unless it is one.

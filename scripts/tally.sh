@@ -17,6 +17,12 @@ tally() {
     rm "$log"
 }
 
+# check TITLE COMMAND...: runs it as one test.
+check() {
+    echo "== $1"
+    if "${@:2}"; then passed=$((passed + 1)); else echo "FAILED $1" && failed=$((failed + 1)); fi
+}
+
 report() {
     echo "$passed passed, $failed failed"
     [ "$failed" -eq 0 ]
