@@ -207,8 +207,10 @@ fn test(name: &str, path: &Path, group: &ProcessGroup) -> Result<()> {
                 _ if !is_last => training.run(1, 1),
                 "fails" => Err(Error::other("this rank gives up")),
                 "panics" => panic!("this rank panics"),
-                "exits" => std::process::exit(0),
-                "dies" => std::process::abort(),
+                "exits" | "dies" => {
+                    eprintln!("this rank {failure}");
+                    if failure == "exits" { std::process::exit(0) } else { std::process::abort() }
+                }
                 _ => Ok(()),
             }
         }
