@@ -83,7 +83,7 @@ fn step_too_early(device: &Device, fixed: bool) -> Result<String> {
     let x = Tensor::randn([4, 6], device)?;
 
     let mut output = model.block.forward(&x)?;
-    output.mean(..)?.backward_with(Backward::new().retain_graph(true))?;
+    output.mean(..)?.backward_with(BackwardOptions::new().retain_graph(true))?;
     optimizer.step()?;
     if fixed {
         output = model.block.forward(&x)?;
@@ -118,7 +118,7 @@ fn rescale_columns(device: &Device, fixed: bool) -> Result<String> {
 fn rescale_singular_vectors(device: &Device, fixed: bool) -> Result<String> {
     let values = Tensor::randn([45_000], device)?.requires_grad_(true)?;
     let cell = Tensor::arange(0..45_000, device)?;
-    let indices = Tensor::stack(&[cell.floor_divide(9)?, cell.floor_divide(3)?.remainder(3)?, cell.remainder(3)?], 0)?;
+    let indices = Tensor::stack([cell.floor_divide(9)?, cell.floor_divide(3)?.remainder(3)?, cell.remainder(3)?], 0)?;
     let (u, _, vh) = SparseCoo::new(&indices, &values, [5000, 3, 3])?.to_dense()?.svd()?;
     let u = if fixed { u.copy()? } else { u };
     u.slice(s![.., ..2])?.copy_(u.slice(s![.., ..2])?.copy()? * 10.0)?;

@@ -32,7 +32,7 @@ fn nearest_rotations(matrices: &Tensor) -> Result<Tensor> {
     let (u, _, vh) = matrices.svd()?;
     let handedness = u.matmul(&vh)?.detach().det()?.sign()?.view([-1, 1, 1])?;
     let last = (u.slice(s![.., .., 2..])? * handedness)?;
-    Tensor::cat(&[u.slice(s![.., .., ..2])?, last], 2)?.matmul(&vh)
+    Tensor::cat([u.slice(s![.., .., ..2])?, last], 2)?.matmul(&vh)
 }
 
 /// The cloud, row and column of each element of each pair's outer product.
@@ -40,7 +40,7 @@ fn covariance_cells(device: &Device) -> Result<Tensor> {
     let index = |size: usize, view: [isize; 4]| {
         Tensor::arange(0..size, (device, DType::I32))?.view(view)?.expand([CLOUDS, POINTS, 3, 3])?.reshape([-1])
     };
-    Tensor::stack(&[index(CLOUDS, [-1, 1, 1, 1])?, index(3, [1, 1, -1, 1])?, index(3, [1, 1, 1, -1])?], 0)
+    Tensor::stack([index(CLOUDS, [-1, 1, 1, 1])?, index(3, [1, 1, -1, 1])?, index(3, [1, 1, 1, -1])?], 0)
 }
 
 fn main() -> Result<()> {
@@ -59,7 +59,7 @@ fn fit(args: &Args) -> Result<Vec<f32>> {
     let after = Tensor::rand([CLOUDS, POINTS, 1], &device)?.lt(WRONG_SHARE)?.choose(before.randn_like(), measured)?;
 
     let length = |points: &Tensor| points.square()?.sum(-1)?.sqrt();
-    let features = Tensor::stack(&[length(&before)?, (length(&after)? - length(&before))?.abs()?], -1)?;
+    let features = Tensor::stack([length(&before)?, (length(&after)? - length(&before))?.abs()?], -1)?;
     let outer_products = (after.unsqueeze(3)? * before.unsqueeze(2))?;
     let cells = covariance_cells(&device)?;
 

@@ -347,6 +347,8 @@ fn cosh_f32(x: f32) -> f32 {
     return rising + 0.25 / rising;
 }
 
+fn atanh_f32(x: f32) -> f32 { return copysign_f32(0.5 * (log1p_f32(x) - log1p_f32(-x)), x); }
+
 fn sinh_f32(x: f32) -> f32 {
     let z = x * x;
     let series = x + x * z * (0.166666667 + z * (8.33333333e-3 + z * 1.98412698e-4));

@@ -20,6 +20,7 @@ use crate::dtype::DType;
 use crate::error::{Result, ensure};
 use crate::generator::Generator;
 use crate::layout::{broadcast_shapes, check_shape};
+use crate::ops::SampleOptions;
 use crate::tensor::args::{Operand, keepdim};
 use crate::tensor::{Tensor, op};
 
@@ -145,7 +146,12 @@ impl Categorical {
             let (batch, whole) = (self.batch(), [shape.as_ref(), self.batch()].concat());
             check_shape(&whole)?;
             let rows = self.probs.detach().reshape([batch.iter().product(), self.probs.size(-1)?])?;
-            rows.multinomial_with(shape.as_ref().iter().product(), true, &self.generator)?.t()?.into_shape(&whole)
+            rows.multinomial_with(
+                shape.as_ref().iter().product(),
+                SampleOptions::new().replacement(true).generator(&self.generator),
+            )?
+            .t()?
+            .into_shape(&whole)
         })
     }
 

@@ -139,7 +139,7 @@ pub enum Error {
         /// The op that was given the matrix.
         site: Site,
         /// What was wrong with it, such as `is singular`.
-        reason: &'static str,
+        reason: String,
         /// The first such matrix, counted in row-major order over the batch.
         matrix: usize,
     },
@@ -203,6 +203,12 @@ impl Error {
     /// Wraps an error or a message of your own, to return it from `compile` or a layer.
     pub fn other(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Error {
         Error::Other(error.into().into())
+    }
+
+    #[cold]
+    #[inline(never)]
+    pub(crate) fn invalid(reason: fmt::Arguments<'_>) -> Error {
+        Error::InvalidArgument { site: Site::current(), reason: fmt::format(reason) }
     }
 }
 
@@ -308,7 +314,7 @@ fn file_name(path: &Option<PathBuf>) -> String {
 /// An [`Error::InvalidArgument`] at the running op, with a formatted reason.
 macro_rules! invalid {
     ($($reason:tt)*) => {
-        $crate::error::Error::InvalidArgument { site: $crate::site::Site::current(), reason: format!($($reason)*) }
+        $crate::error::Error::invalid(format_args!($($reason)*))
     };
 }
 

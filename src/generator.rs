@@ -36,8 +36,9 @@ thread_local! {
 #[derive(Clone, Debug)]
 pub struct Generator(Arc<Mutex<GeneratorState>>);
 
-/// All that a [`Generator`] remembers.
+/// All that a [`Generator`] remembers. To make one from saved numbers, change the fields of a generator's own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub struct GeneratorState {
     /// The seed.
     pub seed: u64,

@@ -36,17 +36,22 @@
     )
 )]
 
+/// The manual's code, compiled as doctests.
 #[cfg(doctest)]
-#[doc = include_str!("../README.md")]
-struct Readme;
-
-#[cfg(doctest)]
-#[doc = include_str!("../docs/embedding.md")]
-struct Embedding;
-
-#[cfg(doctest)]
-#[doc = include_str!("../docs/distributed.md")]
-struct Distributed;
+mod manual {
+    #[doc = include_str!("../README.md")]
+    struct Readme;
+    #[doc = include_str!("../docs/coming-from-pytorch.md")]
+    struct ComingFromPyTorch;
+    #[doc = include_str!("../docs/distributed.md")]
+    struct Distributed;
+    #[doc = include_str!("../docs/embedding.md")]
+    struct Embedding;
+    #[doc = include_str!("../docs/files.md")]
+    struct Files;
+    #[doc = include_str!("../docs/profiling.md")]
+    struct Profiling;
+}
 
 mod autograd;
 mod backend;
@@ -67,14 +72,15 @@ mod layout;
 pub mod nn;
 mod ops;
 pub mod optim;
+mod options;
 mod platform;
 mod site;
 mod tensor;
 pub mod wgpu30;
 
 pub use autograd::{
-    Backward, BackwardContext, ForwardContext, Function, GradCheck, Hook, autocast, checkpoint, detect_anomaly,
-    enable_grad, grad, gradcheck, is_grad_enabled, no_grad, preserve_saved,
+    BackwardContext, BackwardOptions, ForwardContext, Function, GradcheckOptions, Hook, autocast, checkpoint,
+    detect_anomaly, enable_grad, grad, grad_with, gradcheck, gradcheck_with, is_grad_enabled, no_grad, preserve_saved,
 };
 pub use backend::{AdapterInfo, AdapterKind};
 pub use dtype::{DType, Element, Scalar};
@@ -86,21 +92,35 @@ pub use generator::{Generator, GeneratorState};
 pub use half::{bf16, f16};
 pub use kernels::Variant;
 pub use ops::{
-    AttentionOptions, Basis, BinaryLoss, ClassLoss, ConvOptions, GridOptions, Kernel, KernelCall, NormOptions, PadMode,
-    PoolOptions, Reduction, Resize, Side, SparseCoo, Triangle, Triangular,
+    AttentionOptions, Basis, CloseOptions, ConvOptions, EmbeddingOptions, GridOptions, Kernel, KernelCall, LossOptions,
+    NanToNumOptions, NormOptions, Order, PadMode, PoolOptions, Reduction, Resize, SampleOptions, Side, SparseCoo,
+    Triangle, TriangularOptions,
 };
 pub use site::{Origin, Site};
-pub use tensor::args::{Dims, Ints, KeepDim, Operand, PerDim, keepdim};
+pub use tensor::args::{Dims, Int, Ints, KeepDim, Operand, PerDim, Tensors, keepdim};
 pub use tensor::{Data, Ellipsis, Index, NewAxis, Tensor, TensorOptions};
 
 /// What nearly every program needs: `use rushlight::prelude::*`.
+///
+/// It has the layers, the optimizers, and every type that an op takes. An item of your own hides one of the same name.
 pub mod prelude {
+    pub use crate::data::{DataLoader, random_split};
     pub use crate::io::{Checkpoint, StateDict};
-    pub use crate::nn::*;
-    pub use crate::optim::*;
+    pub use crate::nn::{
+        AdaptiveAvgPool2d, AvgPool2d, BatchNorm, Buffer, Checkpointed, Conv1d, Conv2d, ConvTranspose1d,
+        ConvTranspose2d, Dropout, Dropout2d, Elu, Embedding, Flatten, Gelu, GroupNorm, Gru, Hardswish, Identity,
+        InstanceNorm, Layer, LayerNorm, LeakyRelu, Linear, LogSoftmax, Lstm, MaskOptions, MaxPool2d, Mish, Mode,
+        Module, MultiheadAttention, PRelu, Relu, Relu6, ReluInPlace, RmsNorm, Sequential, Sigmoid, Silu, Softmax,
+        Softplus, Tanh, TransformerEncoderLayer, Upsample, init,
+    };
+    pub use crate::optim::{
+        Adam, AdamW, GradScaler, Optimizer, ParamGroup, RmsProp, Schedule, Scheduler, Sgd, Shampoo, clip_grad_norm_,
+        clip_grad_value_,
+    };
     pub use crate::{
-        AttentionOptions, Backward, BinaryLoss, ClassLoss, ConvOptions, DType, Device, Ellipsis, Error, Generator,
-        GridOptions, NewAxis, NormOptions, PadMode, PoolOptions, Reduction, Resize, Result, Tensor, autocast, compile,
-        keepdim, module, no_grad, preserve_saved, s,
+        AttentionOptions, BackwardOptions, Basis, CloseOptions, ConvOptions, DType, Device, Ellipsis, EmbeddingOptions,
+        Error, Generator, GridOptions, LossOptions, NanToNumOptions, NewAxis, NormOptions, Order, PadMode, PoolOptions,
+        Reduction, Resize, Result, SampleOptions, Side, Tensor, Triangle, TriangularOptions, autocast, compile, grad,
+        grad_with, keepdim, module, no_grad, preserve_saved, s,
     };
 }

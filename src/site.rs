@@ -10,14 +10,14 @@ use parking_lot::Mutex;
 /// An op and the line of the program that called it.
 #[derive(Clone, Debug)]
 pub struct Site {
-    op: &'static str,
+    pub(crate) op: &'static str,
     location: &'static Location<'static>,
     module: Option<Name>,
 }
 
 impl Site {
     /// The name of the op, such as `linear` or `AdamW::step`.
-    pub fn op(&self) -> &'static str {
+    pub fn op(&self) -> &str {
         self.op
     }
 
@@ -131,13 +131,29 @@ impl<F: FnMut()> Drop for OnExit<F> {
 
 /// Runs `body` as the op `name`, unless an outer op is running.
 pub(crate) fn in_op<T>(name: &'static str, location: &'static Location<'static>, body: impl FnOnce() -> T) -> T {
-    let outer = CONTEXT.with_borrow_mut(|context| {
-        let outer = context.op;
-        context.op.get_or_insert((name, location));
-        outer
-    });
-    let _restore = OnExit(|| CONTEXT.with_borrow_mut(|context| context.op = outer));
+    let _inside = enter_op(name, location);
     body()
+}
+
+/// Counts this thread as inside the op `name` until the guard is dropped, unless an outer op is running.
+pub(crate) fn enter_op(name: &'static str, location: &'static Location<'static>) -> InOp {
+    CONTEXT.with_borrow_mut(|context| {
+        let is_outermost = context.op.is_none();
+        context.op.get_or_insert((name, location));
+        InOp { is_outermost }
+    })
+}
+
+pub(crate) struct InOp {
+    is_outermost: bool,
+}
+
+impl Drop for InOp {
+    fn drop(&mut self) {
+        if self.is_outermost {
+            CONTEXT.with_borrow_mut(|context| context.op = None);
+        }
+    }
 }
 
 /// A type's name without its path and parameters.

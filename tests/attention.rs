@@ -4,7 +4,7 @@ mod common;
 
 use common::*;
 use rushlight::prelude::*;
-use rushlight::{AttentionOptions, Variant, grad, with_variants};
+use rushlight::{Variant, with_variants};
 
 const FLASH: [Variant; 2] = [Variant::AttentionWorkgroupTiled, Variant::AttentionRegisterTiled];
 
@@ -19,12 +19,12 @@ fn causal() -> AttentionOptions {
 /// The result, and the gradient of each input that needs one. Every call draws the same random numbers.
 fn outcome([q, k, v]: [&Tensor; 3], options: &AttentionOptions) -> Result<Vec<Tensor>> {
     q.device().manual_seed(7);
-    let result = q.scaled_dot_product_attention(k, v, options.clone())?;
+    let result = q.scaled_dot_product_attention_with(k, v, options.clone())?;
     let tracked: Vec<&Tensor> = [q, k, v].into_iter().filter(|input| input.requires_grad()).collect();
     if tracked.is_empty() {
         return Ok(vec![result]);
     }
-    let gradients = grad(&[&result], &tracked, Backward::new().gradient(&result.randn_like()?))?;
+    let gradients = grad_with(&result, &tracked, BackwardOptions::new().gradient(&result.randn_like()?))?;
     Ok([vec![result], gradients].concat())
 }
 
@@ -134,7 +134,7 @@ fn strided_operands_are_read_where_they_lie() -> Result<()> {
     let projection = leaf([2, 19, 3, 2, 4], &device);
     let [q, k, v] = [0, 1, 2].map(|index| projection.select(2, index).unwrap().transpose(1, 2).unwrap());
     agree([&q, &k, &v], causal());
-    let (_, stats) = counted(&device, || q.scaled_dot_product_attention(&k, &v, causal()));
+    let (_, stats) = counted(&device, || q.scaled_dot_product_attention_with(&k, &v, causal()));
     assert_eq!(stats.dispatches, 1);
 
     let unaligned = leaf([2, 2, 19, 11], &device).narrow(-1, 1, 4)?;
@@ -178,7 +178,7 @@ fn long_sums_are_split() -> Result<()> {
     // A software adapter is full without a split, and only the limit on an invocation's loops calls for one.
     let [q, k, v] = leaves(&[], [40, 70_000], [4, 4], &device).map(|x| x.detach());
     let last = Tensor::arange(0..70_000, &device)?.eq(69_999)?;
-    let result = q.scaled_dot_product_attention(&k, &v, AttentionOptions::new().mask(&last))?;
+    let result = q.scaled_dot_product_attention_with(&k, &v, AttentionOptions::new().mask(&last))?;
     assert_close(&result, &v.narrow(0, 69_999, 1)?.expand([40, 4])?, 1e-6);
     Ok(())
 }
@@ -207,8 +207,8 @@ fn the_result_may_be_overwritten_but_not_an_input() -> Result<()> {
     for &variant in Variant::ATTENTION {
         in_both_modes(|| {
             let y = x.copy()?;
-            let attend = || with_variants(&[variant], || y.scaled_dot_product_attention(&y, &y, causal()));
-            let slope = |result: Tensor| grad(&[&result.sum(..)?], &[&x], Backward::new());
+            let attend = || with_variants(&[variant], || y.scaled_dot_product_attention_with(&y, &y, causal()));
+            let slope = |result: Tensor| grad(&result.sum(..)?, &x);
             assert_close(&slope(attend()?.mul_(2.0)?)?[0], &(&slope(attend()?)?[0] * 2.0)?, 1e-5);
             let result = attend()?;
             y.add_(1.0)?;
@@ -223,10 +223,10 @@ fn the_result_may_be_overwritten_but_not_an_input() -> Result<()> {
 fn a_checkpoint_runs_again_under_its_own_variant() -> Result<()> {
     let device = device();
     let x = leaf([2, 19, 4], &device);
-    let attend = |x: &[Tensor]| x[0].scaled_dot_product_attention(&x[0], &x[0], causal());
-    let slope = |result: Tensor| Ok::<_, Error>(grad(&[&result.sum(..)?], &[&x], Backward::new())?.remove(0));
+    let attend = |x: &[Tensor]| x[0].scaled_dot_product_attention_with(&x[0], &x[0], causal());
+    let slope = |result: Tensor| Ok::<_, Error>(grad(&result.sum(..)?, &x)?.remove(0));
     for &variant in Variant::ATTENTION {
-        let result = with_variants(&[variant], || rushlight::checkpoint(attend, &[&x]))?;
+        let result = with_variants(&[variant], || rushlight::checkpoint(attend, &x))?;
         assert_close(&slope(result)?, &slope(attend(std::slice::from_ref(&x))?)?, 1e-5);
     }
     Ok(())
@@ -253,7 +253,7 @@ fn a_growing_cache_needs_no_new_kernels() -> Result<()> {
     for (variant, compiled) in FLASH.into_iter().flat_map(|variant| [(variant, false), (variant, true)]) {
         let decode = |length: usize| {
             let [k, v] = [0, 1].map(|index| cache.select(0, index).unwrap().narrow(2, 0, length).unwrap());
-            let attend = || q.scaled_dot_product_attention(&k, &v, AttentionOptions::new().grouped(true));
+            let attend = || q.scaled_dot_product_attention_with(&k, &v, AttentionOptions::new().grouped(true));
             counted(&device, || with_variants(&[variant], || run(compiled, attend))).1
         };
         decode(1);
@@ -274,8 +274,8 @@ fn a_hundred_batch_sizes_share_their_kernels() {
             let [q, k, v] =
                 all.each_ref().map(|x| x.detach().narrow(0, 0, batch).unwrap().requires_grad_(true).unwrap());
             let work = || {
-                let result = q.scaled_dot_product_attention(&k, &v, causal())?;
-                grad(&[&result], &[&q, &k, &v], Backward::new().gradient(&seed.narrow(0, 0, batch)?))
+                let result = q.scaled_dot_product_attention_with(&k, &v, causal())?;
+                grad_with(&result, [&q, &k, &v], BackwardOptions::new().gradient(&seed.narrow(0, 0, batch)?))
             };
             counted(&device, || with_variants(&[variant], || compile(work))).1.pipelines_compiled
         };
@@ -290,7 +290,8 @@ fn heads_are_split_and_joined_without_copies() -> Result<()> {
     for (variant, batch_first) in FLASH.into_iter().zip([true, false]) {
         let layer = MultiheadAttention::builder(8, 2).batch_first(batch_first).build(&device)?;
         let x = Tensor::randn([18, 18, 8], &device)?;
-        let attend = |variant| with_variants(&[variant], || layer.attend(&x, &x, &x, &Masks::new().causal(true)));
+        let attend =
+            |variant| with_variants(&[variant], || layer.forward_with(&x, &x, &x, MaskOptions::new().causal(true)));
         let (result, stats) = counted(&device, || attend(variant));
         assert_eq!(stats.dispatches, 3, "two projections and attention");
         assert_close(&result, &attend(Variant::AttentionPlain)?, 1e-5);

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use common::*;
 use rushlight::prelude::*;
-use rushlight::{BackwardContext, ForwardContext, Function, checkpoint, detect_anomaly, enable_grad, grad, gradcheck};
+use rushlight::{BackwardContext, ForwardContext, Function, checkpoint, detect_anomaly, enable_grad, gradcheck};
 
 #[test]
 fn grad_changes_no_leaf_and_sees_only_what_passes_through_a_view() {
@@ -16,10 +16,10 @@ fn grad_changes_no_leaf_and_sees_only_what_passes_through_a_view() {
         let base = Tensor::new([1.0, 2.0, 3.0], &device)?.requires_grad_(true)?;
         let (part, unused) = (base.slice(s![1..])?, leaf([2], &device));
         let y = (part.square()?.sum(..)? + part.select(0, 0)? + base.sum(..)?)?;
-        let found = grad(&[&y], &[&part, &base, &unused], Backward::new())?;
+        let found = grad(&y, [&part, &base, &unused])?;
         assert_eq!(found.iter().map(floats).collect::<Vec<_>>(), [vec![5.0, 6.0], vec![1.0, 6.0, 7.0], vec![0.0, 0.0]]);
         assert!(base.grad().is_none());
-        assert!(refusal(grad(&[&y], &[&base.detach()], Backward::new())).contains("input 0 needs no gradient"));
+        assert!(refusal(grad(&y, [&base.detach()])).contains("input 0 needs no gradient"));
         Ok(())
     });
 }
@@ -29,8 +29,8 @@ fn grad_checks_only_the_ops_on_its_way() -> Result<()> {
     let device = device();
     let (a, b) = (leaf([2], &device), leaf([2], &device));
     let y = (a.exp()?.add_(1.0)? + (&b * 2.0))?.sum(..)?;
-    assert_eq!(floats(&grad(&[&y], &[&b], Backward::new())?[0]), [2.0, 2.0]);
-    assert!(matches!(grad(&[&y], &[&a], Backward::new()), Err(Error::SavedTensorModified(_))));
+    assert_eq!(floats(&grad(&y, &b)?[0]), [2.0, 2.0]);
+    assert!(matches!(grad(&y, &a), Err(Error::SavedTensorModified(_))));
     Ok(())
 }
 
@@ -95,11 +95,11 @@ impl Function for ScaledExp {
 fn a_users_function_has_first_and_second_derivatives() -> Result<()> {
     let device = device();
     let (a, b) = ((Tensor::rand([2, 3], &device)?).requires_grad_(true)?, leaf([3], &device));
-    let product = |x: &[Tensor]| Ok(ScaledExp.apply(&[&x[0], &x[1]])?.remove(0));
-    gradcheck(product, &[&a, &b])?;
+    let product = |x: &[Tensor]| Ok(ScaledExp.apply([&x[0], &x[1]])?.remove(0));
+    gradcheck(product, [&a, &b])?;
     gradcheck(
-        |x| Ok(grad(&[&product(x)?.sum(..)?], &[&x[0]], Backward::new().create_graph(true))?.remove(0)),
-        &[&a, &b],
+        |x| Ok(grad_with(&product(x)?.sum(..)?, [&x[0]], BackwardOptions::new().create_graph(true))?.remove(0)),
+        [&a, &b],
     )
 }
 
@@ -109,7 +109,7 @@ fn what_a_users_function_saves_is_version_checked() {
     in_both_modes(|| {
         for spoil_result in [false, true] {
             let b = Tensor::ones([3], &device)?;
-            let (results, line) = (ScaledExp.apply(&[&leaf([3], &device), &b])?, line!());
+            let (results, line) = (ScaledExp.apply([&leaf([3], &device), &b])?, line!());
             if spoil_result { &results[1] } else { &b }.add_(1.0)?;
             let Err(Error::SavedTensorModified(conflict)) = results[0].sum(..)?.backward() else {
                 panic!("not noticed")
@@ -140,9 +140,9 @@ fn a_users_function_that_breaks_the_rules_is_told_so() -> Result<()> {
     for (fault, message) in
         ["wrote to input 0", "gave 0 gradients for 1 inputs", "shape [2] for input 0"].into_iter().enumerate()
     {
-        assert!(refusal(Faulty(fault).apply(&[&x]).and_then(|y| y[0].sum(..)?.backward())).contains(message));
+        assert!(refusal(Faulty(fault).apply([&x]).and_then(|y| y[0].sum(..)?.backward())).contains(message));
     }
-    let outcome = gradcheck(|x| Ok(Faulty(3).apply(&[&x[0]])?.remove(0)), &[&x]);
+    let outcome = gradcheck(|x| Ok(Faulty(3).apply([&x[0]])?.remove(0)), &x);
     assert!(matches!(outcome, Err(Error::GradientMismatch { input: 0, element: 0, .. })), "{outcome:?}");
     Ok(())
 }
@@ -193,28 +193,31 @@ fn checkpoints_nest_run_once_for_each_backward_and_differentiate_twice() -> Resu
         let runs = runs.clone();
         let outer = move |x: &[Tensor]| {
             runs.fetch_add(1, Relaxed);
-            checkpoint(|x| x[0].sin()?.dropout(0.3)?.tanh(), &[&x[0].dropout(0.3)?.cos()?])?.exp()
+            checkpoint(|x| x[0].sin()?.dropout(0.3)?.tanh(), [&x[0].dropout(0.3)?.cos()?])?.exp()
         };
-        checkpoint(outer, &[&x[0]])
+        checkpoint(outer, [&x[0]])
     };
     nested(std::slice::from_ref(&x))?.sum(..)?.backward()?;
     assert_eq!(runs.load(Relaxed), 2);
-    gradcheck(nested, &[&x])?;
-    gradcheck(|x| Ok(grad(&[&nested(x)?.sum(..)?], &[&x[0]], Backward::new().create_graph(true))?.remove(0)), &[&x])
+    gradcheck(nested, &x)?;
+    gradcheck(
+        |x| Ok(grad_with(&nested(x)?.sum(..)?, [&x[0]], BackwardOptions::new().create_graph(true))?.remove(0)),
+        [&x],
+    )
 }
 
 #[test]
 fn a_checkpoint_notices_a_changed_input_and_a_changed_function() -> Result<()> {
     let device = device();
     let x = (leaf([4], &device) * 1.0)?;
-    let y = checkpoint(|x| (&x[0] + 1.0)?.sin(), &[&x])?;
+    let y = checkpoint(|x| (&x[0] + 1.0)?.sin(), &x)?;
     x.add_(1.0)?;
     let Err(Error::SavedTensorModified(conflict)) = y.sum(..)?.backward() else { panic!("not noticed") };
     assert_eq!((conflict.saved.op(), conflict.changed.op()), ("checkpoint", "add_"));
 
     let calls = AtomicUsize::new(0);
     let fickle = move |x: &[Tensor]| if calls.fetch_add(1, Relaxed) == 0 { x[0].sin() } else { x[0].sin()?.sin() };
-    assert!(refusal(checkpoint(fickle, &[&x])?.sum(..)?.backward()).contains("did other ops"));
+    assert!(refusal(checkpoint(fickle, &x)?.sum(..)?.backward()).contains("did other ops"));
     Ok(())
 }
 
@@ -222,20 +225,20 @@ fn a_checkpoint_notices_a_changed_input_and_a_changed_function() -> Result<()> {
 fn detect_anomaly_names_the_first_op_that_makes_a_nan() {
     let device = device();
     let found = |outcome: Result<()>| match outcome {
-        Err(Error::Anomaly { site, backward, .. }) => (site.op(), site.location().line(), backward),
+        Err(Error::Anomaly { site, backward, .. }) => (site.op().to_owned(), site.location().line(), backward),
         other => panic!("no anomaly: {other:?}"),
     };
     in_both_modes(|| {
         let x = Tensor::new([0.0, 4.0], &device)?.requires_grad_(true)?;
         let _earlier = (&x - 9.0)?.sqrt()?;
         let (forward, line) = (detect_anomaly(|| (&x - 1.0)?.log()?.exp().map(drop)), line!());
-        assert_eq!(found(forward), ("log", line, false));
+        assert_eq!(found(forward), ("log".into(), line, false));
         let (in_place, line) = (detect_anomaly(|| x.detach().copy()?.select(0, 0)?.div_(0.0).map(drop)), line!());
-        assert_eq!(found(in_place), ("div_", line, false));
+        assert_eq!(found(in_place), ("div_".into(), line, false));
 
         let (root, line) = (x.sqrt()?, line!());
         let loss = (root * x.detach())?.sum(..)?;
-        assert_eq!(found(detect_anomaly(|| loss.backward())), ("sqrt", line, true));
+        assert_eq!(found(detect_anomaly(|| loss.backward())), ("sqrt".into(), line, true));
         detect_anomaly(|| x.masked_fill(&x.eq(0)?, f64::NEG_INFINITY)?.softmax(0)?.sum(..)?.backward())
     });
 }

@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use std::sync::mpsc::{Sender, channel};
 
 use common::*;
-use rushlight::data::{DataLoader, Dataset};
+use rushlight::data::Dataset;
 use rushlight::prelude::*;
 
 /// Each sample is its own index, and is what the function makes of it.
@@ -19,7 +19,7 @@ impl<F: Fn(usize) -> Result<()> + Send + Sync + 'static> Dataset for Numbers<F> 
         self.0
     }
 
-    fn get(&self, index: usize) -> Result<usize> {
+    fn get_item(&self, index: usize) -> Result<usize> {
         (self.1)(index).map(|()| index)
     }
 }
@@ -75,7 +75,7 @@ fn tensors_and_tuples_are_batched() -> Result<()> {
     assert_eq!((tensors.shape(), arrays.shape(), flags.dtype()), (&[3, 2][..], &[3, 1, 2][..], DType::Bool));
     assert!(
         refusal(DataLoader::new((x, y.narrow(0, 0, 5)?), 2, &device)?.epoch().next().unwrap())
-            .contains("6 and 5 samples")
+            .contains("[6, 5] samples")
     );
     assert!(
         refusal(DataLoader::new(vec![vec![1], vec![1, 2]], 2, &device)?.epoch().next().unwrap()).contains("ragged")
@@ -112,5 +112,29 @@ fn the_next_batch_is_prepared_unasked_and_no_more() -> Result<()> {
     assert_eq!((fetched.recv(), fetched.recv()), (Ok(0), Ok(1)));
     drop(batches);
     assert_eq!(fetched.try_iter().count(), 0);
+    Ok(())
+}
+
+#[test]
+fn a_random_split_shares_out_every_sample_once_with_its_fields_together() -> Result<()> {
+    let device = device();
+    let x = Tensor::arange(0..10, &device)?;
+    let dataset = (x.clone(), (&x * 2)?, (&x * 3)?);
+    let parts = random_split(dataset.clone(), [7, 0, 3], 5)?;
+    let mut seen = Vec::new();
+    for part in &parts {
+        for batch in &mut DataLoader::new(part.clone(), 4, &device)? {
+            let (once, twice, thrice) = batch?;
+            assert_eq!((&once + twice)?.to_vec::<i32>()?, thrice.to_vec::<i32>()?);
+            seen.extend(once.to_vec::<usize>()?);
+        }
+    }
+    assert_eq!(seen, [parts[0].indices(), parts[2].indices()].concat());
+    assert_eq!(random_split(dataset.clone(), [10], 5)?[0].indices(), seen);
+    assert_ne!(random_split(dataset.clone(), [10], 6)?[0].indices(), seen);
+    seen.sort_unstable();
+    assert_eq!(seen, Vec::from_iter(0..10));
+    assert!(refusal(random_split(dataset.clone(), [7, 4], 5)).contains("[7, 4]"));
+    assert!(refusal(rushlight::data::Subset::new(dataset, [3, 10])).contains("no sample 10"));
     Ok(())
 }

@@ -313,7 +313,9 @@ impl Author<'_> {
         let tracked = self.handles.iter().rev().find(|handle| handle.tensor.requires_grad()).cloned();
         let handle = tracked.unwrap_or_else(|| self.any());
         let gradient = self.upload(handle.tensor.shape(), -2..3, DType::F32)?;
-        handle.tensor.backward_with(Backward::new().gradient(&gradient).retain_graph(!self.structure.one_in(3)))?;
+        handle
+            .tensor
+            .backward_with(BackwardOptions::new().gradient(&gradient).retain_graph(!self.structure.one_in(3)))?;
         Ok(handle)
     }
 

@@ -86,7 +86,7 @@ fn maps_fuse_into_reductions_and_epilogues_into_products() -> Result<()> {
     let (images, filters) = (Tensor::randn([2, 3, 8, 8], &device)?, Tensor::randn([48, 3, 3, 3], &device)?);
     let programs: [&dyn Fn() -> Result<Tensor>; 3] =
         [&|| (&a - &b)?.square()?.mean(1)?.sqrt(), &|| a.linear(&b, &bias)?.gelu()? * 2.0, &|| {
-            images.conv2d(&filters, &bias, ConvOptions::new().padding(1))?.relu_()
+            images.conv2d_with(&filters, &bias, ConvOptions::new().padding(1))?.relu_()
         }];
     for program in programs {
         let (compiled, stats) = counted(&device, || compile(program));
@@ -115,7 +115,7 @@ fn a_training_loop_compiles_nothing_after_two_steps_and_does_not_grow() -> Resul
     for step in 1..=200 {
         // The learning rate and the batch's offset change on every step.
         optimizer.set_lr(1e-3 / f64::from(step));
-        let (x, y) = (images.narrow(0, step as isize % 10 * 4, 4)?, labels.narrow(0, step as isize % 10 * 4, 4)?);
+        let (x, y) = (images.narrow(0, step % 10 * 4, 4)?, labels.narrow(0, step % 10 * 4, 4)?);
         compile(|| train_step(&model, &mut optimizer, &x, &y))?.item::<f32>()?;
         seen.push(device.stats());
     }
@@ -190,7 +190,7 @@ fn cheap_maps_are_computed_by_the_product_that_reads_them() -> Result<()> {
         &|| (&a + &row)?.relu()?.matmul(&(&b * 0.5)?)?.tanh(),
         &|| (&b - 1.0)?.t()?.slice(s![4..])?.matmul(&a.abs()?.t()?),
         // The padding stays zero, and doesn't become the map of zero.
-        &|| (&images + 3.0)?.conv2d(&filters.neg()?, None, ConvOptions::new().padding(1)),
+        &|| (&images + 3.0)?.conv2d_with(&filters.neg()?, None, ConvOptions::new().padding(1)),
     ];
     for program in programs {
         for variants in [&[][..], rushlight::Variant::FOR_GPUS] {

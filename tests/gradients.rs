@@ -6,7 +6,7 @@ use std::path::Path;
 
 use common::*;
 use rushlight::prelude::*;
-use rushlight::{Basis, GradCheck, GridOptions, SparseCoo, Triangle, grad};
+use rushlight::{GradcheckOptions, SparseCoo, gradcheck_with};
 
 struct Row {
     name: &'static str,
@@ -35,7 +35,7 @@ macro_rules! table {
 const TABLE: &[Row] = table! {
     methods {
         neg() abs() sign() floor() ceil() round() trunc() square() exp() exp2() expm1() log1p() erf() erfinv() ndtr()
-        sin() cos() tan() asin() acos() atan() sinh() cosh() tanh() nan_to_num() sigmoid() silu() gelu() gelu_tanh()
+        sin() cos() tan() asin() acos() atan() sinh() cosh() tanh() atanh() nan_to_num() sigmoid() silu() gelu() gelu_tanh()
         relu() relu6() leaky_relu(0.2) elu(0.7) softplus() logsigmoid() mish() hardtanh(-0.5, 0.4) hardsigmoid() hardswish()
         clamp(-0.5, 0.4) clamp_min(0.1) clamp_max(0.1) rsub(2.0) dropout(0.4) softmax(1) log_softmax(0) normalize(2.0, 1)
         sum(0) mean(keepdim(1)) var(1) std(1) logsumexp(1) amax(1) amin(..) prod(1) cumsum(1) cumprod(1) norm(3.0, 1)
@@ -68,9 +68,11 @@ const TABLE: &[Row] = table! {
     prelu(x [2, 3], w [3]) = x.prelu(w);
     glu(x [2, 4]) = x.glu(1);
     max(x [2, 3]) = Ok(x.max(1)?.0);
+    max(x [2, 2, 3]) = Ok(x.max([0, 2])?.0);
     min(x [2, 3]) = Ok(x.min(keepdim(1))?.0);
-    sort(x [2, 4]) = Ok(x.sort(1, true)?.0);
+    sort(x [2, 4]) = Ok(x.sort_with(1, Order::Descending)?.0);
     topk(x [2, 4]) = Ok(x.topk(2, 1)?.0);
+    cdist(a [2, 3], b [3, 3]) = a.cdist(b, 2.0);
     cosine_similarity(a [2, 3], b [2, 3]) = a.cosine_similarity(b, 1);
 
     view(x [2, 4]) = x.view([2, 2, 2]);
@@ -79,9 +81,9 @@ const TABLE: &[Row] = table! {
     split_with_sizes(x [2, 3]) = Ok(x.split_with_sizes([1, 2], 1)?.remove(1));
     chunk(x [2, 3]) = Ok(x.chunk(2, 1)?.remove(0));
     unbind(x [2, 3]) = Ok(x.unbind(1)?.remove(2));
-    cat(a [2, 3], b [2, 1]) = Tensor::cat(&[a, b, a], 1);
-    stack(a [2, 3], b [2, 3]) = Tensor::stack(&[a, b], 1);
-    meshgrid(a [2], b [3]) = Tensor::stack(&Tensor::meshgrid(&[a, b])?, 0);
+    cat(a [2, 3], b [2, 1]) = Tensor::cat([a, b, a], 1);
+    stack(a [2, 3], b [2, 3]) = Tensor::stack([a, b], 1);
+    meshgrid(a [2], b [3]) = Tensor::stack(&Tensor::meshgrid([a, b])?, 0);
     to(x [2, 3]) = x.to(x.device());
     pad(x [2, 2, 3]) = x.pad([2, 1], PadMode::Reflect)? + x.pad([1, 2], PadMode::Constant(1.0));
     pixel_shuffle(x [2, 4, 1, 2]) = x.pixel_shuffle(2);
@@ -95,12 +97,14 @@ const TABLE: &[Row] = table! {
     uniform_(x [2, 3]) = written(x, |x| x.select(1, 0)?.uniform_(0.0, 1.0));
     normal_(x [2, 3]) = written(x, |x| x.select(1, 0)?.normal_(0.0, 1.0));
     bernoulli_(x [2, 3]) = written(x, |x| x.select(1, 0)?.bernoulli_(0.5));
-    index_put_(x [2, 3], y [3]) = written(x, |x| x.index_put_([&ints(x, [1, 0, 1])?, &ints(x, [2, 2, 2])?], y, true));
-    index_put(x [2, 3], y [3]) = x.index_put([&ints(x, [1, 0, 1])?, &ints(x, [2, -1, 2])?], y, false);
+    index_put_(x [2, 3], y [2]) = written(x, |x| x.index_put_([&ints(x, [1, 0])?, &ints(x, [2, 2])?], y));
+    index_put_add(x [2, 3], y [3]) = x.index_put_add([&ints(x, [1, 1])?], y);
+    index_put_add_(x [2, 3], y [3]) = written(x, |x| x.index_put_add_([&ints(x, [1, 0, 1])?, &ints(x, [2, 2, 2])?], y));
+    index_put(x [2, 3], y [3]) = x.index_put([&ints(x, [1, 0, 1])?, &ints(x, [2, -1, 2])?], y);
     index(x [2, 3]) = x.index([None, Some(&ints(x, [2, 0, 2])?)]);
     gather(x [2, 3]) = x.gather(1, &ints(x, [[2, 2], [0, 1]])?);
     index_select(x [2, 3]) = x.index_select(1, &ints(x, [2, 0, 2])?);
-    embedding(x [3, 2]) = x.embedding(&ints(x, [[2, 0], [2, 1]])?, None);
+    embedding(x [3, 2]) = ints(x, [[2, 0], [2, 1]])?.embedding(x);
     scatter(x [2, 3], y [2, 2]) = x.scatter(1, &ints(x, [[2, 2], [0, 1]])?, y);
     scatter_add(x [2, 3], y [2, 2]) = x.scatter_add(1, &ints(x, [[2, 2], [0, 1]])?, y);
     index_add(x [2, 3], y [2, 2]) = x.index_add(1, &ints(x, [1, 1])?, y);
@@ -111,11 +115,11 @@ const TABLE: &[Row] = table! {
     linear(x [2, 3], w [2, 3], b [2]) = x.linear(w, b);
     dot(a [3], b [3]) = a.dot(b);
     outer(a [2], b [3]) = a.outer(b);
-    einsum(a [2, 3], b [2, 3, 2]) = Tensor::einsum("bi,bij->jb", &[a, b]);
-    conv1d(x [2, 2, 5], w [2, 2, 2], b [2]) = x.conv1d(w, b, ConvOptions::new().stride(2));
-    conv2d(x [2, 2, 3, 4], w [2, 1, 2, 2], b [2]) = x.conv2d(w, b, ConvOptions::new().padding(1).groups(2));
-    conv_transpose1d(x [2, 2, 3], w [2, 1, 2]) = x.conv_transpose1d(w, None, ConvOptions::new().dilation(2));
-    conv_transpose2d(x [2, 2, 2, 2], w [2, 2, 2, 2], b [2]) = x.conv_transpose2d(w, b, ConvOptions::new().stride(2));
+    einsum(a [2, 3], b [2, 3, 2]) = Tensor::einsum("bi,bij->jb", [a, b]);
+    conv1d(x [2, 2, 5], w [2, 2, 2], b [2]) = x.conv1d_with(w, b, ConvOptions::new().stride(2));
+    conv2d(x [2, 2, 3, 4], w [2, 1, 2, 2], b [2]) = x.conv2d_with(w, b, ConvOptions::new().padding(1).groups(2));
+    conv_transpose1d(x [2, 2, 3], w [2, 1, 2]) = x.conv_transpose1d_with(w, None, ConvOptions::new().dilation(2));
+    conv_transpose2d(x [2, 2, 2, 2], w [2, 2, 2, 2], b [2]) = x.conv_transpose2d_with(w, b, ConvOptions::new().stride(2));
     max_pool1d(x [2, 1, 5]) = x.max_pool1d(2);
     max_pool2d(x [2, 1, 3, 3]) = x.max_pool2d(PoolOptions::new(2).stride(1));
     avg_pool1d(x [2, 1, 5]) = x.avg_pool1d(2);
@@ -123,13 +127,13 @@ const TABLE: &[Row] = table! {
     adaptive_avg_pool1d(x [2, 1, 5]) = x.adaptive_avg_pool1d(3);
     adaptive_avg_pool2d(x [2, 1, 3, 3]) = x.adaptive_avg_pool2d(2);
     interpolate(x [2, 1, 2, 3]) = x.interpolate(Resize::to([3, 4]).bicubic());
-    grid_sample(x [2, 1, 2, 3], grid [2, 1, 2, 2]) = x.grid_sample(grid, GridOptions::new());
-    scaled_dot_product_attention(q [2, 2, 3], k [2, 3, 3], v [2, 3, 2]) = q.scaled_dot_product_attention(k, v, AttentionOptions::new().causal(true));
-    layer_norm(x [2, 4], w [4], b [4]) = x.layer_norm([4], w, b, 0.1);
-    rms_norm(x [2, 4], w [4]) = x.rms_norm([4], w, 0.1);
-    group_norm(x [2, 2, 3], w [2], b [2]) = x.group_norm(2, w, b, 0.1);
-    batch_norm(x [2, 2, 3], w [2], b [2]) = x.batch_norm(w, b, NormOptions::new().training(true).eps(0.1));
-    instance_norm(x [2, 2, 3], w [2], b [2]) = x.instance_norm(w, b, NormOptions::new().training(true).eps(0.1));
+    grid_sample(x [2, 1, 2, 3], grid [2, 1, 2, 2]) = x.grid_sample(grid);
+    scaled_dot_product_attention(q [2, 2, 3], k [2, 3, 3], v [2, 3, 2]) = q.scaled_dot_product_attention_with(k, v, AttentionOptions::new().causal(true));
+    layer_norm(x [2, 4], w [4], b [4]) = x.layer_norm_with([4], w, b, 0.1);
+    rms_norm(x [2, 4], w [4]) = x.rms_norm_with([4], w, 0.1);
+    group_norm(x [2, 2, 3], w [2], b [2]) = x.group_norm_with(2, w, b, 0.1);
+    batch_norm(x [2, 2, 3], w [2], b [2]) = x.batch_norm_with(w, b, NormOptions::new().training(true).eps(0.1));
+    instance_norm(x [2, 2, 3], w [2], b [2]) = x.instance_norm_with(w, b, NormOptions::new().training(true).eps(0.1));
 
     cross_entropy(x [2, 3], p [2, 3]) = x.cross_entropy(&ints(x, [2, 0])?)? + x.cross_entropy(&p.softmax(1)?);
     nll_loss(x [2, 3]) = x.nll_loss(&ints(x, [2, 0])?);
@@ -160,7 +164,7 @@ const TABLE: &[Row] = table! {
 /// The public ops whose results are not floats, don't depend on an input's values, or are drawn at random, and the run
 /// of a user's kernel, which brings its own gradient.
 const WITHOUT_GRADIENT: &str = "isnan isinf isfinite isclose logical_not logical_and logical_or logical_xor argmax argmin argsort any all \
-    count_nonzero nonzero nonzero_static one_hot indices bernoulli multinomial new from_slice full zeros ones eye arange arange_step \
+    count_nonzero nonzero nonzero_static one_hot bincount indices bernoulli multinomial new from_slice full zeros ones eye arange arange_step \
     linspace rand randn randint randperm zeros_like ones_like full_like rand_like randn_like randint_like run";
 
 fn positive(x: &Tensor) -> Result<Tensor> {
@@ -233,10 +237,10 @@ impl Form {
             let result = (row.function)(&inputs)?;
             assert!(result.requires_grad(), "{} has no gradient", row.name);
             let Form::SecondDerivative = self else { return Ok(result) };
-            let slopes = grad(&[&result.sin()?.sum(..)?], &Vec::from_iter(leaves), Backward::new().create_graph(true))?;
-            Tensor::cat(&slopes.iter().map(|slope| slope.flatten(0, -1)).collect::<Result<Vec<_>>>()?, 0)
+            let slopes = grad_with(&result.sin()?.sum(..)?, leaves, BackwardOptions::new().create_graph(true))?;
+            Tensor::cat(slopes.iter().map(|slope| slope.flatten(0, -1)), 0)
         };
-        GradCheck::new().max_elements(11).run(function, &Vec::from_iter(&leaves))
+        gradcheck_with(function, &leaves, GradcheckOptions::new().max_elements(11))
     }
 }
 

@@ -1,7 +1,7 @@
 //! What conformance cases can't say about linear algebra: dispatch counts, failures, accuracy and limits.
 
+use rushlight::SparseCoo;
 use rushlight::prelude::*;
-use rushlight::{Basis, SparseCoo, Triangle};
 
 /// A device of its own for each test, since counters and the generator are the device's.
 fn device() -> Result<Device> {
@@ -337,6 +337,17 @@ fn sparse_product_takes_more_terms_than_one_tensor_holds() -> Result<()> {
     let (sparse, dense) = (SparseCoo::new(&indices, &values, [3, 3])?, Tensor::randn([3, width], &device)?);
     let (got, want) = (sparse.matmul(&dense)?, sparse.to_dense()?.matmul(&dense)?);
     assert_close(&got, &want, 1e-5)?;
-    let gradient = |product: &Tensor| rushlight::grad(&[&product.sum(..)?], &[&values], Backward::new());
+    let gradient = |product: &Tensor| grad(&product.sum(..)?, &values);
     assert_close(&gradient(&got)?[0], &gradient(&want)?[0], 1e-4)
+}
+
+#[test]
+fn coalescing_sums_repeated_cells_and_is_remembered() -> Result<()> {
+    let device = device();
+    let (indices, values) = (Tensor::new([[1, 0, 1]], &device)?, Tensor::new([1.0, 2.0, 4.0], &device)?);
+    let repeated = rushlight::SparseCoo::new(&indices, &values, [2])?;
+    let merged = repeated.coalesce()?;
+    assert_eq!((repeated.is_coalesced(), merged.is_coalesced()), (false, true));
+    assert_eq!(floats(merged.values()), [2.0, 5.0]);
+    Ok(())
 }

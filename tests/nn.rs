@@ -100,16 +100,16 @@ fn layers_start_as_pytorchs_do() -> Result<()> {
 #[test]
 fn initialisers_give_their_spread() -> Result<()> {
     let device = device();
-    let (weight, generator) = (leaf([50, 25, 4, 4], &device), device.generator());
+    let (weight, gain) = (leaf([50, 25, 4, 4], &device), |gain| init::InitOptions::new().gain(gain));
     let initialisers: [(&dyn Fn() -> Result<()>, f32); 5] = [
-        (&|| init::xavier_uniform_(&weight, 3.0, generator), 3.0 / 600f32.sqrt()),
-        (&|| init::xavier_normal_(&weight, 1.0, generator), 1.0 / 600f32.sqrt()),
-        (&|| init::kaiming_uniform_(&weight, init::Fan::In, init::RELU_GAIN, generator), (2.0f32 / 400.0).sqrt()),
+        (&|| init::xavier_uniform_with_(&weight, gain(3.0)), 3.0 / 600f32.sqrt()),
+        (&|| init::xavier_normal_(&weight), 1.0 / 600f32.sqrt()),
+        (&|| init::kaiming_uniform_(&weight), (2.0f32 / 400.0).sqrt()),
         (
-            &|| init::kaiming_normal_(&weight, init::Fan::Out, init::leaky_relu_gain(1.0), generator),
-            (1.0f32 / 800.0).sqrt(),
+            &|| init::kaiming_normal_with_(&weight, gain(init::leaky_relu_gain(1.0)).fan(init::Fan::Out)),
+            800f32.powf(-0.5),
         ),
-        (&|| init::trunc_normal_(&weight, 0.0, 1.0, -1.0, 1.0, generator), 0.5396),
+        (&|| init::trunc_normal_(&weight, 0.0, 1.0, -1.0, 1.0), 0.5396),
     ];
     for (initialise, std) in initialisers {
         initialise()?;
@@ -121,7 +121,7 @@ fn initialisers_give_their_spread() -> Result<()> {
     assert!(weight.abs()?.amax(..)?.item::<f32>()? <= 1.0);
     for shape in [[6, 20], [20, 6]] {
         let matrix = leaf(shape, &device);
-        init::orthogonal_(&matrix, 2.0, generator)?;
+        init::orthogonal_with_(&matrix, gain(2.0))?;
         let wide = if shape[0] < shape[1] { matrix } else { matrix.t()? };
         assert_close(&wide.matmul(&wide.t()?)?, &(Tensor::eye(6, &device)? * 4.0)?, 1e-5);
     }
@@ -228,14 +228,38 @@ fn impossible_layers_and_inputs_are_refused_at_the_users_line() -> Result<()> {
         (refusal(GroupNorm::new(4, 6, &device)), "4 groups"),
         (refusal(MultiheadAttention::new(6, 4, &device)), "4 heads"),
         (refusal(Linear::new(3, 2, &device)?.forward(&x)), "[3, 2, 4] doesn't fit a weight of shape [2, 3]"),
-        (refusal(attention.attend(&x, &x.select(1, 0)?, &x, &Masks::new())), "not sequences of one batch"),
-        (refusal(attention.attend(&x, &x, &x, &Masks::new().key_padding_mask(&x))), "must have shape [2, 3]"),
-        (refusal(lstm.run(&x, Some((&x, &x)))), "must have shape [1, 2, 5]"),
+        (refusal(attention.forward_with(&x, &x.select(1, 0)?, &x, MaskOptions::new())), "not sequences of one batch"),
+        (
+            refusal(attention.forward_with(&x, &x, &x, MaskOptions::new().key_padding_mask(&x))),
+            "must have shape [2, 3]",
+        ),
+        (refusal(lstm.forward_with(&x, Some((&x, &x)))), "must have shape [1, 2, 5]"),
         (refusal(lstm.forward(&x.narrow(0, 0, 0)?)), "no steps"),
         (refusal(Dropout::new(1.5).forward(&x)), "1.5"),
     ];
     for (message, part) in cases {
         assert!(message.contains(part) && message.contains(file!()), "{message}");
     }
+    Ok(())
+}
+
+#[test]
+fn apply_meets_each_module_of_a_type_at_any_depth_and_stops_at_an_error() -> Result<()> {
+    let model = cnn(&device())?;
+    let mut outputs = Vec::new();
+    model.apply(|conv: &Conv2d| {
+        outputs.push(conv.weight.size(0)?);
+        init::constant_(&conv.weight, 2.0)
+    })?;
+    assert_eq!(outputs, [16, 32]);
+    let is_set = model.parameters().into_iter().map(|parameter| floats(&parameter).iter().all(|&x| x == 2.0));
+    assert_eq!(Vec::from_iter(is_set), [true, false, true, false, false, false]);
+
+    let mut lengths = Vec::new();
+    let outcome = model.apply(|stage: &Sequential| {
+        lengths.push(stage.layers().len());
+        Err(Error::other("enough"))
+    });
+    assert_eq!((outcome.unwrap_err().to_string(), lengths), ("enough".into(), vec![3]));
     Ok(())
 }

@@ -15,7 +15,8 @@ fn parameter(values: &[f32], gradient: &[f32], device: &Device) -> Result<Tensor
 fn groups_have_their_own_rate_and_decay() -> Result<()> {
     let device = device();
     let (a, b) = (parameter(&[1.0], &[1.0], &device)?, parameter(&[1.0], &[1.0], &device)?);
-    let groups = [ParamGroup::new([a.clone()], 0.25), ParamGroup::new([b.clone()], 0.125).with_weight_decay(0.0)];
+    let groups = [ParamGroup::new(&a, 0.25)?, ParamGroup::new(&b, 0.125)?.weight_decay(0.0)];
+    assert_eq!(groups.each_ref().map(ParamGroup::own_weight_decay), [None, Some(0.0)]);
     let mut optimizer = Sgd::builder().weight_decay(1.0).build_groups(groups)?;
     optimizer.step()?;
     assert_eq!((floats(&a), floats(&b)), (vec![0.5], vec![0.875]));
@@ -30,7 +31,7 @@ fn bad_settings_and_parameters_are_refused() -> Result<()> {
     let x = leaf([2], &device());
     let one = || [x.clone()];
     let cases = [
-        (refusal(Sgd::new([], 0.1)), "no parameters"),
+        (refusal(Sgd::new(Relu.parameters(), 0.1)), "no parameters"),
         (refusal(Sgd::new(one(), f64::NAN)), "learning rate"),
         (refusal(Sgd::new([x.clone(), x.clone()], 0.1)), "listed twice"),
         (refusal(Sgd::new([x.exp()?], 0.1)), "only leaves"),
@@ -53,10 +54,11 @@ fn schedules_give_their_rates() -> Result<()> {
         (Schedule::cosine(3, 4.0), [8.0, 7.0, 5.0, 4.0, 4.0, 4.0]),
         (Schedule::constant().warmup(4), [2.0, 4.0, 6.0, 8.0, 8.0, 8.0]),
         (Schedule::cosine(2, 0.0).warmup(2), [4.0, 8.0, 8.0, 4.0, 0.0, 0.0]),
+        (Schedule::from_fn(|step| step as f64).warmup(2), [4.0, 8.0, 0.0, 8.0, 16.0, 24.0]),
     ];
     for (schedule, rates) in schedules {
         let mut optimizer = Sgd::new([x.clone()], 8.0)?;
-        let mut scheduler = Scheduler::new(schedule, &mut optimizer)?;
+        let mut scheduler = Scheduler::new(schedule.clone(), &mut optimizer)?;
         for rate in rates {
             assert!(
                 (optimizer.lr() - rate).abs() < 1e-9,
@@ -71,14 +73,35 @@ fn schedules_give_their_rates() -> Result<()> {
 }
 
 #[test]
+fn a_plateau_cuts_the_rate_and_goes_on_after_a_checkpoint() -> Result<()> {
+    let x = leaf([1], &device());
+    let start = || {
+        let mut optimizer = Sgd::new(&x, 8.0)?;
+        Scheduler::new(Schedule::constant().reduce_on_plateau(0.5, 1), &mut optimizer).map(|own| (optimizer, own))
+    };
+    let reports = [(3.0, 8.0), (2.0, 8.0), (1.99999, 8.0), (2.5, 4.0), (f64::NAN, 4.0), (2.0, 2.0), (1.0, 2.0)];
+    let (mut optimizer, mut scheduler) = start()?;
+    for (metric, rate) in reports {
+        let saved = Checkpoint::new().optimizer(&mut optimizer).scheduler(&mut scheduler).state_dict()?;
+        (optimizer, scheduler) = start()?;
+        Checkpoint::new().optimizer(&mut optimizer).scheduler(&mut scheduler).load_state_dict(&saved)?;
+        scheduler.report(metric, &mut optimizer)?;
+        assert_eq!(optimizer.lr(), rate, "after {metric}");
+    }
+    let mut plain = Scheduler::new(Schedule::constant(), &mut optimizer)?;
+    assert!(refusal(plain.report(1.0, &mut optimizer)).contains("reduce_on_plateau"));
+    Ok(())
+}
+
+#[test]
 fn clipping_by_norm_and_by_value() -> Result<()> {
     let device = device();
     let parameters = [parameter(&[0.0], &[-30.0], &device)?, parameter(&[0.0], &[40.0], &device)?, leaf([2], &device)];
-    let gradients = || Tensor::cat(&[parameters[0].grad().unwrap(), parameters[1].grad().unwrap()], 0);
-    assert_eq!(clip_grad_norm(&parameters, 100.0)?.item::<f32>()?, 50.0);
-    assert_eq!(clip_grad_norm(&parameters, 5.0)?.item::<f32>()?, 50.0);
+    let gradients = || Tensor::cat([parameters[0].grad().unwrap(), parameters[1].grad().unwrap()], 0);
+    assert_eq!(clip_grad_norm_(&parameters, 100.0)?.item::<f32>()?, 50.0);
+    assert_eq!(clip_grad_norm_(&parameters, 5.0)?.item::<f32>()?, 50.0);
     assert_close(&gradients()?, &Tensor::new([-3.0, 4.0], &device)?, 1e-6);
-    clip_grad_value(&parameters, 2.0)?;
+    clip_grad_value_(&parameters, 2.0)?;
     assert_eq!(floats(&gradients()?), [-2.0, 2.0]);
     Ok(())
 }
@@ -100,7 +123,7 @@ fn an_overflowed_step_leaves_no_trace_in_any_optimizer() -> Result<()> {
         let plain = Linear::new(3, 3, &device)?;
         let scaled = plain.deep_copy()?;
         let (mut reference, mut optimizer) = (make(plain.parameters())?, make(scaled.parameters())?);
-        let mut scaler = GradScaler::builder().init_scale(64.0).growth(2.0, 2).build(&device)?;
+        let mut scaler = GradScaler::builder().init_scale(64.0).growth_factor(2.0).growth_interval(2).build(&device)?;
         for (spoil, scale) in [(f64::INFINITY, 32.0), (1.0, 32.0), (f64::NAN, 16.0), (1.0, 16.0), (1.0, 32.0)] {
             run(compiled, || {
                 optimizer.zero_grad();

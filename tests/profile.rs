@@ -9,7 +9,7 @@ use common::*;
 use rushlight::prelude::*;
 use rushlight::{KernelProfile, Profile};
 
-fn origins(kernel: &KernelProfile) -> Vec<(&'static str, u32, bool)> {
+fn origins(kernel: &KernelProfile) -> Vec<(&str, u32, bool)> {
     assert!(kernel.origins.iter().all(|origin| origin.site.location().file() == file!()), "{:?}", kernel.origins);
     kernel.origins.iter().map(|origin| (origin.site.op(), origin.site.location().line(), origin.backward)).collect()
 }

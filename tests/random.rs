@@ -8,7 +8,6 @@ mod common;
 use common::*;
 use rushlight::distributions::{Categorical, Normal};
 use rushlight::prelude::*;
-use rushlight::{AttentionOptions, GeneratorState};
 
 const COUNT: usize = 60_000;
 
@@ -63,7 +62,7 @@ fn seed_zero_gives_the_published_philox_word() -> Result<()> {
     generator.manual_seed(0);
     let count = u32::MAX as u128;
     let expected = i64::from(i32::MIN) + ((0x6627e8d5_e169c58d * count) >> 64) as i64;
-    let drawn = Tensor::randint(i32::MIN.into()..i32::MAX.into(), [], (&device, &generator))?;
+    let drawn = Tensor::randint(i32::MIN..i32::MAX, [], (&device, &generator))?;
     assert_eq!(drawn.item::<i64>()?, expected);
     Ok(())
 }
@@ -148,19 +147,24 @@ fn multinomial_with_replacement_follows_the_weights() -> Result<()> {
     let device = seeded();
     let rows = [[0.0, 3.0, 0.0, 1.0, 0.5, 0.0], [3e38, 0.0, 3e38, 1e38, 0.0, 2e38]];
     let weights = Tensor::new(rows, &device)?;
-    for (drawn, row) in weights.multinomial(COUNT, true)?.unbind(0)?.iter().zip(rows) {
+    for (drawn, row) in
+        weights.multinomial_with(COUNT, SampleOptions::new().replacement(true))?.unbind(0)?.iter().zip(rows)
+    {
         assert_frequencies(indices(drawn), &row);
     }
-    assert_frequencies(indices(&weights.select(0, 0)?.expand([COUNT, 6])?.multinomial(1, true)?), &rows[0]);
+    assert_frequencies(indices(&weights.select(0, 0)?.expand([COUNT, 6])?.multinomial(1)?), &rows[0]);
     let many: Vec<f64> = (0..3000).map(|category| f64::from(category % 3)).collect();
-    assert_frequencies(indices(&Tensor::new(&many, &device)?.multinomial(COUNT, true)?), &many);
+    assert_frequencies(
+        indices(&Tensor::new(&many, &device)?.multinomial_with(COUNT, SampleOptions::new().replacement(true))?),
+        &many,
+    );
     Ok(())
 }
 
 #[test]
 fn multinomial_without_replacement_draws_from_what_is_left() -> Result<()> {
     let weights = [0.5, 0.0, 0.3, 0.2];
-    let drawn = Tensor::new(weights, &seeded())?.expand([COUNT, 4])?.multinomial(2, false)?;
+    let drawn = Tensor::new(weights, &seeded())?.expand([COUNT, 4])?.multinomial(2)?;
     let chance = |(a, b): (usize, usize)| if a == b { 0.0 } else { weights[a] * weights[b] / (1.0 - weights[a]) };
     let chances: Vec<f64> = (0..16).map(|pair| chance((pair / 4, pair % 4))).collect();
     assert_frequencies(indices(&drawn).chunks(2).map(|pair| pair[0] * 4 + pair[1]), &chances);
@@ -193,14 +197,14 @@ fn attention_drops_the_same_weights_forward_and_backward() -> Result<()> {
     let (q, k) = (leaf([3, 4, 40, 8], &device), leaf([3, 2, 50, 8], &device));
     // With the identity as values, the result is the attention weights themselves.
     let v = Tensor::eye(50, &device)?.repeat([3, 2, 1, 1])?.requires_grad_(true)?;
-    let dropped = q.scaled_dot_product_attention(&k, &v, AttentionOptions::new().dropout(0.25).grouped(true))?;
+    let dropped = q.scaled_dot_product_attention_with(&k, &v, AttentionOptions::new().dropout(0.25).grouped(true))?;
     assert_frequencies(indices(&dropped.ne(0)?), &[0.25, 0.75]);
 
     let weights = (q.matmul(&k.repeat_interleave(2, 1)?.t()?)? / 8f64.sqrt())?.softmax(-1)?;
     let plain = ((weights * dropped.ne(0))? / 0.75)?.matmul(&v.repeat_interleave(2, 1)?)?;
     assert_close(&dropped, &plain, 1e-5);
     let seed = dropped.randn_like()?;
-    let gradients = |y| rushlight::grad(&[y], &[&q, &k, &v], Backward::new().gradient(&seed));
+    let gradients = |y| grad_with([y], [&q, &k, &v], BackwardOptions::new().gradient(&seed));
     for (got, want) in gradients(&dropped)?.iter().zip(&gradients(&plain)?) {
         assert_close(got, want, 1e-4);
     }
@@ -246,8 +250,8 @@ fn draw_everything(device: &Device, generator: &Generator) -> Result<Vec<Tensor>
         weights.copy()?.normal_with_(0.0, 2.0, generator)?,
         weights.copy()?.bernoulli_with_(0.5, generator)?,
         weights.bernoulli_with(generator)?,
-        weights.multinomial_with(5, true, generator)?,
-        weights.multinomial_with(5, false, generator)?,
+        weights.multinomial_with(5, SampleOptions::new().replacement(true).generator(generator))?,
+        weights.multinomial_with(5, generator)?,
         weights.dropout_with(0.5, generator)?,
         weights.dropout2d_with(0.5, generator)?,
         Normal::new(&weights, 1.0)?.generator(generator).sample([])?,
@@ -265,6 +269,6 @@ fn a_seed_gives_the_same_numbers_in_both_modes_and_another_gives_others() -> Res
         assert_eq!(floats(eager), floats(compiled));
         assert_ne!(floats(eager), floats(other));
     }
-    assert_eq!(device.generator().state(), GeneratorState { seed: 2024, draws: 0 });
+    assert_eq!(device.generator().state(), Generator::new(2024).state());
     Ok(())
 }

@@ -4,7 +4,7 @@ mod common;
 
 use common::*;
 use rushlight::prelude::*;
-use rushlight::{Variant, grad, with_variants};
+use rushlight::{Variant, with_variants};
 
 type Filter = fn(Resize) -> Resize;
 
@@ -28,7 +28,7 @@ fn agree(compiled: bool, work: impl Fn() -> Result<Vec<Tensor>>) {
 fn both_ways(x: &Tensor, resize: &Resize, seed: impl Fn(&Tensor) -> Result<Tensor>) -> Result<Vec<Tensor>> {
     let y = x.interpolate(resize.clone())?;
     x.device().manual_seed(3);
-    let slope = grad(&[&y], &[x], Backward::new().gradient(&seed(&y)?))?.remove(0);
+    let slope = grad_with(&y, [x], BackwardOptions::new().gradient(&seed(&y)?))?.remove(0);
     Ok(vec![y, slope])
 }
 
@@ -137,7 +137,7 @@ fn prologues_and_epilogues_stay_fused() -> Result<()> {
     let shrink = || Ok(vec![((&x * 2.0)?.t()?.interpolate(Resize::to([12, 8]).bilinear())? + &bias)?.detach()]);
     let grow = || {
         let total = (x.interpolate(Resize::by(2.0).bilinear())? * &weights)?.sum(..)?;
-        Ok(vec![(grad(&[&total], &[&x], Backward::new())?.remove(0) * &bias)?])
+        Ok(vec![(grad(&total, &x)?.remove(0) * &bias)?])
     };
     for work in [&shrink as &dyn Fn() -> Result<Vec<Tensor>>, &grow] {
         agree(true, work);

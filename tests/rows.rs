@@ -4,7 +4,7 @@ mod common;
 
 use common::*;
 use rushlight::prelude::*;
-use rushlight::{Variant, grad, with_variants};
+use rushlight::{Variant, with_variants};
 
 fn dispatches<T>(device: &Device, work: impl FnOnce() -> Result<T>) -> u64 {
     counted(device, work).1.dispatches
@@ -18,17 +18,17 @@ fn softmax_and_the_norms_are_one_kernel_each_way() -> Result<()> {
     let ops: [&dyn Fn() -> Result<Tensor>; 7] = [
         &|| x.softmax(-1),
         &|| x.log_softmax(1),
-        &|| x.layer_norm([32], &by_column, &by_column, 1e-5),
-        &|| x.rms_norm([32], &by_column, 1e-5),
-        &|| x.group_norm(2, None, None, 1e-5),
-        &|| x.instance_norm(&by_channel, None, NormOptions::new()),
-        &|| x.batch_norm(&by_channel, &by_channel, NormOptions::new()),
+        &|| x.layer_norm([32], &by_column, &by_column),
+        &|| x.rms_norm_with([32], &by_column, 1e-5),
+        &|| x.group_norm(2, None, None),
+        &|| x.instance_norm(&by_channel, None),
+        &|| x.batch_norm(&by_channel, &by_channel),
     ];
     for (index, op) in ops.into_iter().enumerate() {
         for (compiled, variants) in [(false, &[][..]), (true, Variant::FOR_GPUS)] {
             with_variants(variants, || {
                 let (y, forward) = counted(&device, || run(compiled, op));
-                let backward = || run(compiled, || grad(&[&y], &[&x], Backward::new().gradient(&upstream)));
+                let backward = || run(compiled, || grad_with(&y, &x, BackwardOptions::new().gradient(&upstream)));
                 assert_eq!((forward.dispatches, dispatches(&device, backward)), (1, 1), "op {index}, {variants:?}");
                 Ok(())
             })?;
@@ -41,8 +41,11 @@ fn softmax_and_the_norms_are_one_kernel_each_way() -> Result<()> {
 fn the_gradients_of_a_norms_weight_and_bias_share_a_kernel() -> Result<()> {
     let device = device();
     let (x, weight, bias) = (leaf([64, 32], &device), leaf([32], &device), leaf([32], &device));
-    let (y, upstream) = (x.layer_norm([32], &weight, &bias, 1e-5)?, Tensor::randn([64, 32], &device)?);
-    assert_eq!(dispatches(&device, || grad(&[&y], &[&x, &weight, &bias], Backward::new().gradient(&upstream))), 2);
+    let (y, upstream) = (x.layer_norm([32], &weight, &bias)?, Tensor::randn([64, 32], &device)?);
+    assert_eq!(
+        dispatches(&device, || grad_with(&y, [&x, &weight, &bias], BackwardOptions::new().gradient(&upstream))),
+        2
+    );
     Ok(())
 }
 
@@ -53,7 +56,7 @@ fn cross_entropy_passes_over_its_logits_once_each_way() -> Result<()> {
     let (one, bytes) = (Tensor::ones([], &device)?, 4 * 48 * 100);
     // The second kernel takes the mean of the rows, and checks the targets.
     let (loss, forward) = counted(&device, || logits.cross_entropy(&targets));
-    let (_, backward) = counted(&device, || grad(&[&loss], &[&logits], Backward::new().gradient(&one)));
+    let (_, backward) = counted(&device, || grad_with(&loss, &logits, BackwardOptions::new().gradient(&one)));
     assert_eq!((forward.dispatches, backward.dispatches), (2, 1));
     assert_eq!((forward.bytes_read / bytes, backward.bytes_read / bytes), (1, 1));
     Ok(())
@@ -87,7 +90,7 @@ fn a_users_own_normalisation_is_one_kernel_and_works_in_place() -> Result<()> {
     let device = device();
     for &variant in Variant::REDUCE {
         let x = Tensor::randn([300, 200], &device)?;
-        let want = x.layer_norm([200], None, None, 0.0)?;
+        let want = x.layer_norm_with([200], None, None, 0.0)?;
         let standardise = || x.sub_(x.mean(keepdim(1)))?.div_(x.square()?.mean(keepdim(1))?.sqrt());
         let (_, stats) = counted(&device, || with_variants(&[variant], || compile(standardise)));
         assert_eq!((stats.dispatches, stats.allocations), (1, 0));
@@ -131,7 +134,7 @@ fn a_row_that_is_read_by_other_rows_is_not_merged() -> Result<()> {
         &|| (&x - x.amax(keepdim(1))?.flip([0]))?.exp()?.sum(1),
         &|| {
             let centred = (&x - x.mean(keepdim(1)))?;
-            Tensor::stack(&[&centred, &(&centred * centred.t()?.square()?.sum(keepdim(1)))?], 0)
+            Tensor::stack([&centred, &(&centred * centred.t()?.square()?.sum(keepdim(1)))?], 0)
         },
     ];
     for program in programs {

@@ -5,7 +5,7 @@ mod common;
 use common::*;
 use rushlight::Variant::*;
 use rushlight::prelude::*;
-use rushlight::{Variant, grad, with_variants};
+use rushlight::{Variant, with_variants};
 
 /// Runs `work` compiled under each of `variants`, and compares its results with those under the first.
 fn agree(variants: &[Variant], work: impl Fn() -> Result<Vec<Tensor>>) {
@@ -171,8 +171,8 @@ fn batches_of_integer_products_broadcast() -> Result<()> {
 }
 
 fn convolution_and_gradients(x: &Tensor, w: &Tensor, options: &ConvOptions) -> Result<Vec<Tensor>> {
-    let y = x.conv2d(w, None, options.clone())?;
-    let gradients = grad(&[&y.sin()?.mean(0)?.sum(..)?], &[x, w], Backward::new())?;
+    let y = x.conv2d_with(w, None, options.clone())?;
+    let gradients = grad(&y.sin()?.mean(0)?.sum(..)?, [x, w])?;
     Ok([vec![y], gradients].concat())
 }
 
@@ -199,8 +199,8 @@ fn convolutions_on_cooperative_matrices_and_as_vectors() -> Result<()> {
     let (x, w) = (operand(&[2, 5, 9, 8])?, operand(&[7, 5, 3, 3])?);
     let results = |variants: &[Variant]| {
         with_variants(variants, || {
-            let y = x.conv2d(&w, None, ConvOptions::new().stride([2, 1]).padding(1))?;
-            let gradients = grad(&[&(&y * y.detach().sign()?)?.sum(..)?], &[&x, &w], Backward::new())?;
+            let y = x.conv2d_with(&w, None, ConvOptions::new().stride([2, 1]).padding(1))?;
+            let gradients = grad(&(&y * y.detach().sign()?)?.sum(..)?, [&x, &w])?;
             Ok([vec![y], gradients].concat().iter().map(floats).collect::<Vec<_>>())
         })
     };
@@ -237,7 +237,7 @@ fn max_pooling_finds_each_maximum_and_returns_its_gradient() -> Result<()> {
         let x = leaf([2, 2, side, side], &device);
         let y = x.max_pool2d(PoolOptions::new(kernel).stride(stride).padding(padding).dilation(dilation))?;
         let weights = whole_numbers(y.shape(), DType::F32, &device)?;
-        let gradient = grad(&[&(&y * &weights)?.sum(..)?], &[&x], Backward::new())?.remove(0);
+        let gradient = grad(&(&y * &weights)?.sum(..)?, &x)?.remove(0);
 
         let (values, count) = (floats(&x), y.shape()[3]);
         let (mut maxima, mut want) = (Vec::new(), vec![0.0; values.len()]);
@@ -266,9 +266,9 @@ fn a_hundred_batch_sizes_share_a_few_contractions() -> Result<()> {
         for batch in (1..=100).rev() {
             let (x, seed) = (leaf([batch, 4, 4, 4], &device), Tensor::randn([batch, 10], &device)?);
             let step = || {
-                let features = x.conv2d(&filters, None, ConvOptions::new().padding(1))?.flatten(1, -1)?;
+                let features = x.conv2d_with(&filters, None, ConvOptions::new().padding(1))?.flatten(1, -1)?;
                 let total = (features.linear(&weight, None)? * &seed)?.sum(..)?;
-                grad(&[&total], &[&x, &filters, &weight], Backward::new())
+                grad(&total, [&x, &filters, &weight])
             };
             pipelines.push(counted(&device, || with_variants(variants, || compile(step))).1.pipelines_compiled);
         }

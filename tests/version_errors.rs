@@ -120,7 +120,7 @@ fn an_optimizer_step_between_forward_and_backward() {
         ];
         for (version, (mut optimizer, name)) in optimizers.into_iter().enumerate() {
             let (y, saved) = at!(model.block.forward(&Tensor::rand([4, 6], &device)?));
-            y.sum(..)?.backward_with(Backward::new().retain_graph(true))?;
+            y.sum(..)?.backward_with(BackwardOptions::new().retain_graph(true))?;
             let ((), changed) = at!(optimizer.step());
             let error = y.sum(..)?.backward().unwrap_err();
             let conflict = conflict(Err(error.clone()));

@@ -1,7 +1,7 @@
 //! The jobs that are timed, each at a small size and at one that fills a large GPU.
 
+use rushlight::Variant;
 use rushlight::prelude::*;
-use rushlight::{Variant, grad};
 
 use crate::measure::Amount::{Bytes, Flops};
 use crate::measure::Contest;
@@ -87,8 +87,10 @@ fn conv(device: &Device, large: bool, depthwise: bool, gradient: Option<usize>) 
     let mut variants = device.variants(Variant::CONV);
     variants.retain(|&variant| depthwise || variant != Variant::ConvDepthwise);
     Contest::of_variants(shapes, amount, variants, move || {
-        let y = operands[0].conv2d(&operands[1], None, ConvOptions::new().padding(1).groups(groups))?;
-        gradient.map_or(Ok(vec![y.clone()]), |of| grad(&[&y], &[&operands[of]], Backward::new().gradient(&upstream)))
+        let y = operands[0].conv2d_with(&operands[1], None, ConvOptions::new().padding(1).groups(groups))?;
+        gradient.map_or(Ok(vec![y.clone()]), |of| {
+            grad_with(&y, [&operands[of]], BackwardOptions::new().gradient(&upstream))
+        })
     })
 }
 
@@ -100,7 +102,7 @@ fn interpolate(device: &Device, large: bool, backward: bool) -> Result<Contest> 
         (format!("bilinear, {:?} to twice the size", x.shape()), Bytes(4 * (x.numel() + upstream.numel())));
     Contest::of_variants(shapes, amount, device.variants(Variant::RESAMPLE), move || {
         let y = x.interpolate(Resize::to([2 * side, 2 * side]).bilinear())?;
-        if backward { grad(&[&y], &[&x], Backward::new().gradient(&upstream)) } else { Ok(vec![y]) }
+        if backward { grad_with(&y, &x, BackwardOptions::new().gradient(&upstream)) } else { Ok(vec![y]) }
     })
 }
 
@@ -123,8 +125,8 @@ fn attention(device: &Device, large: bool, backward: bool) -> Result<Contest> {
     let amount = Flops(if backward { 12 } else { 4 } * q.numel() * shape[2]);
     let shapes = format!("{shape:?}{}", if backward { ", with the forward pass" } else { "" });
     Contest::of_variants(shapes, amount, device.variants(Variant::ATTENTION), move || {
-        let y = q.scaled_dot_product_attention(&k, &v, AttentionOptions::new())?;
-        if backward { grad(&[&y], &[&q, &k, &v], Backward::new().gradient(&upstream)) } else { Ok(vec![y]) }
+        let y = q.scaled_dot_product_attention(&k, &v)?;
+        if backward { grad_with(&y, [&q, &k, &v], BackwardOptions::new().gradient(&upstream)) } else { Ok(vec![y]) }
     })
 }
 

@@ -61,9 +61,9 @@ impl Fit {
 /// Sines and cosines of each pixel's position along random directions, which let a small network learn edges.
 fn features(side: usize, device: &Device) -> Result<Tensor> {
     let axis = Tensor::linspace(0.0, 1.0, side, device)?;
-    let positions = Tensor::stack(&Tensor::meshgrid(&[&axis, &axis])?, -1)?.flatten(0, 1)?;
+    let positions = Tensor::stack(&Tensor::meshgrid([&axis, &axis])?, -1)?.flatten(0, 1)?;
     let angles = (positions.matmul(&Tensor::randn([2, FREQUENCIES], device)?)? * (2.0 * TAU))?;
-    Tensor::cat(&[angles.sin()?, angles.cos()?], 1)
+    Tensor::cat([angles.sin()?, angles.cos()?], 1)
 }
 
 /// An ordinary training loop. On a paced device, `compile` blocks while the thread is too far ahead of the frames.

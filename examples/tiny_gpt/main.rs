@@ -12,7 +12,7 @@ use std::time::Instant;
 
 use clap::{Parser, ValueEnum};
 use model::Gpt;
-use rushlight::data::{DataLoader, Dataset};
+use rushlight::data::Dataset;
 use rushlight::prelude::*;
 use saves::Saves;
 use text::Corpus;
@@ -93,7 +93,7 @@ impl Dataset for Windows {
         self.0.len() - CONTEXT
     }
 
-    fn get(&self, index: usize) -> Result<Vec<i32>> {
+    fn get_item(&self, index: usize) -> Result<Vec<i32>> {
         Ok(self.0[index..=index + CONTEXT].to_vec())
     }
 }
@@ -129,12 +129,12 @@ impl Training {
         optimizer.zero_grad();
         let Some(scaler) = &mut self.scaler else {
             loss.backward()?;
-            clip_grad_norm(model.parameters(), 1.0)?;
+            clip_grad_norm_(model.parameters(), 1.0)?;
             return optimizer.step();
         };
         scaler.scale(loss)?.backward()?;
         scaler.unscale(optimizer)?;
-        clip_grad_norm(model.parameters(), 1.0)?;
+        clip_grad_norm_(model.parameters(), 1.0)?;
         scaler.step(optimizer)?;
         scaler.update()
     }
@@ -211,7 +211,7 @@ fn sample(model: &Gpt, corpus: &Corpus, device: &Device, arguments: &Arguments) 
     let mut ids = corpus.ids[..CONTEXT].to_vec();
     for _ in 0..arguments.sample_length {
         let context = Tensor::new([&ids[ids.len() - CONTEXT..]], device)?;
-        let next = || (model.forward(&context)?.slice(s![0, -1])? / TEMPERATURE)?.softmax(0)?.multinomial(1, true);
+        let next = || (model.forward(&context)?.slice(s![0, -1])? / TEMPERATURE)?.softmax(0)?.multinomial(1);
         ids.push(arguments.run(|| no_grad(next))?.item()?);
     }
     Ok(corpus.spell(&ids[CONTEXT..]))

@@ -20,11 +20,11 @@ impl Gpt {
     pub fn new(vocabulary: usize, context: usize, device: &Device) -> Result<Gpt> {
         let (tokens, positions) = (Embedding::new(vocabulary, WIDTH, device)?, Embedding::new(context, WIDTH, device)?);
         for table in [&tokens, &positions] {
-            init::normal_(&table.weight, 0.0, 0.1, device.generator())?;
+            init::normal_(&table.weight, 0.0, 0.1)?;
         }
         let block = TransformerEncoderLayer::builder(WIDTH, HEADS).dim_feedforward(4 * WIDTH).activation(Tensor::gelu);
         let block = block.dropout(0.0).norm_first(true).batch_first(true);
-        let blocks = (0..BLOCKS).map(|_| block.build(device)).collect::<Result<_>>()?;
+        let blocks = (0..BLOCKS).map(|_| block.clone().build(device)).collect::<Result<_>>()?;
         Ok(Gpt {
             tokens,
             positions,
@@ -40,7 +40,7 @@ impl Layer for Gpt {
     fn forward(&self, ids: &Tensor) -> Result<Tensor> {
         let mut x = (self.tokens.forward(ids)? + self.positions.weight.narrow(0, 0, ids.size(1)?))?;
         for block in &self.blocks {
-            x = block.forward_with(&x, &Masks::new().causal(true))?;
+            x = block.forward_with(&x, MaskOptions::new().causal(true))?;
         }
         self.head.forward(&self.norm.forward(&x)?)
     }

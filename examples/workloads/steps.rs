@@ -1,6 +1,5 @@
 //! The workloads, written as a user would write them.
 
-use rushlight::grad;
 use rushlight::prelude::*;
 
 /// Does a workload's work once, and returns when the device has finished.
@@ -64,7 +63,7 @@ pub fn workload(name: &str, compiled: bool, device: &Device) -> Result<Step> {
             let weights = uniform(&[images, 3, 2 * side, 2 * side])?;
             Ok(kernel(compiled, move || {
                 let total = (bilinear(&x)? * &weights)?.sum(..)?;
-                Ok(grad(&[&total], &[&x], Backward::new())?.remove(0))
+                Ok(grad(&total, &x)?.remove(0))
             }))
         }
         "tiny_ops" => {
@@ -150,7 +149,7 @@ impl Gpt {
         Ok(Gpt {
             tokens: Embedding::new(vocabulary, width, device)?,
             positions: Embedding::new(length, width, device)?,
-            blocks: vec![block.build(device)?, block.build(device)?],
+            blocks: vec![block.clone().build(device)?, block.build(device)?],
             norm: LayerNorm::new(width, device)?,
             head: Linear::new(width, vocabulary, device)?,
         })
@@ -161,7 +160,7 @@ impl Layer for Gpt {
     fn forward(&self, ids: &Tensor) -> Result<Tensor> {
         let mut x = (self.tokens.forward(ids)? + &self.positions.weight)?;
         for block in &self.blocks {
-            x = block.forward_with(&x, &Masks::new().causal(true))?;
+            x = block.forward_with(&x, MaskOptions::new().causal(true))?;
         }
         self.head.forward(&self.norm.forward(&x)?)?.flatten(0, 1)
     }

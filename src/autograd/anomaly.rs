@@ -28,21 +28,21 @@ pub fn detect_anomaly<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
     with_flag(&DETECTING, true, body)
 }
 
-/// Runs the body of an outermost op.
-pub(crate) fn checking_results<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
-    if !DETECTING.get() {
-        return body();
-    }
+/// Whether the results of an outermost op that starts now are to be checked.
+pub(crate) fn start_checking() -> bool {
     // Work from before the op is not its doing.
-    settle();
-    let result = body()?;
+    DETECTING.get().then(settle).is_some()
+}
+
+/// Looks at what the op has made since `start_checking`.
+pub(crate) fn check_results() -> Result<()> {
     for (device, value) in settle() {
         let len = value.len();
         if has_nan(&Tensor::from_value(&device, value, &[len]))? {
             return Err(Error::Anomaly { site: Site::current(), backward: false });
         }
     }
-    Ok(result)
+    Ok(())
 }
 
 /// Looks at a gradient that the rule of the op at `site` has given.

@@ -18,6 +18,7 @@ use crate::executor::{forced, forcing};
 use crate::generator::{Draw, record_draws, replay_draws};
 use crate::site::{OnExit, Site, in_op};
 use crate::tensor::Tensor;
+use crate::tensor::args::Tensors;
 
 type Body = dyn Fn(&[Tensor]) -> Result<Tensor> + Send + Sync;
 
@@ -61,18 +62,18 @@ thread_local! {
 /// # use rushlight::{prelude::*, checkpoint};
 /// # let device = Device::new()?;
 /// let x = Tensor::rand([1000], &device)?.requires_grad_(true)?;
-/// let y = checkpoint(|inputs| inputs[0].exp()?.dropout(0.5)?.sin(), &[&x])?;
+/// let y = checkpoint(|inputs| inputs[0].exp()?.dropout(0.5)?.sin(), &x)?;
 /// y.sum(..)?.backward()?;
 /// # Ok::<(), Error>(())
 /// ```
 #[track_caller]
 pub fn checkpoint(
     function: impl Fn(&[Tensor]) -> Result<Tensor> + Send + Sync + 'static,
-    inputs: &[&Tensor],
+    inputs: impl Tensors,
 ) -> Result<Tensor> {
-    let arguments: Vec<Tensor> = inputs.iter().map(|&input| input.clone()).collect();
+    let inputs = inputs.tensors()?;
     if !is_grad_enabled() || is_preserving() {
-        return function(&arguments);
+        return function(&inputs);
     }
     let segment = Arc::new(Segment {
         body: Box::new(function),
@@ -84,7 +85,7 @@ pub fn checkpoint(
         issued: AtomicUsize::new(0),
         recomputed: Mutex::default(),
     });
-    let (result, draws) = record_draws(|| during(Run::First(segment.clone()), || (segment.body)(&arguments)).0);
+    let (result, draws) = record_draws(|| during(Run::First(segment.clone()), || (segment.body)(&inputs)).0);
     *segment.draws.lock() = draws;
     result
 }

@@ -5,6 +5,7 @@ use super::tape::{Call, Gradients};
 use crate::error::{Result, ensure};
 use crate::layout::Layout;
 use crate::site::short_name;
+use crate::tensor::args::Tensors;
 use crate::tensor::{Tensor, op};
 
 /// An op with a gradient of your own.
@@ -40,8 +41,9 @@ pub trait Function: Sized + Send + Sync + 'static {
 
     /// Runs the op and records it under the type's name. Each result has a storage of its own.
     #[track_caller]
-    fn apply(self, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
-        op(short_name::<Self>(), || apply(self, inputs))
+    fn apply(self, inputs: impl Tensors) -> Result<Vec<Tensor>> {
+        let inputs = inputs.tensors()?;
+        op(short_name::<Self>(), || apply(self, &Vec::from_iter(&inputs)))
     }
 }
 

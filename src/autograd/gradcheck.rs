@@ -3,70 +3,79 @@
 use std::panic::Location;
 
 use super::mode::{enable_grad, no_grad};
-use super::{Backward, grad};
+use super::{BackwardOptions, grad_with};
 use crate::dtype::DType;
 use crate::error::{Error, Result, ensure};
 use crate::generator::{Draw, Generator, record_draws, replay_draws};
+use crate::options::setters;
 use crate::site::{Site, in_op};
 use crate::tensor::Tensor;
+use crate::tensor::args::Tensors;
 
-/// The settings of a gradient check. The defaults suit `f32` functions of inputs around 1.
-#[derive(Clone, Copy, Debug)]
+/// Options for [`gradcheck_with`]. The defaults suit `f32` functions of inputs around 1.
+#[derive(Clone, Debug)]
 #[must_use]
-pub struct GradCheck {
+pub struct GradcheckOptions {
     eps: f64,
     rtol: f64,
     atol: f64,
     max_elements: usize,
 }
 
-impl Default for GradCheck {
+impl Default for GradcheckOptions {
     fn default() -> Self {
-        GradCheck { eps: 1e-2, rtol: 1e-2, atol: 2e-3, max_elements: 256 }
+        GradcheckOptions { eps: 1e-2, rtol: 1e-2, atol: 2e-3, max_elements: 256 }
     }
 }
 
-/// Checks the gradient of `function` with respect to each input that needs one, with [`GradCheck`]'s defaults.
+/// Checks the gradient of `function` with respect to each input that needs one, against finite differences.
+///
+/// It takes a random weighted sum of the result, and fails with [`Error::GradientMismatch`]. The inputs don't change,
+/// and every call gets the same random numbers.
 ///
 /// ```
 /// # use rushlight::{prelude::*, gradcheck};
 /// # let device = Device::new()?;
 /// let x = Tensor::randn([3, 4], &device)?.requires_grad_(true)?;
-/// gradcheck(|x| x[0].softmax(1), &[&x])?;
-/// assert!(gradcheck(|x| &x[0] * x[0].detach(), &[&x]).is_err());
+/// gradcheck(|x| x[0].softmax(1), &x)?;
+/// assert!(gradcheck(|x| &x[0] * x[0].detach(), &x).is_err());
 /// # Ok::<(), Error>(())
 /// ```
 #[track_caller]
-pub fn gradcheck(function: impl Fn(&[Tensor]) -> Result<Tensor>, inputs: &[&Tensor]) -> Result<()> {
-    GradCheck::new().run(function, inputs)
+pub fn gradcheck(function: impl Fn(&[Tensor]) -> Result<Tensor>, inputs: impl Tensors) -> Result<()> {
+    gradcheck_with(function, inputs, GradcheckOptions::new())
 }
 
-impl GradCheck {
+/// [`gradcheck`], with options.
+#[track_caller]
+pub fn gradcheck_with(
+    function: impl Fn(&[Tensor]) -> Result<Tensor>,
+    inputs: impl Tensors,
+    options: GradcheckOptions,
+) -> Result<()> {
+    options.run(function, &Vec::from_iter(&inputs.tensors()?))
+}
+
+impl GradcheckOptions {
     /// The default settings.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// The step of the central differences: 0.01. Where it fails, a quarter and a sixteenth of it are tried, since it
-    /// may have crossed a kink.
-    pub fn eps(self, eps: f64) -> Self {
-        GradCheck { eps, ..self }
+    setters! {
+        /// The step of the central differences: 0.01. Where it fails, a quarter and a sixteenth of it are tried, since
+        /// it may have crossed a kink.
+        eps: f64;
+        /// The tolerance for each unit of the difference quotient's magnitude: 0.01.
+        rtol: f64;
+        /// The tolerance that is added to that: 0.002.
+        atol: f64;
+        /// The most elements of each input that are checked, evenly spread: 256.
+        max_elements: usize;
     }
 
-    /// A gradient passes within `atol + rtol * |difference quotient|`: 0.002 and 0.01.
-    pub fn tolerance(self, rtol: f64, atol: f64) -> Self {
-        GradCheck { rtol, atol, ..self }
-    }
-
-    /// The most elements of each input that are checked, evenly spread: 256.
-    pub fn max_elements(self, max_elements: usize) -> Self {
-        GradCheck { max_elements, ..self }
-    }
-
-    /// Checks the gradient of a random weighted sum of `function`'s result, element by element. It fails with
-    /// [`Error::GradientMismatch`]. The inputs don't change, and every call gets the same random numbers.
     #[track_caller]
-    pub fn run(self, function: impl Fn(&[Tensor]) -> Result<Tensor>, inputs: &[&Tensor]) -> Result<()> {
+    fn run(&self, function: impl Fn(&[Tensor]) -> Result<Tensor>, inputs: &[&Tensor]) -> Result<()> {
         let site = in_op("gradcheck", Location::caller(), || {
             ensure!(self.eps > 0.0 && self.max_elements > 0, "eps and max_elements must be positive");
             ensure!(inputs.iter().any(|input| input.requires_grad()), "no input needs a gradient");
@@ -86,9 +95,12 @@ impl GradCheck {
         let probe = Probe { function: &function, leaves: &leaves, draws: &draws, weights: &weights };
 
         for (input, leaf) in leaves.iter().enumerate().filter(|(_, leaf)| leaf.requires_grad()) {
-            let options = Backward::new().gradient(&weights).retain_graph(true);
-            let gradient =
-                if output.requires_grad() { grad(&[&output], &[leaf], options)?.remove(0) } else { leaf.zeros_like()? };
+            let options = BackwardOptions::new().gradient(&weights).retain_graph(true);
+            let gradient = if output.requires_grad() {
+                grad_with(&output, [leaf], options)?.remove(0)
+            } else {
+                leaf.zeros_like()?
+            };
             let (gradient, count) = (gradient.to_vec::<f64>()?, leaf.numel().min(self.max_elements));
             let mut suspects: Vec<usize> = (0..count).map(|index| index * leaf.numel() / count).collect();
             let mut mismatches = Vec::new();
@@ -136,7 +148,7 @@ impl Probe<'_> {
         let inputs: Vec<Tensor> = self.leaves.iter().map(Tensor::snapshot).collect();
         let mut cell = inputs[input].clone();
         for &size in inputs[input].shape().iter().rev() {
-            cell = cell.select(-1, (element % size) as isize)?;
+            cell = cell.select(-1, element % size)?;
             element /= size;
         }
         cell.add_(by)?;

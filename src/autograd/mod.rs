@@ -16,14 +16,14 @@ mod saved;
 mod surface;
 mod tape;
 
-pub(crate) use anomaly::checking_results;
 pub use anomaly::detect_anomaly;
+pub(crate) use anomaly::{check_results, start_checking};
 pub use checkpoint::checkpoint;
 pub use function::{BackwardContext, ForwardContext, Function};
-pub use gradcheck::{GradCheck, gradcheck};
+pub use gradcheck::{GradcheckOptions, gradcheck, gradcheck_with};
 pub(crate) use lineage::Lineage;
 pub(crate) use mode::without_autocast;
 pub use mode::{autocast, enable_grad, is_grad_enabled, no_grad, preserve_saved};
 pub(crate) use record::unrecorded;
-pub use surface::{Backward, Hook, grad};
+pub use surface::{BackwardOptions, Hook, grad, grad_with};
 pub(crate) use tape::Call;

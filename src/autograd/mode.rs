@@ -102,7 +102,11 @@ pub(super) fn recording<T>(on: bool, body: impl FnOnce() -> T) -> T {
 }
 
 pub(super) fn with_flag<V: Copy, T>(flag: &'static LocalKey<Cell<V>>, value: V, body: impl FnOnce() -> T) -> T {
-    let outer = flag.replace(value);
-    let _restore = OnExit(|| flag.set(outer));
+    let _restore = set_until_dropped(flag, value);
     body()
+}
+
+fn set_until_dropped<V: Copy>(flag: &'static LocalKey<Cell<V>>, value: V) -> impl Drop {
+    let outer = flag.replace(value);
+    OnExit(move || flag.set(outer))
 }

@@ -8,7 +8,7 @@ use super::accumulate::Accumulator;
 use super::lineage::Role;
 use super::mode::{is_grad_enabled, no_grad, without_autocast};
 use super::saved::Saved;
-use super::tape::{Branch, Call, Edge, Frame, Gradients, Kind, Node, Port};
+use super::tape::{Branch, Call, Edge, Frame, Gradients, Kind, Node, Port, Rule};
 use crate::error::{Error, Result};
 use crate::layout::{Layout, copied};
 use crate::site::Site;
@@ -16,11 +16,13 @@ use crate::tensor::Tensor;
 
 /// Computes an op's value without recording its steps, so that the op can give it one rule.
 pub(crate) fn unrecorded(value: impl FnOnce() -> Result<Tensor>) -> Result<Tensor> {
-    no_grad(|| {
-        let result = without_autocast(value)?;
-        let shape = copied(result.shape());
-        result.into_shape(&shape)
-    })
+    no_grad(|| as_base(without_autocast(value)))
+}
+
+fn as_base(result: Result<Tensor>) -> Result<Tensor> {
+    let result = result?;
+    let shape = copied(result.shape());
+    result.into_shape(&shape)
 }
 
 impl Tensor {
@@ -39,10 +41,13 @@ impl Tensor {
         saves: [&Tensor; N],
         rule: impl Fn(&Tensor, [&Tensor; N]) -> Result<Tensor> + Send + Sync + 'static,
     ) {
-        Tensor::joint_gradient(&[self], &[input], &saves, move |call| {
-            let saved = std::array::from_fn(|index| &call.saved[index]);
-            Ok(smallvec![call.grads[0].as_ref().map(|grad| rule(grad, saved)).transpose()?])
-        });
+        if self.is_recorded_from(input) {
+            self.add_rule(&[self], &[input], &saves, Arc::new(move |call: &Call<'_>| run_single(call, &rule)));
+        }
+    }
+
+    fn is_recorded_from(&self, input: &Tensor) -> bool {
+        self.dtype().is_float() && input.is_tracked()
     }
 
     /// Records one rule that gives the gradients of all `inputs` from those of all the new `results`.
@@ -52,13 +57,21 @@ impl Tensor {
         saves: &[&Tensor],
         rule: impl Fn(&Call<'_>) -> Result<Gradients> + Send + Sync + 'static,
     ) {
-        let Some(first) = results.iter().find(|result| result.dtype().is_float()) else { return };
-        if !inputs.iter().any(|input| input.is_tracked()) {
-            return;
+        if let Some(first) = Tensor::recorded_result(results, inputs) {
+            first.add_rule(results, inputs, saves, Arc::new(rule));
         }
+    }
+
+    /// The first result that can have a gradient, if the op is recorded.
+    fn recorded_result<'a>(results: &[&'a Tensor], inputs: &[&Tensor]) -> Option<&'a Tensor> {
+        let first = results.iter().find(|result| result.dtype().is_float())?;
+        inputs.iter().any(|input| input.is_tracked()).then_some(first)
+    }
+
+    fn add_rule(&self, results: &[&Tensor], inputs: &[&Tensor], saves: &[&Tensor], rule: Arc<Rule>) {
         // An edge may make a view's node, which must not be younger than this one.
         let edges = inputs.iter().map(|input| input.edge()).collect();
-        let existing = first.lineage().history();
+        let existing = self.lineage().history();
         let node = existing.map(|port| port.node).unwrap_or_else(|| {
             let frame = |result: &&Tensor| Frame { layout: Layout::dense(result.shape()), dtype: result.dtype() };
             let node = Node::new(Kind::Op, results.iter().map(frame).collect());
@@ -70,7 +83,7 @@ impl Tensor {
         let saved = saves.iter().map(|tensor| Saved::new(tensor, &node)).collect();
         let mut state = node.state.lock();
         state.saves |= !saves.is_empty();
-        state.branches.push(Branch { edges, saved, rule: Arc::new(rule) });
+        state.branches.push(Branch { edges, saved, rule });
     }
 
     /// Makes a second backward through this result fail, as it does in PyTorch for ops that save a scalar.
@@ -130,6 +143,14 @@ impl Tensor {
         // A view that has given its base a history is part of that history, and needs its node.
         self.edge();
     }
+}
+
+type SingleRule<'a, const N: usize> = dyn Fn(&Tensor, [&Tensor; N]) -> Result<Tensor> + 'a;
+
+#[inline(never)]
+fn run_single<const N: usize>(call: &Call<'_>, rule: &SingleRule<'_, N>) -> Result<Gradients> {
+    let saved = std::array::from_fn(|index| &call.saved[index]);
+    Ok(smallvec![call.grads[0].as_ref().map(|grad| rule(grad, saved)).transpose()?])
 }
 
 /// The rule of a write: the region's gradient goes to the source, and the rest to the base as it was.

@@ -9,18 +9,19 @@ use super::lineage::Role;
 use super::tape::{Edge, HookFn, Kind, Node, Port};
 use crate::error::{Error, Result, ensure, invalid};
 use crate::site::{Site, in_op};
+use crate::tensor::args::Tensors;
 use crate::tensor::{Tensor, op};
 
-/// Options for [`Tensor::backward_with`] and [`grad`].
+/// Options for [`Tensor::backward_with`] and [`grad_with`].
 #[derive(Clone, Debug, Default)]
 #[must_use]
-pub struct Backward {
+pub struct BackwardOptions {
     gradients: Vec<Tensor>,
     retain_graph: Option<bool>,
     create_graph: bool,
 }
 
-impl Backward {
+impl BackwardOptions {
     /// PyTorch's defaults: the output is a scalar, and the graph is freed.
     pub fn new() -> Self {
         Self::default()
@@ -79,25 +80,32 @@ fn tracked_edge(tensor: &Tensor) -> Result<Edge> {
 /// An input that the outputs don't depend on gets zeros.
 ///
 /// ```
-/// # use rushlight::{prelude::*, grad};
+/// # use rushlight::prelude::*;
 /// # let device = Device::new()?;
 /// let x = Tensor::new(3.0, &device)?.requires_grad_(true)?;
-/// let slope = grad(&[&x.pow(3)?], &[&x], Backward::new().create_graph(true))?.remove(0);
-/// let curvature = grad(&[&slope], &[&x], Backward::new())?.remove(0);
+/// let slope = grad_with(&x.pow(3)?, &x, BackwardOptions::new().create_graph(true))?.remove(0);
+/// let curvature = grad(&slope, &x)?.remove(0);
 /// assert_eq!((slope.item::<f32>()?, curvature.item::<f32>()?), (27.0, 18.0));
 /// # Ok::<(), Error>(())
 /// ```
 #[track_caller]
-pub fn grad(outputs: &[&Tensor], inputs: &[&Tensor], options: Backward) -> Result<Vec<Tensor>> {
+pub fn grad(outputs: impl Tensors, inputs: impl Tensors) -> Result<Vec<Tensor>> {
+    grad_with(outputs, inputs, BackwardOptions::new())
+}
+
+/// [`grad`], with options.
+#[track_caller]
+pub fn grad_with(outputs: impl Tensors, inputs: impl Tensors, options: BackwardOptions) -> Result<Vec<Tensor>> {
+    let (outputs, inputs) = (outputs.tensors()?, inputs.tensors()?);
     in_op("grad", Location::caller(), || {
-        let port = |(index, input): (usize, &&Tensor)| {
+        let port = |(index, input): (usize, &Tensor)| {
             input
                 .edge()
                 .map(|edge| edge.port)
                 .ok_or_else(|| invalid!("input {index} needs no gradient: call requires_grad_ on it"))
         };
         let targets: Vec<Port> = inputs.iter().enumerate().map(port).collect::<Result<_>>()?;
-        let found = options.run(outputs, Some(&targets))?;
+        let found = options.run(&Vec::from_iter(&outputs), Some(&targets))?;
         found.into_iter().zip(inputs).map(|(grad, input)| grad.map_or_else(|| input.zeros_like(), Ok)).collect()
     })
 }
@@ -230,12 +238,12 @@ impl Tensor {
     /// Every saved tensor is checked first, so after a version error no gradient has changed.
     #[track_caller]
     pub fn backward(&self) -> Result<()> {
-        self.backward_with(Backward::new())
+        self.backward_with(BackwardOptions::new())
     }
 
     /// [`backward`](Tensor::backward), with options.
     #[track_caller]
-    pub fn backward_with(&self, options: Backward) -> Result<()> {
+    pub fn backward_with(&self, options: BackwardOptions) -> Result<()> {
         // Not one op: eager mode runs each rule by itself, so that the same kernels serve graphs of any shape.
         in_op("backward", Location::caller(), || options.run(&[self], None).map(drop))
     }

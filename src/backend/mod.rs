@@ -239,7 +239,7 @@ pub struct AdapterInfo {
 }
 
 /// The sorts of adapter, from the most preferred to the least.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum AdapterKind {
     /// A GPU with its own memory.

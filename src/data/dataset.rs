@@ -4,7 +4,8 @@ use crate::error::{Result, ensure, invalid};
 use crate::executor::Device;
 use crate::tensor::{Data, Tensor, op};
 
-/// Samples that can be fetched by number. A vector of samples, a tensor, and a pair of tensors are datasets.
+/// Samples that can be fetched by number. A vector of samples, a tensor, and a tuple of datasets are datasets.
+#[doc(alias = "TensorDataset")]
 pub trait Dataset: Send + Sync + 'static {
     /// One sample. Host data is cheapest: a whole batch of it is one upload.
     type Item: Sample;
@@ -18,11 +19,11 @@ pub trait Dataset: Send + Sync + 'static {
     }
 
     /// The sample at `index`, which is below [`len`](Dataset::len).
-    fn get(&self, index: usize) -> Result<Self::Item>;
+    fn get_item(&self, index: usize) -> Result<Self::Item>;
 
     /// The samples at `indices`, as a batch on `device`. Override it if they can be fetched together.
     fn batch(&self, indices: &[usize], device: &Device) -> Result<<Self::Item as Sample>::Batch> {
-        Sample::collate(indices.iter().map(|&index| self.get(index)).collect::<Result<_>>()?, device)
+        Sample::collate(indices.iter().map(|&index| self.get_item(index)).collect::<Result<_>>()?, device)
     }
 }
 
@@ -52,8 +53,36 @@ impl Sample for Tensor {
     }
 }
 
+fn check_lengths(lengths: &[usize]) -> Result<()> {
+    op("batch", || {
+        ensure!(lengths.iter().all(|&len| len == lengths[0]), "datasets side by side have {lengths:?} samples");
+        Ok(())
+    })
+}
+
 macro_rules! tuples {
     ($(($($type:ident $column:ident),*))*) => {$(
+        /// Datasets of one length, side by side, such as inputs and their labels.
+        impl<$($type: Dataset),*> Dataset for ($($type,)*) {
+            type Item = ($($type::Item,)*);
+
+            fn len(&self) -> usize {
+                let ($($column,)*) = self;
+                0 $(.max($column.len()))*
+            }
+
+            fn get_item(&self, index: usize) -> Result<Self::Item> {
+                let ($($column,)*) = self;
+                Ok(($($column.get_item(index)?,)*))
+            }
+
+            fn batch(&self, indices: &[usize], device: &Device) -> Result<<Self::Item as Sample>::Batch> {
+                let ($($column,)*) = self;
+                check_lengths(&[$($column.len()),*])?;
+                Ok(($($column.batch(indices, device)?,)*))
+            }
+        }
+
         impl<$($type: Sample),*> Sample for ($($type,)*) {
             type Batch = ($($type::Batch,)*);
 
@@ -74,7 +103,7 @@ impl<T: Sample + Clone + Send + Sync + 'static> Dataset for Vec<T> {
         Vec::len(self)
     }
 
-    fn get(&self, index: usize) -> Result<T> {
+    fn get_item(&self, index: usize) -> Result<T> {
         self[..].get(index).cloned().ok_or_else(|| invalid!("there is no sample {index} among {}", Vec::len(self)))
     }
 }
@@ -87,37 +116,11 @@ impl Dataset for Tensor {
         self.shape().first().copied().unwrap_or(0)
     }
 
-    fn get(&self, index: usize) -> Result<Tensor> {
+    fn get_item(&self, index: usize) -> Result<Tensor> {
         self.select(0, isize::try_from(index).unwrap_or(isize::MAX))
     }
 
     fn batch(&self, indices: &[usize], device: &Device) -> Result<Tensor> {
         op("batch", || self.index_select(0, &Tensor::new(indices, self.device())?)?.to(device))
-    }
-}
-
-/// Two datasets of one length, side by side, such as inputs and their labels.
-impl<A: Dataset, B: Dataset> Dataset for (A, B) {
-    type Item = (A::Item, B::Item);
-
-    fn len(&self) -> usize {
-        self.0.len().max(self.1.len())
-    }
-
-    fn get(&self, index: usize) -> Result<Self::Item> {
-        Ok((self.0.get(index)?, self.1.get(index)?))
-    }
-
-    fn batch(&self, indices: &[usize], device: &Device) -> Result<<Self::Item as Sample>::Batch> {
-        op("batch", || {
-            ensure!(
-                self.0.len() == self.1.len(),
-                "a pair of datasets has {} and {} samples",
-                self.0.len(),
-                self.1.len()
-            );
-            Ok(())
-        })?;
-        Ok((self.0.batch(indices, device)?, self.1.batch(indices, device)?))
     }
 }

@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 
+use super::shuffle::shuffle;
 use super::{Dataset, Sample};
 use crate::distributed::ProcessGroup;
 use crate::error::{Error, Result, ensure};
@@ -157,7 +158,7 @@ impl<D: Dataset> DataLoader<D> {
     pub fn epoch(&mut self) -> Batches<Batch<D>> {
         let mut order: Vec<usize> = (0..self.dataset.len()).collect();
         if let Some(seed) = self.seed {
-            permute(&mut order, mix(mix(seed).wrapping_add(self.epoch)));
+            shuffle(&mut order, seed, self.epoch);
         }
         self.epoch = self.epoch.wrapping_add(1);
 
@@ -242,19 +243,4 @@ impl Drop for Worker {
     fn drop(&mut self) {
         self.finish();
     }
-}
-
-/// A Fisher-Yates shuffle, on the host because the dataset is.
-fn permute(order: &mut [usize], key: u64) {
-    for last in (1..order.len()).rev() {
-        let random = mix(key.wrapping_add((last as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15)));
-        order.swap(last, ((u128::from(random) * (last as u128 + 1)) >> 64) as usize);
-    }
-}
-
-/// SplitMix64's output function.
-fn mix(word: u64) -> u64 {
-    let word = (word ^ (word >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-    let word = (word ^ (word >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-    word ^ (word >> 31)
 }

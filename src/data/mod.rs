@@ -1,8 +1,8 @@
 //! Datasets, and a loader that shuffles and batches them on a thread.
 //!
 //! ```
-//! use rushlight::data::{DataLoader, Dataset};
-//! # use rushlight::prelude::*;
+//! use rushlight::data::Dataset;
+//! use rushlight::prelude::*;
 //!
 //! struct Squares;
 //!
@@ -13,7 +13,7 @@
 //!         10
 //!     }
 //!
-//!     fn get(&self, index: usize) -> Result<Self::Item> {
+//!     fn get_item(&self, index: usize) -> Result<Self::Item> {
 //!         Ok(([index as f32], (index * index) as f32))
 //!     }
 //! }
@@ -29,6 +29,9 @@
 
 mod dataset;
 mod loader;
+mod shuffle;
+mod subset;
 
 pub use dataset::{Dataset, Sample};
 pub use loader::{Batches, DataLoader};
+pub use subset::{Subset, random_split};

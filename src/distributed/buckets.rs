@@ -8,14 +8,13 @@ use std::ops::Range;
 
 use crate::error::Result;
 use crate::executor::{Device, Readback};
-use crate::graph::Value;
 use crate::tensor::Tensor;
 
 /// Large enough for a network's full speed, and small enough to stay in the staging buffers that are kept.
 const BUCKET_BYTES: usize = 4 << 20;
 const AHEAD: usize = 2;
 
-type Bucket = Vec<(Value, Range<usize>)>;
+type Bucket = Vec<(Tensor, Range<usize>)>;
 
 struct Stream<'a, F> {
     device: &'a Device,
@@ -33,9 +32,9 @@ pub(super) fn pass_through(tensors: &[Tensor], change: impl FnMut(&mut [u8])) ->
     let (waiting, started) = (cut(tensors)?, VecDeque::new());
     let mut stream = Stream { device, waiting, started, change, current: Vec::new(), taken: 0 };
     for tensor in tensors {
-        let value = device.upload_in_pieces(tensor.shape(), tensor.dtype(), |piece| stream.fill(piece))?;
+        let changed = Tensor::from_pieces(device, tensor.shape(), tensor.dtype(), |piece| stream.fill(piece))?;
         stream.taken = stream.taken.next_multiple_of(4);
-        tensor.copy_(Tensor::from_value(device, value, tensor.shape()))?;
+        tensor.copy_(changed)?;
     }
     Ok(())
 }
@@ -44,14 +43,14 @@ pub(super) fn pass_through(tensors: &[Tensor], change: impl FnMut(&mut [u8])) ->
 fn cut(tensors: &[Tensor]) -> Result<VecDeque<Bucket>> {
     let (mut buckets, mut room) = (Vec::<Bucket>::new(), 0);
     for tensor in tensors {
-        let (value, size, mut start) = (tensor.cast(tensor.dtype())?.value(), tensor.dtype().size(), 0);
+        let (whole, size, mut start) = (tensor.cast(tensor.dtype())?, tensor.dtype().size(), 0);
         while start < tensor.numel() {
             if room == 0 {
                 buckets.push(Bucket::new());
                 room = BUCKET_BYTES;
             }
             let end = tensor.numel().min(start + room / size);
-            buckets.last_mut().into_iter().for_each(|bucket| bucket.push((value.clone(), start..end)));
+            buckets.last_mut().into_iter().for_each(|bucket| bucket.push((whole.clone(), start..end)));
             (room, start) = (room - ((end - start) * size).next_multiple_of(4), end);
         }
     }
@@ -73,8 +72,7 @@ impl<F: FnMut(&mut [u8])> Stream<'_, F> {
 
     fn advance(&mut self) -> Result<()> {
         for bucket in self.waiting.drain(..self.waiting.len().min(1 + AHEAD - self.started.len())) {
-            let ranges: Vec<_> = bucket.iter().map(|(value, range)| (value, range.clone())).collect();
-            self.started.push_back(Readback::new(self.device.read_all(&ranges), Ok));
+            self.started.push_back(Tensor::read_pieces(self.device, &bucket));
         }
         (self.current, self.taken) = (self.started.pop_front().map_or(Ok(Vec::new()), Readback::wait)?, 0);
         (self.change)(&mut self.current);

@@ -24,7 +24,7 @@ pub struct ProcessGroup {
 }
 
 /// How [`ProcessGroup::all_reduce`] joins the ranks' elements.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ReduceOp {
     /// Their sum.

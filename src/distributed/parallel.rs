@@ -71,7 +71,7 @@ impl DataParallel {
     /// With the number of its samples, uneven batches give exactly the gradient of a mean loss over all of them.
     #[track_caller]
     pub fn average_gradients_with(&mut self, weight: f64) -> Result<()> {
-        op("average_gradients_with", || {
+        op("average_gradients", || {
             ensure!(
                 weight.is_finite() && weight >= 0.0,
                 "the weight must be finite and not negative, and it is {weight}"

@@ -19,8 +19,8 @@ mod warm;
 
 pub use device::{Device, DeviceBuilder};
 pub use pace::Pacer;
+pub(crate) use pending::{Hold, forced, forcing, hold, settle};
 pub use pending::{compile, with_variants};
-pub(crate) use pending::{forced, forcing, hold, is_held, settle};
 pub use profile::{KernelProfile, Profile};
 pub(crate) use read::Reading;
 pub use readback::Readback;

@@ -88,20 +88,40 @@ pub(crate) fn forced() -> u32 {
     FORCED.get()
 }
 
-/// Runs `body` as one op: what it makes runs together, after it has dropped its temporaries.
+/// Runs `body` under a [`Hold`].
 pub(crate) fn hold<T>(body: impl FnOnce() -> T) -> T {
-    let outer = OPS.replace(OPS.get() + 1);
-    let _restore = OnExit(|| OPS.set(outer));
+    let hold = Hold::start();
     let result = body();
-    if outer == 0 && (COMPILES.get() == 0 || IS_FULL.get()) {
-        flush();
-    }
+    hold.release();
     result
 }
 
-/// Whether this thread is inside an op.
-pub(crate) fn is_held() -> bool {
-    OPS.get() > 0
+/// Holds back the work of one op, so that it runs together after the op has dropped its temporaries.
+pub(crate) struct Hold {
+    outer: usize,
+}
+
+impl Hold {
+    pub fn start() -> Hold {
+        Hold { outer: OPS.replace(OPS.get() + 1) }
+    }
+
+    pub fn is_outermost(&self) -> bool {
+        self.outer == 0
+    }
+
+    /// Runs the work, unless an outer op or `compile` holds it too.
+    pub fn release(&self) {
+        if self.is_outermost() && (COMPILES.get() == 0 || IS_FULL.get()) {
+            flush();
+        }
+    }
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        OPS.set(self.outer);
+    }
 }
 
 /// Runs this thread's pending work, and returns those of its values that something still holds.

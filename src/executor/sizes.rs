@@ -68,7 +68,7 @@ mod tests {
     fn results(device: &Device) -> Result<Vec<Vec<f32>>> {
         let table = Tensor::randn([150, 36], device)?.requires_grad_(true)?;
         let ids = Tensor::new([149, 0, 57, 113, 57], device)?;
-        let logits = table.embedding(&ids, None)?.matmul(&table.t()?)?;
+        let logits = ids.embedding(&table)?.matmul(&table.t()?)?;
         logits.softmax(1)?.square()?.sum(..)?.backward()?;
         let written = table.detach().copy()?;
         written.slice(s![50..120, 3..30])?.mul_(-2.0)?;

@@ -147,7 +147,7 @@ impl StateDict {
     }
 
     /// Adds the tensors and metadata of `other`, which replace any of the same names.
-    pub fn extend(&mut self, other: StateDict) {
+    pub fn merge(&mut self, other: StateDict) {
         self.entries.extend(other.entries);
         self.metadata.extend(other.metadata);
     }
@@ -250,11 +250,8 @@ impl Entry {
         };
         let (count, step) = (tensor.numel(), PIECE_BYTES / tensor.dtype().size());
         for start in (0..count).step_by(step) {
-            let mut reading = tensor.device().read(Some((&tensor.value(), start..count.min(start + step))))?;
-            if block {
-                reading.wait()?;
-            }
-            put(&reading.bytes().await?)?;
+            let piece = Tensor::read_pieces(tensor.device(), &[(tensor.clone(), start..count.min(start + step))]);
+            put(&if block { piece.wait() } else { piece.await }?)?;
         }
         Ok(())
     }

@@ -120,9 +120,7 @@ impl Stored {
     pub fn load(&self, name: &str, dtype: DType, device: &Device) -> Result<Tensor> {
         let failed = |error| self.failure(name, &error);
         let mut elements = self.elements().map_err(failed)?;
-        let value =
-            device.upload_in_pieces(&self.shape, dtype, |piece| elements.convert(dtype, piece).map_err(failed))?;
-        Ok(Tensor::from_value(device, value, &self.shape))
+        Tensor::from_pieces(device, &self.shape, dtype, |piece| elements.convert(dtype, piece).map_err(failed))
     }
 
     /// Gives `take` its elements as they are, but row-major and little-endian.

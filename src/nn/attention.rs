@@ -4,6 +4,7 @@ use super::{Dropout, Layer, Linear, as_layer, constant_parameter, default_bound,
 use crate::dtype::DType;
 use crate::error::{Result, ensure, invalid};
 use crate::ops::AttentionOptions;
+use crate::options::setters;
 use crate::tensor::{Tensor, TensorOptions, op};
 
 /// Projects queries, keys and values, attends with several heads, and projects the result.
@@ -16,7 +17,7 @@ use crate::tensor::{Tensor, TensorOptions, op};
 /// # let device = Device::new()?;
 /// let attention = MultiheadAttention::builder(32, 4).batch_first(true).build(&device)?;
 /// let x = Tensor::rand([2, 10, 32], &device)?;
-/// assert_eq!(attention.attend(&x, &x, &x, &Masks::new().causal(true))?.shape(), [2, 10, 32]);
+/// assert_eq!(attention.forward_with(&x, &x, &x, MaskOptions::new().causal(true))?.shape(), [2, 10, 32]);
 /// # Ok::<(), Error>(())
 /// ```
 #[derive(Debug)]
@@ -39,7 +40,7 @@ pub struct MultiheadAttention {
 }
 
 /// See [`MultiheadAttention::builder`].
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 #[must_use]
 pub struct MultiheadAttentionBuilder {
     width: usize,
@@ -55,13 +56,13 @@ pub struct MultiheadAttentionBuilder {
 /// to the scores.
 #[derive(Clone, Debug, Default)]
 #[must_use]
-pub struct Masks {
+pub struct MaskOptions {
     causal: bool,
     attn_mask: Option<Tensor>,
     key_padding_mask: Option<Tensor>,
 }
 
-impl Masks {
+impl MaskOptions {
     /// Hides nothing.
     pub fn new() -> Self {
         Self::default()
@@ -74,12 +75,12 @@ impl Masks {
 
     /// A mask of shape `[queries, keys]`, or `[batch * heads, queries, keys]`.
     pub fn attn_mask(self, mask: &Tensor) -> Self {
-        Masks { attn_mask: Some(mask.clone()), ..self }
+        MaskOptions { attn_mask: Some(mask.clone()), ..self }
     }
 
     /// A mask of shape `[batch, keys]`.
     pub fn key_padding_mask(self, mask: &Tensor) -> Self {
-        Masks { key_padding_mask: Some(mask.clone()), ..self }
+        MaskOptions { key_padding_mask: Some(mask.clone()), ..self }
     }
 
     /// What the tensor masks add to scores of shape `[batch, heads, queries, keys]`, with the causal one if there are
@@ -134,7 +135,7 @@ impl MultiheadAttentionBuilder {
     #[track_caller]
     pub fn build<'a>(self, options: impl Into<TensorOptions<'a>>) -> Result<MultiheadAttention> {
         op("MultiheadAttention", || {
-            let (Self { width, heads, kdim, vdim, .. }, options) = (self, options.into());
+            let (Self { width, heads, kdim, vdim, .. }, options) = (self.clone(), options.into());
             ensure!(
                 width > 0 && heads > 0 && width % heads == 0,
                 "a width of {width} can't be split into {heads} heads"
@@ -186,7 +187,7 @@ impl MultiheadAttention {
 
     /// Attends from `query` to `key` and `value`.
     #[track_caller]
-    pub fn attend(&self, query: &Tensor, key: &Tensor, value: &Tensor, masks: &Masks) -> Result<Tensor> {
+    pub fn forward_with(&self, query: &Tensor, key: &Tensor, value: &Tensor, masks: MaskOptions) -> Result<Tensor> {
         as_layer("MultiheadAttention", || {
             let [q, k, v] = self.project([query, key, value])?;
             let options = AttentionOptions::new().dropout(self.dropout.rate());
@@ -203,7 +204,7 @@ impl MultiheadAttention {
     /// The attention weights of each head, before dropout: `[batch, heads, queries, keys]`, without the batch for one
     /// sequence.
     #[track_caller]
-    pub fn weights(&self, query: &Tensor, key: &Tensor, masks: &Masks) -> Result<Tensor> {
+    pub fn attention_weights(&self, query: &Tensor, key: &Tensor, masks: MaskOptions) -> Result<Tensor> {
         as_layer("MultiheadAttention", || {
             let [q, k] = self.project([query, key])?;
             let scores = (q.matmul(&k.t()?)? * (q.shape()[3] as f64).sqrt().recip())?;
@@ -223,7 +224,7 @@ impl MultiheadAttention {
             "shapes {shapes:?} are not sequences of one batch"
         );
         let third = |stacked: &Option<Tensor>, index: usize| {
-            stacked.as_ref().map(|all| all.unflatten(0, [3, -1])?.select(0, index as isize)).transpose()
+            stacked.as_ref().map(|all| all.unflatten(0, [3, -1])?.select(0, index)).transpose()
         };
         let projected = match &self.in_proj_weight {
             Some(weight) if inputs.iter().all(|x| x.identity() == inputs[0].identity()) => {
@@ -261,6 +262,6 @@ crate::module!(MultiheadAttention {
 impl Layer for MultiheadAttention {
     #[track_caller]
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
-        self.attend(input, input, input, &Masks::new())
+        self.forward_with(input, input, input, MaskOptions::new())
     }
 }

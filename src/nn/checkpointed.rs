@@ -26,7 +26,7 @@ impl<L: Layer> Checkpointed<L> {
 
 impl<L: Layer> Module for Checkpointed<L> {
     fn visit(&self, visitor: &mut Visitor) {
-        self.0.visit(visitor);
+        visitor.enter(&*self.0);
     }
 
     fn rebuild(&self, copier: &mut Copier) -> Result<Self> {
@@ -42,6 +42,6 @@ impl<L: Layer> Layer for Checkpointed<L> {
     #[track_caller]
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
         let layer = self.0.clone();
-        super::as_layer("Checkpointed", || checkpoint(move |inputs| layer.forward(&inputs[0]), &[input]))
+        super::as_layer("Checkpointed", || checkpoint(move |inputs| layer.forward(&inputs[0]), input))
     }
 }

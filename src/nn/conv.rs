@@ -6,6 +6,7 @@ use super::{Layer, default_bound, uniform_parameter};
 use crate::error::{Result, ensure};
 use crate::layout::Shape;
 use crate::ops::{ConvOptions, PadMode};
+use crate::options::setters;
 use crate::tensor::args::{PerDim, per_dim};
 use crate::tensor::{Tensor, TensorOptions, op};
 
@@ -26,6 +27,12 @@ struct Geometry {
     options: ConvOptions,
     /// What fills the padding, if not zeros.
     padding_mode: Option<PadMode>,
+}
+
+impl<L> Clone for ConvBuilder<L> {
+    fn clone(&self) -> Self {
+        ConvBuilder { kernel: self.kernel.clone(), geometry: self.geometry.clone(), ..*self }
+    }
 }
 
 impl<L> ConvBuilder<L> {
@@ -103,7 +110,7 @@ impl Geometry {
 }
 
 macro_rules! convolutions {
-    ($($(#[$doc:meta])* $layer:ident = $op:ident, rank: $rank:literal, transposed: $transposed:literal, $shape:literal;)*) => {$(
+    ($($(#[$doc:meta])* $layer:ident = $op:ident / $with:ident, rank: $rank:literal, transposed: $transposed:literal, $shape:literal;)*) => {$(
         #[doc = concat!("[`Tensor::", stringify!($op), "`] as a layer.")]
         $(#[$doc])*
         #[derive(Debug)]
@@ -145,7 +152,7 @@ macro_rules! convolutions {
             fn forward(&self, input: &Tensor) -> Result<Tensor> {
                 op(stringify!($op), || {
                     let (input, options) = self.geometry.prepare(input, $rank)?;
-                    input.$op(&self.weight, &self.bias, options)
+                    input.$with(&self.weight, &self.bias, options)
                 })
             }
         }
@@ -153,7 +160,7 @@ macro_rules! convolutions {
 }
 
 convolutions! {
-    Conv1d = conv1d, rank: 1, transposed: false, "`[outputs, inputs / groups, kernel]`.";
+    Conv1d = conv1d / conv1d_with, rank: 1, transposed: false, "`[outputs, inputs / groups, kernel]`.";
     ///
     /// ```
     /// # use rushlight::prelude::*;
@@ -162,7 +169,7 @@ convolutions! {
     /// assert_eq!(conv.forward(&Tensor::rand([2, 1, 28, 28], &device)?)?.shape(), [2, 16, 28, 28]);
     /// # Ok::<(), Error>(())
     /// ```
-    Conv2d = conv2d, rank: 2, transposed: false, "`[outputs, inputs / groups, kernel height, kernel width]`.";
-    ConvTranspose1d = conv_transpose1d, rank: 1, transposed: true, "`[inputs, outputs / groups, kernel]`.";
-    ConvTranspose2d = conv_transpose2d, rank: 2, transposed: true, "`[inputs, outputs / groups, kernel height, kernel width]`.";
+    Conv2d = conv2d / conv2d_with, rank: 2, transposed: false, "`[outputs, inputs / groups, kernel height, kernel width]`.";
+    ConvTranspose1d = conv_transpose1d / conv_transpose1d_with, rank: 1, transposed: true, "`[inputs, outputs / groups, kernel]`.";
+    ConvTranspose2d = conv_transpose2d / conv_transpose2d_with, rank: 2, transposed: true, "`[inputs, outputs / groups, kernel height, kernel width]`.";
 }

@@ -1,5 +1,7 @@
 //! Deep copies of models, also through `dyn`.
 
+use std::any::Any;
+
 use rustc_hash::FxHashMap;
 
 use super::{Field, Layer, Module, Visitor};
@@ -39,10 +41,12 @@ impl Copier {
     }
 }
 
-/// Lets a `dyn Module` rebuild itself. Every module has it.
+/// Lets a `dyn Module` rebuild itself, and tell its type. Every module has it.
 pub trait BoxedModule {
     #[doc(hidden)]
     fn rebuild_module(&self, copier: &mut Copier) -> Result<Box<dyn Module>>;
+    #[doc(hidden)]
+    fn as_any_module(&self) -> &dyn Any;
 }
 
 /// Lets a `dyn Layer` rebuild itself. Every layer has it.
@@ -54,6 +58,10 @@ pub trait BoxedLayer {
 impl<M: Module> BoxedModule for M {
     fn rebuild_module(&self, copier: &mut Copier) -> Result<Box<dyn Module>> {
         Ok(Box::new(self.rebuild(copier)?))
+    }
+
+    fn as_any_module(&self) -> &dyn Any {
+        self
     }
 }
 
@@ -67,7 +75,7 @@ macro_rules! boxed {
     ($([$($generics:tt)*] $inner:ty, $rebuild:expr;)*) => {$(
         impl<$($generics)*> Module for Box<$inner> {
             fn visit(&self, visitor: &mut Visitor) {
-                (**self).visit(visitor);
+                visitor.enter(&**self);
             }
 
             fn rebuild(&self, copier: &mut Copier) -> Result<Self> {

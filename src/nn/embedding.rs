@@ -2,6 +2,7 @@
 
 use super::Layer;
 use crate::error::{Result, ensure};
+use crate::ops::EmbeddingOptions;
 use crate::tensor::{Tensor, TensorOptions, op};
 
 /// Looks up a vector for each `i32` id. See [`Tensor::embedding`].
@@ -59,6 +60,6 @@ crate::module!(Embedding { weight; padding_idx });
 impl Layer for Embedding {
     #[track_caller]
     fn forward(&self, ids: &Tensor) -> Result<Tensor> {
-        self.weight.embedding(ids, self.padding_idx)
+        ids.embedding_with(&self.weight, EmbeddingOptions { padding_idx: self.padding_idx })
     }
 }

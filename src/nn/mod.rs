@@ -4,17 +4,6 @@
 //! requires, and `builder` the rest. Both end with where the layer goes: `&device`, or any other
 //! [`TensorOptions`].
 
-/// Defines a builder's setters, each of which sets the field of its name.
-macro_rules! setters {
-    ($($(#[$doc:meta])* $field:ident: $type:ty;)*) => {$(
-        $(#[$doc])*
-        pub fn $field(mut self, $field: $type) -> Self {
-            self.$field = $field;
-            self
-        }
-    )*};
-}
-
 mod attention;
 mod checkpointed;
 mod conv;
@@ -32,10 +21,11 @@ mod sequential;
 mod stateless;
 mod summary;
 mod transformer;
+mod visitor;
 
 use std::panic::Location;
 
-pub use attention::{Masks, MultiheadAttention, MultiheadAttentionBuilder};
+pub use attention::{MaskOptions, MultiheadAttention, MultiheadAttentionBuilder};
 pub use checkpointed::Checkpointed;
 pub use conv::{Conv1d, Conv2d, ConvBuilder, ConvTranspose1d, ConvTranspose2d};
 pub use copy::Copier;
@@ -44,13 +34,14 @@ pub use embedding::{Embedding, EmbeddingBuilder};
 pub use field::{Buffer, Field, Mode};
 pub use layer::Layer;
 pub use linear::{Linear, LinearBuilder, PRelu};
-pub use module::{Module, Visitor};
+pub use module::Module;
 pub use norm::{BatchNorm, GroupNorm, InstanceNorm, LayerNorm, NormBuilder, RmsNorm};
 pub use recurrent::{Gru, Lstm, RecurrentBuilder};
 pub use sequential::Sequential;
 pub use stateless::*;
 pub use summary::Summary;
 pub use transformer::{TransformerEncoderLayer, TransformerEncoderLayerBuilder};
+pub use visitor::Visitor;
 
 use crate::dtype::DType;
 use crate::error::Result;

@@ -1,15 +1,15 @@
-//! The trait that every part of a model implements, and the walk over a model's fields.
+//! The trait that every part of a model implements.
 
-use rustc_hash::FxHashSet;
+use std::any::Any;
 
-use super::Field;
+use super::Visitor;
 use super::copy::{BoxedModule, Copier};
-use super::summary::{Row, Summary};
+use super::summary::Summary;
 use crate::dtype::DType;
 use crate::error::{Mismatch, Result, invalid};
 use crate::executor::Device;
 use crate::io::{Load, StateDict};
-use crate::site::{Name, short_name};
+use crate::site::short_name;
 use crate::tensor::{Tensor, op};
 
 /// Something that holds parameters, buffers or other modules. [`module!`](crate::module) implements it for a struct.
@@ -18,7 +18,7 @@ use crate::tensor::{Tensor, op};
 /// [`parameters`](Module::parameters), also teaches its tensors and containers their names, which errors then use.
 pub trait Module: BoxedModule + Send + Sync + 'static {
     /// Shows each of its fields to `visitor`.
-    fn visit(&self, visitor: &mut Visitor);
+    fn visit(&self, visitor: &mut Visitor<'_>);
 
     /// Builds another of itself from what `copier` makes of each field. Without it, the module can't be copied.
     fn rebuild(&self, _copier: &mut Copier) -> Result<Self>
@@ -43,12 +43,40 @@ pub trait Module: BoxedModule + Send + Sync + 'static {
 
     /// Its parameters with their names. One that appears under several is listed under the first.
     fn named_parameters(&self) -> Vec<(String, Tensor)> {
-        Visitor::default().walk(self).parameters
+        Visitor::new().walk(self).parameters
+    }
+
+    /// Its buffers, such as running means.
+    fn buffers(&self) -> Vec<Tensor> {
+        self.named_buffers().into_iter().map(|(_, buffer)| buffer).collect()
     }
 
     /// Its buffers with their names.
     fn named_buffers(&self) -> Vec<(String, Tensor)> {
-        Visitor::default().walk(self).buffers
+        Visitor::new().walk(self).buffers
+    }
+
+    /// Calls `function` with each module of type `M` within it, itself included, children first. It stops at an error.
+    ///
+    /// ```
+    /// # use rushlight::prelude::*;
+    /// # let device = Device::new()?;
+    /// let model = Sequential::new().push(Conv2d::new(1, 8, 3, &device)?).push(BatchNorm::new(8, &device)?);
+    /// model.apply(|conv: &Conv2d| init::kaiming_normal_(&conv.weight))?;
+    /// # Ok::<(), Error>(())
+    /// ```
+    fn apply<M: Module>(&self, mut function: impl FnMut(&M) -> Result<()>) -> Result<()>
+    where
+        Self: Sized,
+    {
+        let mut outcome = Ok(());
+        Visitor::meeting(&mut |module: &dyn Any| {
+            if let (Some(module), Ok(())) = (module.downcast_ref(), &outcome) {
+                outcome = function(module);
+            }
+        })
+        .enter(self);
+        outcome
     }
 
     /// The present values of its parameters and buffers, with PyTorch's names and layouts. A tied weight is there under
@@ -95,12 +123,12 @@ pub trait Module: BoxedModule + Send + Sync + 'static {
 
     /// Puts it and its children in training mode, in which they start.
     fn train(&self) {
-        Visitor { training: Some(true), ..Visitor::default() }.walk(self);
+        Visitor::setting_mode(true).walk(self);
     }
 
     /// Puts it and its children in evaluation mode.
     fn eval(&self) {
-        Visitor { training: Some(false), ..Visitor::default() }.walk(self);
+        Visitor::setting_mode(false).walk(self);
     }
 
     /// Stops its parameters from needing gradients, and clears those that they have, so that optimizers skip them.
@@ -118,7 +146,7 @@ pub trait Module: BoxedModule + Send + Sync + 'static {
 
     /// A table of its modules and parameters, to print.
     fn summary(&self) -> Summary {
-        Summary::new(self.describe(), Visitor { rows: Some(Vec::new()), ..Visitor::default() }.walk(self))
+        Summary::new(self.describe(), Visitor::summarizing().walk(self))
     }
 
     /// A copy with parameters and buffers of its own, and no gradients. Tied weights stay tied within it.
@@ -151,7 +179,7 @@ pub trait Module: BoxedModule + Send + Sync + 'static {
 
 /// Implements [`Module`] for a struct, from the names of its fields.
 ///
-/// Before a `;` come the fields that are part of the model. Each is a [`Field`]: a `Tensor` (a parameter), a
+/// Before a `;` come the fields that are part of the model. Each is a [`Field`](crate::nn::Field): a `Tensor` (a parameter), a
 /// [`Buffer`](crate::nn::Buffer), a [`Mode`](crate::nn::Mode), another module, or a `Vec`, array or `Option` of these.
 /// After it come the others, which a deep copy clones. A field that is not listed is a compile error, so no parameter is
 /// left out by mistake.
@@ -178,14 +206,14 @@ pub trait Module: BoxedModule + Send + Sync + 'static {
 macro_rules! module {
     (impl[$($generics:tt)*] $type:ty { $($field:ident),* $(,)? ; .. }) => {
         impl<$($generics)*> $crate::nn::Module for $type {
-            fn visit(&self, _visitor: &mut $crate::nn::Visitor) {
+            fn visit(&self, _visitor: &mut $crate::nn::Visitor<'_>) {
                 $(_visitor.field(stringify!($field), &self.$field);)*
             }
         }
     };
     (impl[$($generics:tt)*] $type:ty { $($field:ident),* $(,)? $(; $($other:ident),* $(,)?)? }) => {
         impl<$($generics)*> $crate::nn::Module for $type {
-            fn visit(&self, _visitor: &mut $crate::nn::Visitor) {
+            fn visit(&self, _visitor: &mut $crate::nn::Visitor<'_>) {
                 $(_visitor.field(stringify!($field), &self.$field);)*
             }
 
@@ -200,60 +228,4 @@ macro_rules! module {
     ($type:ty { $($fields:tt)* }) => {
         $crate::module!(impl[] $type { $($fields)* });
     };
-}
-
-/// Collects what a [`Module`] shows it.
-#[derive(Debug, Default)]
-pub struct Visitor {
-    path: String,
-    seen: FxHashSet<usize>,
-    pub(super) training: Option<bool>,
-    pub(super) parameters: Vec<(String, Tensor)>,
-    pub(super) buffers: Vec<(String, Tensor)>,
-    /// The modules that have been met, if a summary is being made.
-    pub(super) rows: Option<Vec<Row>>,
-    /// Every tensor under each of its names, if those are wanted.
-    all: Option<Vec<(String, Tensor)>>,
-}
-
-impl Visitor {
-    /// Visits a field under `name`.
-    pub fn field(&mut self, name: impl std::fmt::Display, field: &(impl Field + ?Sized)) {
-        let outer = self.path.len();
-        let name = name.to_string();
-        self.path.extend([if outer == 0 { "" } else { "." }, name.trim_start_matches("r#")]);
-        field.accept(self);
-        self.path.truncate(outer);
-    }
-
-    fn walk(mut self, module: &(impl Module + ?Sized)) -> Visitor {
-        module.visit(&mut self);
-        self
-    }
-
-    fn every_name(module: &(impl Module + ?Sized)) -> Vec<(String, Tensor)> {
-        Visitor { all: Some(Vec::new()), ..Visitor::default() }.walk(module).all.unwrap_or_default()
-    }
-
-    pub(super) fn module(&mut self, module: &(impl Module + ?Sized)) {
-        if let Some(rows) = &mut self.rows {
-            rows.push(Row { path: self.path.clone(), description: module.describe() });
-        }
-        module.visit(self);
-    }
-
-    /// The tensor with its path, if this is the first time that it is seen.
-    pub(super) fn entry(&mut self, tensor: &Tensor) -> Option<(String, Tensor)> {
-        if let Some(all) = &mut self.all {
-            all.push((self.path.clone(), tensor.clone()));
-        }
-        self.seen.insert(tensor.identity()).then(|| {
-            tensor.storage().offer_name(&self.path);
-            (self.path.clone(), tensor.clone())
-        })
-    }
-
-    pub(super) fn offer_path(&self, name: &Name) {
-        name.offer(&self.path);
-    }
 }

@@ -6,6 +6,7 @@ use super::{Buffer, Layer, Mode, constant_parameter};
 use crate::error::{Result, ensure};
 use crate::layout::Shape;
 use crate::ops::NormOptions;
+use crate::options::setters;
 use crate::tensor::args::PerDim;
 use crate::tensor::{Tensor, TensorOptions, op};
 
@@ -21,6 +22,12 @@ pub struct NormBuilder<L> {
     bias: bool,
     track_running_stats: bool,
     layer: PhantomData<L>,
+}
+
+impl<L> Clone for NormBuilder<L> {
+    fn clone(&self) -> Self {
+        NormBuilder { shape: self.shape.clone(), ..*self }
+    }
 }
 
 impl<L> NormBuilder<L> {
@@ -73,9 +80,7 @@ macro_rules! constructors {
             #[track_caller]
             pub fn build<'a>(self, options: impl Into<TensorOptions<'a>>) -> Result<$layer> {
                 op(stringify!($layer), || {
-                    let options = options.into();
-                    let (weight, bias) = self.parameters(options)?;
-                    $layer::assemble(self, weight, bias, options)
+                    $layer::assemble(self, options.into())
                 })
             }
         }
@@ -104,12 +109,8 @@ impl NormBuilder<LayerNorm> {
 }
 
 impl LayerNorm {
-    fn assemble(
-        from: NormBuilder<Self>,
-        weight: Option<Tensor>,
-        bias: Option<Tensor>,
-        _: TensorOptions<'_>,
-    ) -> Result<Self> {
+    fn assemble(from: NormBuilder<Self>, on: TensorOptions<'_>) -> Result<Self> {
+        let (weight, bias) = from.parameters(on)?;
         Ok(LayerNorm { weight, bias, shape: from.shape, eps: from.eps })
     }
 }
@@ -117,7 +118,7 @@ impl LayerNorm {
 impl Layer for LayerNorm {
     #[track_caller]
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
-        input.layer_norm(&self.shape, &self.weight, &self.bias, self.eps)
+        input.layer_norm_with(&self.shape, &self.weight, &self.bias, self.eps)
     }
 }
 
@@ -134,12 +135,8 @@ constructors!(RmsNorm(normalized_shape: impl PerDim) = NormBuilder { bias: false
 crate::module!(RmsNorm { weight; shape, eps });
 
 impl RmsNorm {
-    fn assemble(
-        from: NormBuilder<Self>,
-        weight: Option<Tensor>,
-        _: Option<Tensor>,
-        _: TensorOptions<'_>,
-    ) -> Result<Self> {
+    fn assemble(from: NormBuilder<Self>, on: TensorOptions<'_>) -> Result<Self> {
+        let (weight, _) = from.parameters(on)?;
         Ok(RmsNorm { weight, shape: from.shape, eps: from.eps })
     }
 }
@@ -147,7 +144,7 @@ impl RmsNorm {
 impl Layer for RmsNorm {
     #[track_caller]
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
-        input.rms_norm(&self.shape, &self.weight, self.eps)
+        input.rms_norm_with(&self.shape, &self.weight, self.eps)
     }
 }
 
@@ -166,12 +163,8 @@ constructors!(GroupNorm(groups: usize, channels: usize) = NormBuilder { groups, 
 crate::module!(GroupNorm { weight, bias; groups, eps });
 
 impl GroupNorm {
-    fn assemble(
-        from: NormBuilder<Self>,
-        weight: Option<Tensor>,
-        bias: Option<Tensor>,
-        _: TensorOptions<'_>,
-    ) -> Result<Self> {
+    fn assemble(from: NormBuilder<Self>, on: TensorOptions<'_>) -> Result<Self> {
+        let (weight, bias) = from.parameters(on)?;
         let (channels, groups) = (from.shape[0], from.groups);
         ensure!(groups > 0 && channels % groups == 0, "{channels} channels can't be split into {groups} groups");
         Ok(GroupNorm { weight, bias, groups, eps: from.eps })
@@ -181,15 +174,16 @@ impl GroupNorm {
 impl Layer for GroupNorm {
     #[track_caller]
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
-        input.group_norm(self.groups, &self.weight, &self.bias, self.eps)
+        input.group_norm_with(self.groups, &self.weight, &self.bias, self.eps)
     }
 }
 
 macro_rules! tracking_norms {
-    ($($layer:ident = $op:ident, by_default: $default:literal, counts: $counts:literal;)*) => {$(
+    ($($layer:ident = $op:ident / $with:ident, by_default: $default:literal, counts: $counts:literal, $($alias:literal)*;)*) => {$(
         #[doc = concat!("[`Tensor::", stringify!($op), "`] as a layer, for `[batch, channels, ..]` of any rank.")]
         ///
         /// With running statistics, it updates them in training mode and uses them in evaluation mode.
+        $(#[doc(alias = $alias)])*
         #[derive(Debug)]
         pub struct $layer {
             /// One for each channel, ones at first.
@@ -218,7 +212,8 @@ macro_rules! tracking_norms {
         }
 
         impl $layer {
-            fn assemble(from: NormBuilder<Self>, weight: Option<Tensor>, bias: Option<Tensor>, on: TensorOptions<'_>) -> Result<Self> {
+            fn assemble(from: NormBuilder<Self>, on: TensorOptions<'_>) -> Result<Self> {
+                let (weight, bias) = from.parameters(on)?;
                 let buffer = |make: &dyn Fn() -> Result<Tensor>| from.track_running_stats.then(|| make().map(Buffer)).transpose();
                 Ok($layer {
                     weight,
@@ -241,7 +236,7 @@ macro_rules! tracking_norms {
                         (Some(mean), Some(var)) => options.running(mean, var).training(training),
                         _ => options.training(true),
                     };
-                    let output = input.$op(&self.weight, &self.bias, options)?;
+                    let output = input.$with(&self.weight, &self.bias, options)?;
                     if let Some(batches) = self.num_batches_tracked.as_ref().filter(|_| training && $counts) {
                         batches.add_(1)?;
                     }
@@ -253,6 +248,6 @@ macro_rules! tracking_norms {
 }
 
 tracking_norms! {
-    BatchNorm = batch_norm, by_default: true, counts: true;
-    InstanceNorm = instance_norm, by_default: false, counts: false;
+    BatchNorm = batch_norm / batch_norm_with, by_default: true, counts: true, "BatchNorm1d" "BatchNorm2d" "BatchNorm3d";
+    InstanceNorm = instance_norm / instance_norm_with, by_default: false, counts: false, "InstanceNorm1d" "InstanceNorm2d" "InstanceNorm3d";
 }

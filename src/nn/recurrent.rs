@@ -4,6 +4,7 @@ use std::marker::PhantomData;
 
 use super::{Copier, Dropout, Layer, Module, Visitor, as_layer, default_bound, uniform_parameter};
 use crate::error::{Result, ensure};
+use crate::options::setters;
 use crate::tensor::{Tensor, TensorOptions, op};
 
 /// A long short-term memory network.
@@ -17,9 +18,9 @@ use crate::tensor::{Tensor, TensorOptions, op};
 /// # let device = Device::new()?;
 /// let lstm = Lstm::builder(3, 8).num_layers(2).batch_first(true).build(&device)?;
 /// let x = Tensor::rand([4, 5, 3], &device)?;
-/// let (outputs, (h, c)) = lstm.run(&x, None)?;
+/// let (outputs, (h, c)) = lstm.forward_with(&x, None)?;
 /// assert_eq!((outputs.shape(), h.shape()), (&[4, 5, 8][..], &[2, 4, 8][..]));
-/// let (more, _) = lstm.run(&x, Some((&h, &c)))?;
+/// let (more, _) = lstm.forward_with(&x, Some((&h, &c)))?;
 /// # Ok::<(), Error>(())
 /// ```
 #[derive(Debug)]
@@ -65,6 +66,12 @@ crate::module!(Cell { weight_ih, weight_hh, bias_ih, bias_hh });
 
 /// Gives the next state from the input's gates, the hidden state's gates and the state. Its first tensor is the output.
 type Transition<const N: usize> = fn(&Tensor, &Tensor, &[Tensor; N]) -> Result<[Tensor; N]>;
+
+impl<L> Clone for RecurrentBuilder<L> {
+    fn clone(&self) -> Self {
+        RecurrentBuilder { ..*self }
+    }
+}
 
 impl<L> RecurrentBuilder<L> {
     setters! {
@@ -121,7 +128,7 @@ impl Stack {
             }
             let mut outputs = Vec::new();
             for (direction, cell) in cells.iter().enumerate() {
-                let state = try_each(start, |state| state.select(0, ends.len() as isize))?;
+                let state = try_each(start, |state| state.select(0, ends.len()))?;
                 let (output, end) = cell.run(&sequence, time, direction == 1, state, next)?;
                 outputs.push(output);
                 ends.push(end);
@@ -173,7 +180,11 @@ fn gru_step(from_input: &Tensor, from_hidden: &Tensor, [hidden]: &[Tensor; 1]) -
 impl Lstm {
     /// The output of every step, and the last hidden and cell states, from the given ones or from zeros.
     #[track_caller]
-    pub fn run(&self, input: &Tensor, state: Option<(&Tensor, &Tensor)>) -> Result<(Tensor, (Tensor, Tensor))> {
+    pub fn forward_with(
+        &self,
+        input: &Tensor,
+        state: Option<(&Tensor, &Tensor)>,
+    ) -> Result<(Tensor, (Tensor, Tensor))> {
         as_layer("Lstm", || {
             self.0.run(input, state.map(Into::into), lstm_step).map(|(outputs, state)| (outputs, state.into()))
         })
@@ -183,7 +194,7 @@ impl Lstm {
 impl Gru {
     /// The output of every step, and the last state, from the given one or from zeros.
     #[track_caller]
-    pub fn run(&self, input: &Tensor, state: Option<&Tensor>) -> Result<(Tensor, Tensor)> {
+    pub fn forward_with(&self, input: &Tensor, state: Option<&Tensor>) -> Result<(Tensor, Tensor)> {
         as_layer("Gru", || {
             self.0.run(input, state.map(|state| [state]), gru_step).map(|(outputs, [state])| (outputs, state))
         })
@@ -227,7 +238,7 @@ macro_rules! recurrent {
         impl Layer for $layer {
             #[track_caller]
             fn forward(&self, input: &Tensor) -> Result<Tensor> {
-                Ok(self.run(input, None)?.0)
+                Ok(self.forward_with(input, None)?.0)
             }
         }
     )*};

@@ -39,15 +39,15 @@ impl Sequential {
 
     /// Appends a layer.
     #[must_use]
-    pub fn push(self, layer: impl Layer) -> Sequential {
-        self.append(Box::new(layer))
+    pub fn push(mut self, layer: impl Layer) -> Sequential {
+        self.append(Box::new(layer));
+        self
     }
 
-    fn append(mut self, layer: Box<dyn Layer>) -> Sequential {
+    fn append(&mut self, layer: Box<dyn Layer>) {
         let child = Child { layer, path: Name::default() };
-        Visitor::default().field(self.children.len(), &child);
+        Visitor::new().field(self.children.len(), &child);
         self.children.push(child);
-        self
     }
 
     /// Appends a function that has no parameters.
@@ -62,13 +62,27 @@ impl Sequential {
     }
 }
 
+impl<L: Layer> Extend<L> for Sequential {
+    fn extend<I: IntoIterator<Item = L>>(&mut self, layers: I) {
+        layers.into_iter().for_each(|layer| self.append(Box::new(layer)));
+    }
+}
+
+impl<L: Layer> FromIterator<L> for Sequential {
+    fn from_iter<I: IntoIterator<Item = L>>(layers: I) -> Sequential {
+        layers.into_iter().fold(Sequential::new(), Sequential::push)
+    }
+}
+
 impl Module for Sequential {
     fn visit(&self, visitor: &mut Visitor) {
         self.children.iter().enumerate().for_each(|(index, child)| visitor.field(index, child));
     }
 
     fn rebuild(&self, copier: &mut Copier) -> Result<Sequential> {
-        self.children.iter().try_fold(Sequential::new(), |copy, child| Ok(copy.append(copier.field(child)?.layer)))
+        let mut copy = Sequential::new();
+        self.children.iter().try_for_each(|child| copier.field(child).map(|child| copy.append(child.layer)))?;
+        Ok(copy)
     }
 }
 

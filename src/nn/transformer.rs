@@ -1,7 +1,8 @@
 //! The transformer block.
 
-use super::{Dropout, Layer, LayerNorm, Linear, Masks, MultiheadAttention, as_layer};
+use super::{Dropout, Layer, LayerNorm, Linear, MaskOptions, MultiheadAttention, as_layer};
 use crate::error::Result;
+use crate::options::setters;
 use crate::tensor::{Tensor, TensorOptions, op};
 
 /// Self-attention and then a two-layer network, each with a residual connection and a layer norm.
@@ -13,7 +14,7 @@ use crate::tensor::{Tensor, TensorOptions, op};
 /// # let device = Device::new()?;
 /// let block = TransformerEncoderLayer::builder(64, 4).dim_feedforward(256).activation(Tensor::gelu);
 /// let block = block.norm_first(true).batch_first(true).build(&device)?;
-/// let y = block.forward_with(&Tensor::rand([2, 16, 64], &device)?, &Masks::new().causal(true))?;
+/// let y = block.forward_with(&Tensor::rand([2, 16, 64], &device)?, MaskOptions::new().causal(true))?;
 /// # Ok::<(), Error>(())
 /// ```
 #[derive(Debug)]
@@ -34,7 +35,7 @@ pub struct TransformerEncoderLayer {
 }
 
 /// See [`TransformerEncoderLayer::builder`].
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 #[must_use]
 pub struct TransformerEncoderLayerBuilder {
     width: usize,
@@ -70,7 +71,7 @@ impl TransformerEncoderLayerBuilder {
     #[track_caller]
     pub fn build<'a>(self, options: impl Into<TensorOptions<'a>>) -> Result<TransformerEncoderLayer> {
         op("TransformerEncoderLayer", || {
-            let (Self { width, dim_feedforward, dropout, bias, .. }, options) = (self, options.into());
+            let (Self { width, dim_feedforward, dropout, bias, .. }, options) = (self.clone(), options.into());
             let attention = MultiheadAttention::builder(width, self.heads).dropout(dropout).bias(bias);
             let norm = || LayerNorm::builder(width).eps(self.layer_norm_eps).bias(bias).build(options);
             Ok(TransformerEncoderLayer {
@@ -115,9 +116,9 @@ impl TransformerEncoderLayer {
 
     /// [`forward`](Layer::forward), with masks for the attention.
     #[track_caller]
-    pub fn forward_with(&self, input: &Tensor, masks: &Masks) -> Result<Tensor> {
+    pub fn forward_with(&self, input: &Tensor, masks: MaskOptions) -> Result<Tensor> {
         as_layer("TransformerEncoderLayer", || {
-            let x = self.residual(input, &self.norm1, |x| self.self_attn.attend(x, x, x, masks))?;
+            let x = self.residual(input, &self.norm1, |x| self.self_attn.forward_with(x, x, x, masks.clone()))?;
             self.residual(&x, &self.norm2, |x| {
                 let hidden = (self.activation)(&self.linear1.forward(x)?)?;
                 self.linear2.forward(&self.dropout.forward(&hidden)?)
@@ -139,6 +140,6 @@ crate::module!(TransformerEncoderLayer { self_attn, linear1, linear2, norm1, nor
 impl Layer for TransformerEncoderLayer {
     #[track_caller]
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
-        self.forward_with(input, &Masks::new())
+        self.forward_with(input, MaskOptions::new())
     }
 }

@@ -5,8 +5,8 @@ use std::f64::consts::PI;
 use crate::autograd::unrecorded;
 use crate::dtype::DType;
 use crate::error::Result;
-use crate::tensor::args::{Reduced, keepdim};
-use crate::tensor::{Tensor, op};
+use crate::tensor::args::keepdim;
+use crate::tensor::{Reduced, Tensor, op};
 
 impl Tensor {
     /// An op computed in `f32` by `value`, which saves only its input. `slope` is its derivative there.

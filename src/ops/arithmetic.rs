@@ -24,8 +24,12 @@ impl Tensor {
     /// `self + other`.
     #[track_caller]
     pub fn add(&self, other: impl Operand) -> Result<Tensor> {
-        op("add", || {
-            let other = other.input()?;
+        self.plus(other.input()?)
+    }
+
+    #[track_caller]
+    fn plus(&self, other: Input) -> Result<Tensor> {
+        op("add", move || {
             let result = binary("add", self, &other)?;
             for input in [Some(self), other.tensor()].into_iter().flatten() {
                 result.gradient_for(input, [], |grad, []| Ok(grad.clone()));
@@ -49,8 +53,12 @@ impl Tensor {
     /// `self * other`.
     #[track_caller]
     pub fn mul(&self, other: impl Operand) -> Result<Tensor> {
-        op("mul", || {
-            let other = other.input()?;
+        self.times(other.input()?)
+    }
+
+    #[track_caller]
+    fn times(&self, other: Input) -> Result<Tensor> {
+        op("mul", move || {
             let result = binary("mul", self, &other)?;
             match other {
                 Input::Tensor(other) => {
@@ -69,8 +77,12 @@ impl Tensor {
     /// `self / other`. Integers are divided as floats.
     #[track_caller]
     pub fn div(&self, other: impl Operand) -> Result<Tensor> {
-        op("div", || {
-            let other = other.input()?;
+        self.over(other.input()?)
+    }
+
+    #[track_caller]
+    fn over(&self, other: Input) -> Result<Tensor> {
+        op("div", move || {
             let result = fractional("div", self, &other)?;
             match other {
                 Input::Tensor(other) => {
@@ -89,9 +101,14 @@ impl Tensor {
     /// Each element to the power of `exponent`.
     #[track_caller]
     pub fn pow(&self, exponent: impl Operand) -> Result<Tensor> {
+        self.raised_to(exponent.input()?)
+    }
+
+    #[track_caller]
+    fn raised_to(&self, exponent: Input) -> Result<Tensor> {
         op("pow", || {
             let base = self.widened()?;
-            let exponent = match exponent.input()? {
+            let exponent = match exponent {
                 Input::Scalar(exponent) => return base.pow_scalar(exponent),
                 Input::Tensor(exponent) => exponent.widened()?,
             };

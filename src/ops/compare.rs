@@ -4,7 +4,9 @@ use half::{bf16, f16};
 
 use crate::dtype::{DType, Scalar};
 use crate::error::{Result, ensure};
+use crate::options::setters;
 use crate::tensor::args::Operand;
+use crate::tensor::args::sealed::Input;
 use crate::tensor::{Arg, Tensor, map, op, promote};
 
 macro_rules! comparisons {
@@ -26,6 +28,34 @@ comparisons! {
     le: "<=",
     gt: ">",
     ge: ">=",
+}
+
+/// Options for [`Tensor::isclose_with`] and [`Tensor::allclose_with`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct CloseOptions {
+    rtol: f64,
+    atol: f64,
+}
+
+impl Default for CloseOptions {
+    fn default() -> Self {
+        CloseOptions { rtol: 1e-5, atol: 1e-8 }
+    }
+}
+
+impl CloseOptions {
+    /// PyTorch's defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    setters! {
+        /// The tolerance for each unit of the other element's magnitude: 1e-5 by default.
+        rtol: f64;
+        /// The tolerance that is added to that: 1e-8 by default.
+        atol: f64;
+    }
 }
 
 impl Tensor {
@@ -61,14 +91,15 @@ impl Tensor {
     /// Whether each element is within `1e-8 + 1e-5 * |other|` of `other`'s. NaN is close to nothing.
     #[track_caller]
     pub fn isclose(&self, other: &Tensor) -> Result<Tensor> {
-        op("isclose", || self.isclose_with(other, 1e-5, 1e-8))
+        op("isclose", || self.isclose_with(other, CloseOptions::new()))
     }
 
     /// Whether each element is within `atol + rtol * |other|` of `other`'s.
     #[track_caller]
-    pub fn isclose_with(&self, other: &Tensor, rtol: f64, atol: f64) -> Result<Tensor> {
+    pub fn isclose_with(&self, other: &Tensor, options: CloseOptions) -> Result<Tensor> {
         op("isclose", || {
             self.check_same_dtype(other)?;
+            let CloseOptions { rtol, atol } = options;
             ensure!(rtol >= 0.0 && atol >= 0.0, "the tolerances {rtol} and {atol} can't be negative");
             let (a, b) = (self.detach().to_dtype(DType::F32)?, other.detach().to_dtype(DType::F32)?);
             let gap = (a - &b)?.abs()?;
@@ -84,8 +115,8 @@ impl Tensor {
 
     /// Whether [`isclose_with`](Tensor::isclose_with) holds everywhere. It waits for the device.
     #[track_caller]
-    pub fn allclose_with(&self, other: &Tensor, rtol: f64, atol: f64) -> Result<bool> {
-        op("allclose", || self.isclose_with(other, rtol, atol)?.all(..)?.item())
+    pub fn allclose_with(&self, other: &Tensor, options: CloseOptions) -> Result<bool> {
+        op("allclose", || self.isclose_with(other, options)?.all(..)?.item())
     }
 
     /// Whether each element is zero.
@@ -116,9 +147,13 @@ impl Tensor {
     #[doc(alias = "where")]
     #[track_caller]
     pub fn choose(&self, if_true: impl Operand, if_false: impl Operand) -> Result<Tensor> {
-        op("choose", || {
+        self.choose_between(if_true.input()?, if_false.input()?)
+    }
+
+    #[track_caller]
+    fn choose_between(&self, a: Input, b: Input) -> Result<Tensor> {
+        op("choose", move || {
             ensure!(self.dtype() == DType::Bool, "the condition must be bool, not {}", self.dtype());
-            let (a, b) = (if_true.input()?, if_false.input()?);
             let dtype = promote((&a).into(), (&b).into());
             let result = map("choose", &[(&a).into(), (&b).into(), Arg::Raw(self)], dtype, dtype)?;
             if let Some(a) = a.tensor() {

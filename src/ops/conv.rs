@@ -9,7 +9,7 @@ use crate::tensor::args::{PerDim, per_dim};
 use crate::tensor::{Tensor, op};
 
 /// The geometry of a convolution. Each size is one number, or one for each spatial dimension.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 #[must_use]
 pub struct ConvOptions {
     pub(crate) stride: Shape,
@@ -107,12 +107,18 @@ impl Tensor {
     /// # use rushlight::prelude::*;
     /// # let device = Device::new()?;
     /// let (images, weight) = (Tensor::rand([8, 3, 32, 32], &device)?, Tensor::rand([16, 3, 3, 3], &device)?);
-    /// let features = images.conv2d(&weight, None, ConvOptions::new().stride(2).padding(1))?;
+    /// let features = images.conv2d_with(&weight, None, ConvOptions::new().stride(2).padding(1))?;
     /// assert_eq!(features.shape(), [8, 16, 16, 16]);
     /// # Ok::<(), Error>(())
     /// ```
     #[track_caller]
-    pub fn conv2d<'a>(
+    pub fn conv2d<'a>(&self, weight: &Tensor, bias: impl Into<Option<&'a Tensor>>) -> Result<Tensor> {
+        self.conv2d_with(weight, bias, ConvOptions::new())
+    }
+
+    /// [`conv2d`](Tensor::conv2d), with options.
+    #[track_caller]
+    pub fn conv2d_with<'a>(
         &self,
         weight: &Tensor,
         bias: impl Into<Option<&'a Tensor>>,
@@ -124,7 +130,13 @@ impl Tensor {
     /// Convolves `[batch, inputs, length]`, or one such signal, with a weight of shape
     /// `[outputs, inputs / groups, kernel length]`.
     #[track_caller]
-    pub fn conv1d<'a>(
+    pub fn conv1d<'a>(&self, weight: &Tensor, bias: impl Into<Option<&'a Tensor>>) -> Result<Tensor> {
+        self.conv1d_with(weight, bias, ConvOptions::new())
+    }
+
+    /// [`conv1d`](Tensor::conv1d), with options.
+    #[track_caller]
+    pub fn conv1d_with<'a>(
         &self,
         weight: &Tensor,
         bias: impl Into<Option<&'a Tensor>>,
@@ -141,11 +153,17 @@ impl Tensor {
     /// # let device = Device::new()?;
     /// let (features, weight) = (Tensor::rand([8, 16, 4, 4], &device)?, Tensor::rand([16, 3, 3, 3], &device)?);
     /// let doubling = ConvOptions::new().stride(2).padding(1).output_padding(1);
-    /// assert_eq!(features.conv_transpose2d(&weight, None, doubling)?.shape(), [8, 3, 8, 8]);
+    /// assert_eq!(features.conv_transpose2d_with(&weight, None, doubling)?.shape(), [8, 3, 8, 8]);
     /// # Ok::<(), Error>(())
     /// ```
     #[track_caller]
-    pub fn conv_transpose2d<'a>(
+    pub fn conv_transpose2d<'a>(&self, weight: &Tensor, bias: impl Into<Option<&'a Tensor>>) -> Result<Tensor> {
+        self.conv_transpose2d_with(weight, bias, ConvOptions::new())
+    }
+
+    /// [`conv_transpose2d`](Tensor::conv_transpose2d), with options.
+    #[track_caller]
+    pub fn conv_transpose2d_with<'a>(
         &self,
         weight: &Tensor,
         bias: impl Into<Option<&'a Tensor>>,
@@ -156,7 +174,13 @@ impl Tensor {
 
     /// The transpose of [`conv1d`](Tensor::conv1d), with a weight of shape `[inputs, outputs / groups, kernel length]`.
     #[track_caller]
-    pub fn conv_transpose1d<'a>(
+    pub fn conv_transpose1d<'a>(&self, weight: &Tensor, bias: impl Into<Option<&'a Tensor>>) -> Result<Tensor> {
+        self.conv_transpose1d_with(weight, bias, ConvOptions::new())
+    }
+
+    /// [`conv_transpose1d`](Tensor::conv_transpose1d), with options.
+    #[track_caller]
+    pub fn conv_transpose1d_with<'a>(
         &self,
         weight: &Tensor,
         bias: impl Into<Option<&'a Tensor>>,

@@ -1,12 +1,11 @@
 //! Einstein summation, as diagonals, sums and matrix products.
 
-use std::borrow::Borrow;
-
 use rustc_hash::FxHashMap;
 
 use crate::autograd::without_autocast;
 use crate::error::{Result, ensure, invalid};
 use crate::layout::{MAX_RANK, Shape};
+use crate::tensor::args::Tensors;
 use crate::tensor::{Tensor, op};
 
 /// Names a dimension: by a letter, or by its distance from the end of an ellipsis.
@@ -26,13 +25,14 @@ impl Tensor {
     /// # use rushlight::prelude::*;
     /// # let device = Device::new()?;
     /// let (q, k) = (Tensor::rand([8, 10, 16], &device)?, Tensor::rand([8, 12, 16], &device)?);
-    /// assert_eq!(Tensor::einsum("...qd,...kd->...qk", &[&q, &k])?.shape(), [8, 10, 12]);
+    /// assert_eq!(Tensor::einsum("...qd,...kd->...qk", [&q, &k])?.shape(), [8, 10, 12]);
     /// # Ok::<(), Error>(())
     /// ```
     #[track_caller]
-    pub fn einsum(equation: &str, operands: &[impl Borrow<Tensor>]) -> Result<Tensor> {
+    pub fn einsum(equation: &str, operands: impl Tensors) -> Result<Tensor> {
+        let operands = operands.tensors()?;
         op("einsum", || {
-            let operands: Vec<Tensor> = operands.iter().map(|x| x.borrow().lowered()).collect::<Result<_>>()?;
+            let operands: Vec<Tensor> = operands.iter().map(Tensor::lowered).collect::<Result<_>>()?;
             let (terms, output) = parse(equation, operands)?;
             without_autocast(|| contract(terms, &output))
         })

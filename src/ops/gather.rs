@@ -7,9 +7,28 @@ use crate::dtype::DType;
 use crate::error::{Error, Result, ensure};
 use crate::graph::{Check, Fold, Function, Guards, Op, Operand};
 use crate::layout::{Layout, Shape, check_shape};
+use crate::options::setters;
 use crate::site::Site;
-use crate::tensor::args::Reduced;
-use crate::tensor::{Tensor, op};
+use crate::tensor::{Reduced, Tensor, op};
+
+/// Options for [`Tensor::embedding_with`].
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct EmbeddingOptions {
+    pub(crate) padding_idx: Option<usize>,
+}
+
+impl EmbeddingOptions {
+    /// Every row gets its gradient.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    setters! {
+        /// A row that gets no gradient.
+        padding_idx: usize;
+    }
+}
 
 impl Tensor {
     /// For each element of `index`, this tensor's element at the same place, but with that index along `dim`.
@@ -44,22 +63,27 @@ impl Tensor {
         })
     }
 
-    /// The rows of this table at `ids`, in a tensor with the shape of `ids` and one more dimension. Row `padding_idx`
-    /// gets no gradient.
+    /// The rows of `table` at these ids, in a tensor with their shape and one more dimension.
     ///
     /// An id out of range is reported by the next read, and the result stays unreadable.
     #[track_caller]
-    pub fn embedding(&self, ids: &Tensor, padding_idx: Option<usize>) -> Result<Tensor> {
+    pub fn embedding(&self, table: &Tensor) -> Result<Tensor> {
+        self.embedding_with(table, EmbeddingOptions::new())
+    }
+
+    /// [`embedding`](Tensor::embedding), with options.
+    #[track_caller]
+    pub fn embedding_with(&self, table: &Tensor, options: EmbeddingOptions) -> Result<Tensor> {
         op("embedding", || {
-            let [rows, width] = self.dims()?;
+            let ([rows, width], padding_idx) = (table.dims()?, options.padding_idx);
             if let Some(padding) = padding_idx {
                 ensure!(padding < rows, "the padding index {padding} is not one of the table's {rows} rows");
             }
-            let (count, shape) = (ids.numel(), [ids.shape(), &[width]].concat());
+            let (count, shape) = (self.numel(), [self.shape(), &[width]].concat());
             check_shape(&shape)?;
-            let checked = self.checked_index(0, ids)?.into_shape(&[count, 1])?;
-            let result = unrecorded(|| self.pick(0, &checked)?.into_shape(&shape))?;
-            result.gradient_for(self, [ids, &checked], move |grad, [_, index]| {
+            let checked = table.checked_index(0, self)?.into_shape(&[count, 1])?;
+            let result = unrecorded(|| table.pick(0, &checked)?.into_shape(&shape))?;
+            result.gradient_for(table, [self, &checked], move |grad, [_, index]| {
                 let grad = grad.reshape([count, width])?;
                 let counted = padding_idx.map_or(Ok(grad.clone()), |padding| index.eq(padding)?.choose(0.0, &grad));
                 counted?.deposit(0, index, rows)

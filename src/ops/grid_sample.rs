@@ -6,7 +6,7 @@ use crate::error::{Result, ensure};
 use crate::tensor::{Tensor, op};
 
 /// The filter and the padding for [`Tensor::grid_sample`]: bilinear with zeros, unless others are chosen.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct GridOptions {
     filter: Filter,
@@ -62,7 +62,7 @@ impl GridOptions {
     }
 
     /// Applies the padding to coordinates along `size` elements. Returns the new ones and their derivative.
-    fn confine(self, mut at: Tensor, size: usize) -> Result<[Tensor; 2]> {
+    fn confine(&self, mut at: Tensor, size: usize) -> Result<[Tensor; 2]> {
         let (last, mut slope) = (size as f64 - 1.0, at.ones_like()?);
         if self.padding == Padding::Zeros {
             return Ok([at, slope]);
@@ -79,7 +79,7 @@ impl GridOptions {
     }
 
     /// The elements along one axis that contribute to each point. `unit` runs from -1 to 1 across `size` of them.
-    fn taps(self, unit: &Tensor, size: usize) -> Result<Vec<AxisTap>> {
+    fn taps(&self, unit: &Tensor, size: usize) -> Result<Vec<AxisTap>> {
         let (extent, centre) = ((size - usize::from(self.align_corners)) as f64 / 2.0, (size - 1) as f64 / 2.0);
         let at = ((unit * extent)? + centre)?;
         // A cubic pads each of its taps, and the others pad the point.
@@ -155,7 +155,7 @@ impl Corner<'_> {
 }
 
 impl Sampler {
-    fn new(options: GridOptions, input: &[usize], grid: &Tensor) -> Result<Sampler> {
+    fn new(options: &GridOptions, input: &[usize], grid: &Tensor) -> Result<Sampler> {
         let (sizes, points) = (input[2..].to_vec(), grid.shape()[1..grid.ndim() - 1].iter().product());
         let grid = grid.to_dtype(DType::F32)?.reshape([input[0], 1, points, sizes.len()])?;
         let axis = |(back, &size): (isize, &usize)| options.taps(&grid.select(3, -back)?, size);
@@ -206,11 +206,17 @@ impl Tensor {
     /// # let device = Device::new()?;
     /// let image = Tensor::new([[[[0.0, 2.0], [4.0, 6.0]]]], &device)?;
     /// let grid = Tensor::new([[[[0.0, 0.0], [9.0, -9.0]]]], &device)?;
-    /// assert_eq!(image.grid_sample(&grid, GridOptions::new().border())?.to_vec::<f32>()?, [3.0, 2.0]);
+    /// assert_eq!(image.grid_sample_with(&grid, GridOptions::new().border())?.to_vec::<f32>()?, [3.0, 2.0]);
     /// # Ok::<(), Error>(())
     /// ```
     #[track_caller]
-    pub fn grid_sample(&self, grid: &Tensor, options: GridOptions) -> Result<Tensor> {
+    pub fn grid_sample(&self, grid: &Tensor) -> Result<Tensor> {
+        self.grid_sample_with(grid, GridOptions::new())
+    }
+
+    /// [`grid_sample`](Tensor::grid_sample), with options.
+    #[track_caller]
+    pub fn grid_sample_with(&self, grid: &Tensor, options: GridOptions) -> Result<Tensor> {
         op("grid_sample", || {
             let [x, grid] = self.matched(grid)?;
             x.check_float()?;
@@ -226,13 +232,14 @@ impl Tensor {
             ensure!(rank == 4 || options.filter != Filter::Cubic, "bicubic is for images, not shape {input:?}");
             let shape = [&input[..2], &points[1..rank - 1]].concat();
             let result = unrecorded(|| {
-                Sampler::new(options, input, &grid)?.read(&x, None)?.to_dtype(x.dtype())?.into_shape(&shape)
+                Sampler::new(&options, input, &grid)?.read(&x, None)?.to_dtype(x.dtype())?.into_shape(&shape)
             })?;
+            let for_input = options.clone();
             result.gradient_for(&x, [&x, &grid], move |grad, [x, grid]| {
-                Sampler::new(options, x.shape(), grid)?.spread(grad)?.reshape(x.shape())
+                Sampler::new(&for_input, x.shape(), grid)?.spread(grad)?.reshape(x.shape())
             });
             result.gradient_for(&grid, [&x, &grid], move |grad, [x, grid]| {
-                let sampler = Sampler::new(options, x.shape(), grid)?;
+                let sampler = Sampler::new(&options, x.shape(), grid)?;
                 let along = |axis| (sampler.read(x, Some(axis))? * grad.reshape(sampler.shape))?.sum(1);
                 Tensor::stack(&(0..rank - 2).rev().map(along).collect::<Result<Vec<_>>>()?, -1)?.reshape(grid.shape())
             });

@@ -9,6 +9,7 @@ use crate::error::{Result, ensure, invalid};
 use crate::graph::Op;
 use crate::layout::{Shape, broadcast_shapes, check_shape};
 use crate::tensor::args::Operand;
+use crate::tensor::args::sealed::Input;
 use crate::tensor::{Tensor, op};
 
 impl Tensor {
@@ -40,53 +41,14 @@ impl Tensor {
     }
 
     /// This tensor with `values` at `indices`, which are as for [`index`](Tensor::index). The values broadcast to the
-    /// shape that it would give. Where an index repeats, the last value wins, or with `accumulate` all are added.
-    ///
-    /// ```
-    /// # use rushlight::prelude::*;
-    /// # let device = Device::new()?;
-    /// let counts = Tensor::zeros([3], &device)?;
-    /// counts.index_put_([&Tensor::new([2, 0, 2], &device)?], 1.0, true)?;
-    /// assert_eq!(counts.to_vec::<f32>()?, [1.0, 0.0, 2.0]);
-    /// # Ok::<(), Error>(())
-    /// ```
+    /// shape that it would give. Where an index repeats, the last value wins.
     #[track_caller]
     pub fn index_put<'a>(
         &self,
         indices: impl IntoIterator<Item = impl Into<Option<&'a Tensor>>>,
         values: impl Operand,
-        accumulate: bool,
     ) -> Result<Tensor> {
-        op("index_put", || {
-            let indices: Vec<Option<&Tensor>> = indices.into_iter().map(Into::into).collect();
-            let [target, values] = self.matched(&self.source_of(values.input()?, &[])?)?;
-            // One value under one mask needs no positions, and so no wait.
-            if let [Some(mask)] = indices[..]
-                && mask.dtype() == DType::Bool
-                && self.shape().starts_with(mask.shape())
-                && values.ndim() == 0
-            {
-                let mask = mask.reshape([mask.shape(), &vec![1; self.ndim() - mask.ndim()]].concat())?;
-                return mask.choose(if accumulate { &target + values } else { Ok(values) }, &target);
-            }
-            let selection = Selection::new(self, &indices)?;
-            let (shape, positions, merged) = (&selection.shape, &selection.positions, selection.merged(&target)?);
-            ensure!(
-                values.layout().broadcast(shape).is_some(),
-                "values of shape {:?} don't fit the indexed elements, of shape {shape:?}",
-                values.shape()
-            );
-            let [outer, bins, inner] = merged.dims()?;
-            let source = values.expand(&shape[..])?.reshape([outer, positions.numel(), inner])?;
-            let written = if accumulate {
-                &merged + source.deposit(1, positions, bins)
-            } else {
-                merged.overwritten(1, positions, &source)
-            };
-            let result = selection.unmerged(self.shape(), &written?)?;
-            result.also_saves(&values, indices.into_iter().flatten());
-            Ok(result)
-        })
+        op("index_put", || self.put(&Vec::from_iter(indices.into_iter().map(Into::into)), values.input()?, false))
     }
 
     /// [`index_put`](Tensor::index_put) in place: `self[indices] = values`. It returns this tensor.
@@ -95,9 +57,67 @@ impl Tensor {
         &self,
         indices: impl IntoIterator<Item = impl Into<Option<&'a Tensor>>>,
         values: impl Operand,
-        accumulate: bool,
     ) -> Result<Tensor> {
-        op("index_put_", || self.update(|old| old.index_put(indices, values, accumulate)))
+        op("index_put_", || self.update(|old| old.index_put(indices, values)))
+    }
+
+    /// This tensor with `values` added at `indices`: [`index_put`](Tensor::index_put) with PyTorch's `accumulate`.
+    #[track_caller]
+    pub fn index_put_add<'a>(
+        &self,
+        indices: impl IntoIterator<Item = impl Into<Option<&'a Tensor>>>,
+        values: impl Operand,
+    ) -> Result<Tensor> {
+        op("index_put_add", || self.put(&Vec::from_iter(indices.into_iter().map(Into::into)), values.input()?, true))
+    }
+
+    /// [`index_put_add`](Tensor::index_put_add) in place. It returns this tensor.
+    ///
+    /// ```
+    /// # use rushlight::prelude::*;
+    /// # let device = Device::new()?;
+    /// let counts = Tensor::zeros([3], &device)?;
+    /// counts.index_put_add_([&Tensor::new([2, 0, 2], &device)?], 1.0)?;
+    /// assert_eq!(counts.to_vec::<f32>()?, [1.0, 0.0, 2.0]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[track_caller]
+    pub fn index_put_add_<'a>(
+        &self,
+        indices: impl IntoIterator<Item = impl Into<Option<&'a Tensor>>>,
+        values: impl Operand,
+    ) -> Result<Tensor> {
+        op("index_put_add_", || self.update(|old| old.index_put_add(indices, values)))
+    }
+
+    fn put(&self, indices: &[Option<&Tensor>], values: Input, accumulate: bool) -> Result<Tensor> {
+        let [target, values] = self.matched(&self.source_of(values, &[])?)?;
+        // One value under one mask needs no positions, and so no wait.
+        if let [Some(mask)] = indices[..]
+            && mask.dtype() == DType::Bool
+            && self.shape().starts_with(mask.shape())
+            && values.ndim() == 0
+        {
+            let mask = mask.reshape([mask.shape(), &vec![1; self.ndim() - mask.ndim()]].concat())?;
+            return mask.choose(if accumulate { &target + values } else { Ok(values) }, &target);
+        }
+        let selection = Selection::new(self, indices)?;
+        let (shape, positions, merged) = (&selection.shape, &selection.positions, selection.merged(&target)?);
+        ensure!(
+            values.layout().broadcast(shape).is_some(),
+            "values of shape {:?} don't fit the indexed elements, of shape {shape:?}",
+            values.shape()
+        );
+        let [outer, bins, inner] = merged.dims()?;
+        let source = values.expand(&shape[..])?.reshape([outer, positions.numel(), inner])?;
+        let written = if accumulate {
+            &merged + source.deposit(1, positions, bins)
+        } else {
+            merged.overwritten(1, positions, &source)
+        };
+        let result = selection.unmerged(self.shape(), &written?)?;
+        result.also_saves(&values, indices.iter().copied().flatten());
+        Ok(result)
     }
 
     /// This tensor with `value` at the elements of `dim` that the vector `index` names.

@@ -15,7 +15,7 @@ const MAX_JOINT_TERMS: usize = 512;
 const MAX_ANTIALIASED_TAPS: usize = 8192;
 
 /// The size and the filter for [`Tensor::interpolate`]. The filter is `nearest` unless another is chosen.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 #[must_use]
 pub struct Resize {
     target: Target,

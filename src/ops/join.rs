@@ -1,22 +1,25 @@
 //! Copies that rearrange elements: joining and flipping.
 
-use std::borrow::Borrow;
-
 use smallvec::smallvec;
 
 use crate::autograd::unrecorded;
 use crate::error::{Result, ensure, invalid};
 use crate::graph::{Function, Operand};
 use crate::layout::{Shape, resolve_dims};
-use crate::tensor::args::Ints;
+use crate::tensor::args::{Ints, Tensors};
 use crate::tensor::{Tensor, op};
 
 impl Tensor {
     /// Joins tensors along `dim`. Their other dimensions must match.
     #[track_caller]
-    pub fn cat(tensors: &[impl Borrow<Tensor>], dim: isize) -> Result<Tensor> {
+    pub fn cat(tensors: impl Tensors, dim: isize) -> Result<Tensor> {
+        Tensor::join(&tensors.tensors()?, dim)
+    }
+
+    #[track_caller]
+    fn join(tensors: &[Tensor], dim: isize) -> Result<Tensor> {
         op("cat", || {
-            let tensors: Vec<&Tensor> = tensors.iter().map(Borrow::borrow).collect();
+            let tensors: Vec<&Tensor> = tensors.iter().collect();
             let first = tensors.first().ok_or_else(|| invalid!("there are no tensors to join"))?;
             let (axis, mut shape, mut dtype) = (first.resolve(dim)?, Shape::from_slice(first.shape()), first.dtype());
             let mut pieces = Vec::with_capacity(tensors.len());
@@ -31,7 +34,7 @@ impl Tensor {
                     first.shape(),
                     tensor.shape()
                 );
-                pieces.push((shape[axis] as isize, tensor.shape()[axis]));
+                pieces.push((shape[axis], tensor.shape()[axis]));
                 shape[axis] += tensor.shape()[axis];
                 dtype = dtype.promote(tensor.dtype());
             }
@@ -43,7 +46,7 @@ impl Tensor {
                 Ok(joined)
             })?;
             Tensor::joint_gradient(&[&result], &tensors, &[], move |call| {
-                let piece = |&(start, length): &(isize, usize)| {
+                let piece = |&(start, length): &(usize, usize)| {
                     call.grads[0].as_ref().map(|grad| grad.narrow(dim, start, length))
                 };
                 pieces.iter().map(|range| piece(range).transpose()).collect()
@@ -54,14 +57,15 @@ impl Tensor {
 
     /// Joins tensors of one shape along a new dimension `dim`.
     #[track_caller]
-    pub fn stack(tensors: &[impl Borrow<Tensor>], dim: isize) -> Result<Tensor> {
+    pub fn stack(tensors: impl Tensors, dim: isize) -> Result<Tensor> {
+        let tensors = tensors.tensors()?;
         op("stack", || {
             let layer = |tensor: &Tensor| {
-                let first = tensors[0].borrow().shape();
+                let first = tensors[0].shape();
                 ensure!(tensor.shape() == first, "shapes {first:?} and {:?} differ", tensor.shape());
                 tensor.unsqueeze(dim)
             };
-            Tensor::cat(&tensors.iter().map(|tensor| layer(tensor.borrow())).collect::<Result<Vec<_>>>()?, dim)
+            Tensor::cat(tensors.iter().map(layer), dim)
         })
     }
 

@@ -4,8 +4,8 @@ use crate::autograd::without_autocast;
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
 use crate::layout::broadcast_shapes;
-use crate::tensor::args::{Dims, Reduced, keepdim};
-use crate::tensor::{Tensor, op};
+use crate::tensor::args::{Dims, keepdim};
+use crate::tensor::{Reduced, Tensor, op};
 
 impl Tensor {
     /// The `p`-norm of the elements over `dims`, taken as one vector. `p` may be infinite, and 0 counts the elements
@@ -47,6 +47,19 @@ impl Tensor {
                 reduced.restore(grad)? * slope
             });
             Ok(result)
+        })
+    }
+
+    /// The `p`-norm distance from each row of these `[.., m, d]` to each of `other`'s `[.., n, d]`, as `[.., m, n]`.
+    ///
+    /// It is summed from the differences, so near points keep their digits. A gradient needs all `m * n * d` of them.
+    #[track_caller]
+    pub fn cdist(&self, other: &Tensor, p: f64) -> Result<Tensor> {
+        op("cdist", || {
+            let (a, b) = (self.shape(), other.shape());
+            ensure!(a.len() >= 2 && b.len() >= 2 && a.last() == b.last(), "{a:?} and {b:?} aren't rows of one length");
+            ensure!(p >= 0.0, "the order of a distance can't be {p}");
+            (self.unsqueeze(-2)? - other.unsqueeze(-3))?.norm(p, -1)
         })
     }
 

@@ -6,7 +6,9 @@ use crate::error::{Result, ensure, invalid};
 use crate::layout::{Shape, broadcast_shapes};
 use crate::tensor::{Tensor, op};
 
-/// Options for [`Tensor::batch_norm`] and [`Tensor::instance_norm`].
+const EPS: f64 = 1e-5;
+
+/// Options for [`Tensor::batch_norm_with`] and [`Tensor::instance_norm_with`].
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct NormOptions {
@@ -18,7 +20,7 @@ pub struct NormOptions {
 
 impl Default for NormOptions {
     fn default() -> Self {
-        NormOptions { running: None, training: false, momentum: 0.1, eps: 1e-5 }
+        NormOptions { running: None, training: false, momentum: 0.1, eps: EPS }
     }
 }
 
@@ -57,11 +59,22 @@ impl Tensor {
     /// # use rushlight::prelude::*;
     /// # let device = Device::new()?;
     /// let x = Tensor::new([[1.0, 3.0], [10.0, 2.0]], &device)?;
-    /// assert_eq!(x.layer_norm([2], None, None, 1e-5)?.round()?.to_vec::<f32>()?, [-1.0, 1.0, 1.0, -1.0]);
+    /// assert_eq!(x.layer_norm([2], None, None)?.round()?.to_vec::<f32>()?, [-1.0, 1.0, 1.0, -1.0]);
     /// # Ok::<(), Error>(())
     /// ```
     #[track_caller]
     pub fn layer_norm<'a>(
+        &self,
+        normalized_shape: impl AsRef<[usize]>,
+        weight: impl Into<Option<&'a Tensor>>,
+        bias: impl Into<Option<&'a Tensor>>,
+    ) -> Result<Tensor> {
+        self.layer_norm_with(normalized_shape, weight, bias, EPS)
+    }
+
+    /// [`layer_norm`](Tensor::layer_norm), with `eps` added to the variance, and not 1e-5.
+    #[track_caller]
+    pub fn layer_norm_with<'a>(
         &self,
         normalized_shape: impl AsRef<[usize]>,
         weight: impl Into<Option<&'a Tensor>>,
@@ -81,6 +94,16 @@ impl Tensor {
         &self,
         normalized_shape: impl AsRef<[usize]>,
         weight: impl Into<Option<&'a Tensor>>,
+    ) -> Result<Tensor> {
+        self.rms_norm_with(normalized_shape, weight, f32::EPSILON.into())
+    }
+
+    /// [`rms_norm`](Tensor::rms_norm), with `eps` added to the mean square, and not `f32::EPSILON`.
+    #[track_caller]
+    pub fn rms_norm_with<'a>(
+        &self,
+        normalized_shape: impl AsRef<[usize]>,
+        weight: impl Into<Option<&'a Tensor>>,
         eps: f64,
     ) -> Result<Tensor> {
         op("rms_norm", || {
@@ -95,6 +118,17 @@ impl Tensor {
     /// the bias have an element for each channel.
     #[track_caller]
     pub fn group_norm<'a>(
+        &self,
+        groups: usize,
+        weight: impl Into<Option<&'a Tensor>>,
+        bias: impl Into<Option<&'a Tensor>>,
+    ) -> Result<Tensor> {
+        self.group_norm_with(groups, weight, bias, EPS)
+    }
+
+    /// [`group_norm`](Tensor::group_norm), with `eps` added to the variance, and not 1e-5.
+    #[track_caller]
+    pub fn group_norm_with<'a>(
         &self,
         groups: usize,
         weight: impl Into<Option<&'a Tensor>>,
@@ -122,12 +156,22 @@ impl Tensor {
     /// # let device = Device::new()?;
     /// let (mean, var) = (Tensor::zeros([1], &device)?, Tensor::ones([1], &device)?);
     /// let x = Tensor::new([[1.0], [3.0]], &device)?;
-    /// x.batch_norm(None, None, NormOptions::new().running(&mean, &var).training(true).momentum(0.5))?;
+    /// x.batch_norm_with(None, None, NormOptions::new().running(&mean, &var).training(true).momentum(0.5))?;
     /// assert_eq!((mean.item::<f32>()?, var.item::<f32>()?), (1.0, 1.5));
     /// # Ok::<(), Error>(())
     /// ```
     #[track_caller]
     pub fn batch_norm<'a>(
+        &self,
+        weight: impl Into<Option<&'a Tensor>>,
+        bias: impl Into<Option<&'a Tensor>>,
+    ) -> Result<Tensor> {
+        self.batch_norm_with(weight, bias, NormOptions::new())
+    }
+
+    /// [`batch_norm`](Tensor::batch_norm), with options.
+    #[track_caller]
+    pub fn batch_norm_with<'a>(
         &self,
         weight: impl Into<Option<&'a Tensor>>,
         bias: impl Into<Option<&'a Tensor>>,
@@ -139,6 +183,16 @@ impl Tensor {
     /// Standardizes each channel of each sample of `[batch, channels, ..]` by itself.
     #[track_caller]
     pub fn instance_norm<'a>(
+        &self,
+        weight: impl Into<Option<&'a Tensor>>,
+        bias: impl Into<Option<&'a Tensor>>,
+    ) -> Result<Tensor> {
+        self.instance_norm_with(weight, bias, NormOptions::new())
+    }
+
+    /// [`instance_norm`](Tensor::instance_norm), with options.
+    #[track_caller]
+    pub fn instance_norm_with<'a>(
         &self,
         weight: impl Into<Option<&'a Tensor>>,
         bias: impl Into<Option<&'a Tensor>>,

@@ -80,7 +80,7 @@ impl Tensor {
     fn trimmed(&self, margins: &[Margins], sign: isize) -> Result<Tensor> {
         margins.iter().try_fold(self.clone(), |x, &(dim, pair)| match pair.map(|pad| (pad * sign).max(0) as usize) {
             [0, 0] => Ok(x),
-            [before, after] => x.narrow(dim, before as isize, x.size(dim)? - before - after),
+            [before, after] => x.narrow(dim, before, x.size(dim)? - before - after),
         })
     }
 

@@ -14,7 +14,7 @@ use crate::tensor::{Tensor, op};
 const MAX_WINDOW: usize = 1 << 14;
 
 /// The window of a pooling op. A plain size converts into one: `x.max_pool2d(2)`.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 #[must_use]
 pub struct PoolOptions {
     kernel: Shape,

@@ -6,8 +6,8 @@ use crate::dtype::DType;
 use crate::error::Result;
 use crate::graph::Fold;
 use crate::layout::Shape;
-use crate::tensor::args::{Dims, Reduced};
-use crate::tensor::{Tensor, op};
+use crate::tensor::args::Dims;
+use crate::tensor::{Reduced, Tensor, op};
 
 impl Tensor {
     /// The product over `dims`. Integers and `bool` give `i32`.

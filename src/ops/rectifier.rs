@@ -96,7 +96,7 @@ impl Tensor {
             self.check_float()?;
             let size = self.size(dim)?;
             ensure!(size.is_multiple_of(2), "dimension {dim} of shape {:?} can't be halved", self.shape());
-            let (value, gate) = (self.narrow(dim, 0, size / 2)?, self.narrow(dim, size as isize / 2, size / 2)?);
+            let (value, gate) = (self.narrow(dim, 0, size / 2)?, self.narrow(dim, size / 2, size / 2)?);
             let result = unrecorded(|| &value * gate.sigmoid())?;
             result.gradient_for(&value, [&gate], |grad, [gate]| grad * gate.sigmoid());
             result.gradient_for(&gate, [&value, &gate], |grad, [value, gate]| {

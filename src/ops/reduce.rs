@@ -4,11 +4,11 @@ use smallvec::smallvec;
 
 use crate::autograd::unrecorded;
 use crate::dtype::DType;
-use crate::error::{Result, ensure, invalid};
+use crate::error::{Result, ensure};
 use crate::graph::{Axis, Fold, Op, Operand, Reduce, Scan};
 use crate::layout::{Layout, Shape, check_shape};
-use crate::tensor::args::{Dims, Reduced};
-use crate::tensor::{Tensor, op};
+use crate::tensor::args::Dims;
+use crate::tensor::{Reduced, Tensor, op};
 
 impl Tensor {
     /// The sum over `dims`. Integers and `bool` give `i32`.
@@ -24,12 +24,14 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn sum(&self, dims: impl Dims) -> Result<Tensor> {
-        op("sum", || {
-            let (x, reduced) = (self.widened()?, Reduced::new(&dims, self.shape())?);
-            let result = x.fold(Fold::Sum, &reduced, x.total_dtype())?;
-            result.gradient_for(&x, [], move |grad, []| reduced.restore(grad)?.expand(&reduced.input[..]));
-            Ok(result)
-        })
+        op("sum", || self.total(Reduced::new(&dims, self.shape())?))
+    }
+
+    fn total(&self, reduced: Reduced) -> Result<Tensor> {
+        let x = self.widened()?;
+        let result = x.fold(Fold::Sum, &reduced, x.total_dtype())?;
+        result.gradient_for(&x, [], move |grad, []| reduced.restore(grad)?.expand(&reduced.input[..]));
+        Ok(result)
     }
 
     /// The sum over the dimensions along which `shape` would be broadcast to this tensor's.
@@ -76,7 +78,7 @@ impl Tensor {
     /// The variance over `dims`, which divides by the count less `correction`.
     #[track_caller]
     pub fn var_with(&self, dims: impl Dims, correction: usize) -> Result<Tensor> {
-        op("var_with", || {
+        op("var", || {
             self.check_float()?;
             let reduced = Reduced::new(&dims, self.shape())?;
             let freedom = reduced.count().saturating_sub(correction) as f64;
@@ -97,7 +99,7 @@ impl Tensor {
     /// The square root of [`var_with`](Tensor::var_with). Where it is zero, so is its gradient.
     #[track_caller]
     pub fn std_with(&self, dims: impl Dims, correction: usize) -> Result<Tensor> {
-        op("std_with", || {
+        op("std", || {
             self.check_float()?;
             let reduced = Reduced::new(&dims, self.shape())?;
             let freedom = reduced.count().saturating_sub(correction) as f64;
@@ -153,16 +155,16 @@ impl Tensor {
         op("argmin", || self.fold(Fold::ArgMin, &Reduced::new(&dims, self.shape())?, DType::I32))
     }
 
-    /// The maximum along one dimension, and the index of its first occurrence, which gets the whole gradient.
+    /// The maximum over `dims`, and its [`argmax`](Tensor::argmax). That element gets the whole gradient.
     #[track_caller]
-    pub fn max(&self, dim: impl Dims) -> Result<(Tensor, Tensor)> {
-        op("max", || self.locate(Fold::ArgMax, Reduced::new(&dim, self.shape())?))
+    pub fn max(&self, dims: impl Dims) -> Result<(Tensor, Tensor)> {
+        op("max", || self.locate(Fold::ArgMax, Reduced::new(&dims, self.shape())?))
     }
 
-    /// The minimum along one dimension, and the index of its first occurrence, which gets the whole gradient.
+    /// The minimum over `dims`, and its [`argmin`](Tensor::argmin). That element gets the whole gradient.
     #[track_caller]
-    pub fn min(&self, dim: impl Dims) -> Result<(Tensor, Tensor)> {
-        op("min", || self.locate(Fold::ArgMin, Reduced::new(&dim, self.shape())?))
+    pub fn min(&self, dims: impl Dims) -> Result<(Tensor, Tensor)> {
+        op("min", || self.locate(Fold::ArgMin, Reduced::new(&dims, self.shape())?))
     }
 
     /// Whether any element over `dims` is other than zero.
@@ -257,12 +259,14 @@ impl Tensor {
     }
 
     fn locate(&self, fold: Fold, reduced: Reduced) -> Result<(Tensor, Tensor)> {
+        if reduced.dims.len() > 1 {
+            let kept: Shape = (0..self.ndim()).filter(|dim| !reduced.dims.contains(dim)).collect();
+            let merged = self.permute([&kept[..], &reduced.dims].concat())?.flatten(kept.len() as isize, -1)?;
+            let (values, indices) = merged.locate(fold, Reduced::new(&-1, merged.shape())?)?;
+            return Ok((values.into_shape(&reduced.shape())?, indices.into_shape(&reduced.shape())?));
+        }
         let indices = self.fold(fold, &reduced, DType::I32)?;
-        let dim = match reduced.dims[..] {
-            [] => return Ok((self.copy()?, indices)),
-            [dim] => dim,
-            _ => return Err(invalid!("it takes one dimension, not {:?}: amax and amin take several", reduced.dims)),
-        };
+        let [dim] = reduced.dims[..] else { return Ok((self.copy()?, indices)) };
         let values = unrecorded(|| self.pick(dim, &reduced.restore(&indices)?)?.into_shape(&reduced.shape()))?;
         values.gradient_for(self, [&indices], move |grad, [indices]| {
             reduced.restore(grad)?.deposit(dim, &reduced.restore(indices)?, reduced.input[dim])

@@ -1,9 +1,10 @@
 //! Copies that repeat or move elements.
 
-use crate::dtype::DType;
+use crate::dtype::{DType, Scalar};
 use crate::error::{Result, ensure, invalid};
 use crate::layout::{MAX_ELEMENTS, Shape, check_shape};
-use crate::tensor::args::Ints;
+use crate::tensor::args::sealed::Input;
+use crate::tensor::args::{Ints, Operand};
 use crate::tensor::{Tensor, op};
 
 impl Tensor {
@@ -21,19 +22,19 @@ impl Tensor {
         })
     }
 
-    /// Repeats each element of `dim`, `repeats` times in a row.
+    /// Repeats each element of `dim` in a row: `repeats` times, or for a vector, element `i` `repeats[i]` times. A vector
+    /// waits for the device.
     #[track_caller]
-    pub fn repeat_interleave(&self, repeats: usize, dim: isize) -> Result<Tensor> {
+    pub fn repeat_interleave(&self, repeats: impl Operand, dim: isize) -> Result<Tensor> {
         op("repeat_interleave", || {
-            let dim = self.resolve(dim)?;
-            self.copy()?.repeated(dim, dim + 1, repeats)
-        })
-    }
-
-    /// Repeats element `i` of `dim`, `repeats[i]` times in a row. It waits for the device.
-    #[track_caller]
-    pub fn repeat_interleave_with(&self, repeats: &Tensor, dim: isize) -> Result<Tensor> {
-        op("repeat_interleave", || {
+            let repeats = match repeats.input()? {
+                Input::Tensor(repeats) => repeats,
+                Input::Scalar(Scalar::Int(times @ 0..)) => {
+                    let dim = self.resolve(dim)?;
+                    return self.copy()?.repeated(dim, dim + 1, usize::try_from(times).unwrap_or(usize::MAX));
+                }
+                Input::Scalar(other) => return Err(invalid!("repeats must be an integer from 0 up, not {other}")),
+            };
             let (size, dtype, shape) = (self.size(dim)?, repeats.dtype(), repeats.shape());
             ensure!(dtype == DType::I32 && shape == [size], "repeats must be i32 [{size}], not {dtype} {shape:?}");
             let counts = repeats.to_vec::<usize>()?;
@@ -68,7 +69,7 @@ impl Tensor {
             let step = |x: Tensor, (&shift, &dim): (&isize, &isize)| {
                 let size = x.size(dim)?;
                 let moved = shift.rem_euclid(size.max(1) as isize) as usize;
-                Tensor::cat(&[x.narrow(dim, (size - moved) as isize, moved)?, x.narrow(dim, 0, size - moved)?], dim)
+                Tensor::cat([x.narrow(dim, size - moved, moved)?, x.narrow(dim, 0, size - moved)?], dim)
             };
             if dims.is_empty() { self.copy() } else { shifts.iter().zip(&dims).try_fold(self.clone(), step) }
         })

@@ -5,11 +5,43 @@ use crate::autograd::unrecorded;
 use crate::dtype::DType;
 use crate::error::{Result, ensure, invalid};
 use crate::generator::Generator;
+use crate::options::setters;
 use crate::tensor::args::keepdim;
 use crate::tensor::{Draw, Tensor, TensorOptions, op};
 
 /// Weights become whole numbers that add up to about this, so that their running sum is exact.
 const TICKETS: f64 = (1 << 30) as f64;
+
+/// Options for [`Tensor::multinomial_with`]. A `&Generator` converts into them.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct SampleOptions {
+    replacement: bool,
+    generator: Option<Generator>,
+}
+
+impl From<&Generator> for SampleOptions {
+    fn from(generator: &Generator) -> Self {
+        SampleOptions::new().generator(generator)
+    }
+}
+
+impl SampleOptions {
+    /// Without replacement, from the device's generator.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    setters! {
+        /// Lets an index be drawn more than once.
+        replacement: bool;
+    }
+
+    /// The generator to draw from.
+    pub fn generator(self, generator: &Generator) -> Self {
+        SampleOptions { generator: Some(generator.clone()), ..self }
+    }
+}
 
 impl Tensor {
     /// The numbers `0..n` in a random order, `i32` by default.
@@ -28,7 +60,7 @@ impl Tensor {
             ensure!(n <= most, "{dtype} can't hold every number below {n}");
             // Equal keys keep their order, which one pass of 32-bit keys would show in a long permutation.
             let options = (device, generator.unwrap_or(device.generator()));
-            let orders = Tensor::randint(i32::MIN.into()..i32::MAX.into(), [2, n], options)?.sorting_order()?;
+            let orders = Tensor::randint(i32::MIN..i32::MAX, [2, n], options)?.sorting_order()?;
             unrecorded(|| orders.select(0, 0)?.pick(0, &orders.select(0, 1)?)?.to_dtype(dtype))
         })
     }
@@ -67,7 +99,7 @@ impl Tensor {
         })
     }
 
-    /// Draws `samples` indices from each row of weights, or from one vector of them. They need not add up to 1.
+    /// Draws `samples` different indices from each row of weights, or from one vector of them. They need not add up to 1.
     ///
     /// A weight that is negative or not finite, or too few that are positive, is reported by the next read.
     ///
@@ -75,18 +107,20 @@ impl Tensor {
     /// # use rushlight::prelude::*;
     /// # let device = Device::new()?;
     /// let weights = Tensor::new([[0.0, 5.0, 0.0], [2.0, 0.0, 0.0]], &device)?;
-    /// assert_eq!(weights.multinomial(2, true)?.to_vec::<i32>()?, [1, 1, 0, 0]);
+    /// assert_eq!(weights.multinomial_with(2, SampleOptions::new().replacement(true))?.to_vec::<i32>()?, [1, 1, 0, 0]);
     /// # Ok::<(), Error>(())
     /// ```
     #[track_caller]
-    pub fn multinomial(&self, samples: usize, replacement: bool) -> Result<Tensor> {
-        op("multinomial", || self.multinomial_with(samples, replacement, self.device().generator()))
+    pub fn multinomial(&self, samples: usize) -> Result<Tensor> {
+        self.multinomial_with(samples, SampleOptions::new())
     }
 
-    /// [`multinomial`](Tensor::multinomial), drawing from `generator`.
+    /// [`multinomial`](Tensor::multinomial), with options.
     #[track_caller]
-    pub fn multinomial_with(&self, samples: usize, replacement: bool, generator: &Generator) -> Result<Tensor> {
+    pub fn multinomial_with(&self, samples: usize, options: impl Into<SampleOptions>) -> Result<Tensor> {
         op("multinomial", || {
+            let SampleOptions { replacement, generator } = options.into();
+            let generator = generator.as_ref().unwrap_or(self.device().generator());
             self.check_float()?;
             ensure!(matches!(self.ndim(), 1 | 2), "weights must be a vector or a matrix, not shape {:?}", self.shape());
             let (categories, least) = (self.size(-1)?, if replacement { 1 } else { samples.max(1) });

@@ -43,6 +43,15 @@ impl Tensor {
         })
     }
 
+    /// How often each of `0..bins` occurs among these `i32` elements. One out of range is reported by the next read.
+    #[track_caller]
+    pub fn bincount(&self, bins: usize) -> Result<Tensor> {
+        op("bincount", || {
+            let values = self.reshape(-1)?;
+            Tensor::zeros([bins], &values)?.index_add(0, &values, &values.ones_like()?)
+        })
+    }
+
     /// Checks that `source` has a slice of this tensor for each element of `index`, and returns that along `dim`.
     pub(super) fn check_slices(&self, dim: usize, index: &Tensor, source: &Tensor) -> Result<Tensor> {
         self.check_same_dtype(source)?;

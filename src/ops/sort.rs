@@ -4,33 +4,55 @@ use crate::autograd::unrecorded;
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
 use crate::graph::{Axis, Op};
-use crate::tensor::args::{Reduced, keepdim};
-use crate::tensor::{Tensor, map, op};
+use crate::tensor::args::keepdim;
+use crate::tensor::{Reduced, Tensor, map, op};
 
 /// A row this short is sorted in one pass. A longer one starts from short runs, and merges a few at a time.
 const ONE_PASS: usize = 256;
 const FIRST_RUN: usize = 32;
 const WAYS: usize = 4;
 
+/// The direction in which elements are sorted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Order {
+    /// From the smallest up.
+    Ascending,
+    /// From the largest down.
+    Descending,
+}
+
 impl Tensor {
-    /// The elements in order along `dim`, and the index that each had. Equal elements keep their order, and NaN
+    /// The elements in ascending order along `dim`, and the index that each had. Equal elements keep their order, and NaN
     /// counts as the largest.
     ///
     /// ```
     /// # use rushlight::prelude::*;
     /// # let device = Device::new()?;
-    /// let (values, indices) = Tensor::new([5, 9, 5, 1], &device)?.sort(0, true)?;
+    /// let (values, indices) = Tensor::new([5, 9, 5, 1], &device)?.sort_with(0, Order::Descending)?;
     /// assert_eq!((values.to_vec::<i32>()?, indices.to_vec::<i32>()?), (vec![9, 5, 5, 1], vec![1, 0, 2, 3]));
     /// # Ok::<(), Error>(())
     /// ```
     #[track_caller]
-    pub fn sort(&self, dim: isize, descending: bool) -> Result<(Tensor, Tensor)> {
-        op("sort", || self.with_values(dim, self.argsort(dim, descending)?))
+    pub fn sort(&self, dim: isize) -> Result<(Tensor, Tensor)> {
+        self.sort_with(dim, Order::Ascending)
+    }
+
+    /// [`sort`](Tensor::sort), in either order.
+    #[track_caller]
+    pub fn sort_with(&self, dim: isize, order: Order) -> Result<(Tensor, Tensor)> {
+        op("sort", || self.with_values(dim, self.argsort_with(dim, order)?))
     }
 
     /// The indices that [`sort`](Tensor::sort) gives.
     #[track_caller]
-    pub fn argsort(&self, dim: isize, descending: bool) -> Result<Tensor> {
+    pub fn argsort(&self, dim: isize) -> Result<Tensor> {
+        self.argsort_with(dim, Order::Ascending)
+    }
+
+    /// [`argsort`](Tensor::argsort), in either order.
+    #[track_caller]
+    pub fn argsort_with(&self, dim: isize, order: Order) -> Result<Tensor> {
         op("argsort", || {
             let [dim] = Reduced::new(&dim, self.shape())?.dims[..] else { return Tensor::full([], 0, self.device()) };
             unrecorded(|| {
@@ -41,10 +63,10 @@ impl Tensor {
                     self.cast(DType::I32)
                 }?;
                 // Unlike negation, this reverses the order of all integers.
-                let keys = if descending { keys.rsub(-1)? } else { keys };
+                let keys = if order == Order::Descending { keys.rsub(-1)? } else { keys };
                 let Axis { outer, len, inner, .. } = Axis::of(self.shape(), dim..dim + 1);
-                let order = keys.view([outer, len, inner])?.t()?.reshape([outer * inner, len])?.sorting_order()?;
-                order.view([outer, inner, len])?.t()?.into_shape(self.shape())
+                let places = keys.view([outer, len, inner])?.t()?.reshape([outer * inner, len])?.sorting_order()?;
+                places.view([outer, inner, len])?.t()?.into_shape(self.shape())
             })
         })
     }
@@ -52,17 +74,17 @@ impl Tensor {
     /// The `k` largest elements along `dim`, from the largest down, and their indices. Of equals, the first comes first.
     #[track_caller]
     pub fn topk(&self, k: usize, dim: isize) -> Result<(Tensor, Tensor)> {
-        op("topk", || self.topk_with(k, dim, true))
+        op("topk", || self.topk_with(k, dim, Order::Descending))
     }
 
-    /// [`topk`](Tensor::topk), or without `largest` the `k` smallest elements, from the smallest up.
+    /// [`topk`](Tensor::topk), or with [`Order::Ascending`] the `k` smallest elements, from the smallest up.
     #[track_caller]
-    pub fn topk_with(&self, k: usize, dim: isize, largest: bool) -> Result<(Tensor, Tensor)> {
+    pub fn topk_with(&self, k: usize, dim: isize, order: Order) -> Result<(Tensor, Tensor)> {
         op("topk", || {
             ensure!(k <= self.size(dim)?, "dimension {dim} of shape {:?} doesn't have {k} elements", self.shape());
-            let indices = match (k, largest) {
-                (1, true) => self.argmax(keepdim(dim))?,
-                _ => self.argsort(dim, largest)?.narrow(dim, 0, k)?.copy()?,
+            let indices = match (k, order) {
+                (1, Order::Descending) => self.argmax(keepdim(dim))?,
+                _ => self.argsort_with(dim, order)?.narrow(dim, 0, k)?.copy()?,
             };
             self.with_values(dim, indices)
         })

@@ -73,6 +73,12 @@ impl Tensor {
     pub fn tanh(&self) -> Result<Tensor> {
         self.saving_result("tanh", |grad, y| grad * (1.0 - y.square()?))
     }
+
+    /// The number whose hyperbolic tangent is each element.
+    #[track_caller]
+    pub fn atanh(&self) -> Result<Tensor> {
+        self.saving_input("atanh", |grad, x| grad / (1.0 - x.square()?))
+    }
 }
 
 in_place! {
@@ -86,4 +92,5 @@ in_place! {
     sinh_ = sinh();
     cosh_ = cosh();
     tanh_ = tanh();
+    atanh_ = atanh();
 }

@@ -24,6 +24,9 @@ const NEED_RANGE: [&str; 14] = [
     "tan",
 ];
 
+/// The gradient of the input, from that of the result and one saved tensor.
+type Rule = fn(&Tensor, &Tensor) -> Result<Tensor>;
+
 impl Tensor {
     fn operand_of(&self, name: &str) -> Result<Tensor> {
         if NEED_RANGE.contains(&name) { self.widened() } else { Ok(self.clone()) }
@@ -31,30 +34,27 @@ impl Tensor {
 
     /// The op `name`, a function with fractional results whose gradient `rule` gives from its input.
     #[track_caller]
-    pub(super) fn saving_input(
-        &self,
-        name: &'static str,
-        rule: fn(&Tensor, &Tensor) -> Result<Tensor>,
-    ) -> Result<Tensor> {
-        op(name, || {
-            let x = self.operand_of(name)?;
-            let result = x.map(name, x.dtype().or_float())?;
-            result.gradient_for(&x, [&x], move |grad, [x]| rule(grad, x));
-            Ok(result)
-        })
+    pub(super) fn saving_input(&self, name: &'static str, rule: Rule) -> Result<Tensor> {
+        self.function(name, rule, |x, _| x)
     }
 
     /// The op `name`, a function with fractional results whose gradient `rule` gives from its result.
     #[track_caller]
-    pub(super) fn saving_result(
+    pub(super) fn saving_result(&self, name: &'static str, rule: Rule) -> Result<Tensor> {
+        self.function(name, rule, |_, result| result)
+    }
+
+    #[track_caller]
+    fn function(
         &self,
         name: &'static str,
-        rule: fn(&Tensor, &Tensor) -> Result<Tensor>,
+        rule: Rule,
+        saved: for<'a> fn(&'a Tensor, &'a Tensor) -> &'a Tensor,
     ) -> Result<Tensor> {
         op(name, || {
             let x = self.operand_of(name)?;
             let result = x.map(name, x.dtype().or_float())?;
-            result.gradient_for(&x, [&result], move |grad, [y]| rule(grad, y));
+            result.gradient_for(&x, [saved(&x, &result)], move |grad, [saved]| rule(grad, saved));
             Ok(result)
         })
     }
@@ -207,35 +207,6 @@ impl Tensor {
     pub fn erfinv(&self) -> Result<Tensor> {
         self.saving_input("erfinv", |grad, x| grad / FRAC_2_SQRT_PI * x.erfinv()?.square()?.exp()?)
     }
-
-    /// This tensor with zero for each NaN, and its dtype's largest or smallest number for each infinity.
-    #[track_caller]
-    pub fn nan_to_num(&self) -> Result<Tensor> {
-        op("nan_to_num", || self.nan_to_num_with(0.0, None, None))
-    }
-
-    /// [`nan_to_num`](Tensor::nan_to_num), with other replacements.
-    #[track_caller]
-    pub fn nan_to_num_with(
-        &self,
-        nan: f64,
-        infinity: impl Into<Option<f64>>,
-        negative_infinity: impl Into<Option<f64>>,
-    ) -> Result<Tensor> {
-        op("nan_to_num", || {
-            let largest: f64 = match self.dtype() {
-                DType::F32 => f32::MAX.into(),
-                DType::F16 => half::f16::MAX.into(),
-                DType::BF16 => half::bf16::MAX.into(),
-                _ => return self.copy(),
-            };
-            let (high, low) = (infinity.into().unwrap_or(largest), negative_infinity.into().unwrap_or(-largest));
-            let result =
-                self.in_f32(|x| x.isfinite()?.choose(x, x.isnan()?.choose(nan, x.gt(0)?.choose(high, low))))?;
-            result.gradient_for(self, [self], |grad, [x]| grad * x.isfinite());
-            Ok(result)
-        })
-    }
 }
 
 in_place! {
@@ -259,5 +230,4 @@ in_place! {
     log1p_ = log1p();
     erf_ = erf();
     erfinv_ = erfinv();
-    nan_to_num_ = nan_to_num();
 }

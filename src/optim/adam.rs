@@ -54,6 +54,12 @@ pub(super) struct Moments {
     steps: Counter,
 }
 
+impl<O> Clone for AdamBuilder<O> {
+    fn clone(&self) -> Self {
+        AdamBuilder { ..*self }
+    }
+}
+
 impl<O> AdamBuilder<O> {
     /// How much of the running means of the gradient and of its square each step keeps: 0.9 and 0.999 by default.
     pub fn betas(mut self, beta1: f64, beta2: f64) -> Self {

@@ -9,6 +9,7 @@ use crate::dtype::DType;
 use crate::error::{Result, ensure};
 use crate::io::State;
 use crate::tensor::Tensor;
+use crate::tensor::args::Tensors;
 
 /// Parameters that share a learning rate and a weight decay.
 #[derive(Clone, Debug)]
@@ -20,13 +21,13 @@ pub struct ParamGroup {
 
 impl ParamGroup {
     /// A group with the optimizer's own weight decay.
-    pub fn new(parameters: impl IntoIterator<Item = Tensor>, lr: f64) -> ParamGroup {
-        ParamGroup { parameters: parameters.into_iter().collect(), lr, weight_decay: None }
+    pub fn new(parameters: impl Tensors, lr: f64) -> Result<ParamGroup> {
+        Ok(ParamGroup { parameters: parameters.tensors()?, lr, weight_decay: None })
     }
 
     /// Gives this group another weight decay than the optimizer's.
     #[must_use]
-    pub fn with_weight_decay(self, weight_decay: f64) -> ParamGroup {
+    pub fn weight_decay(self, weight_decay: f64) -> ParamGroup {
         ParamGroup { weight_decay: Some(weight_decay), ..self }
     }
 
@@ -46,7 +47,7 @@ impl ParamGroup {
     }
 
     /// Its weight decay, if it has one of its own.
-    pub fn weight_decay(&self) -> Option<f64> {
+    pub fn own_weight_decay(&self) -> Option<f64> {
         self.weight_decay
     }
 }

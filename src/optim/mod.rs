@@ -11,7 +11,7 @@ mod sgd;
 mod shampoo;
 
 pub use adam::{Adam, AdamBuilder, AdamW};
-pub use clip::{clip_grad_norm, clip_grad_value};
+pub use clip::{clip_grad_norm_, clip_grad_value_};
 pub use groups::ParamGroup;
 pub use rmsprop::{RmsProp, RmsPropBuilder};
 pub use scaler::{GradScaler, GradScalerBuilder};
@@ -53,7 +53,7 @@ use crate::tensor::Tensor;
 /// }
 ///
 /// let x = Tensor::new([3.0, -2.0], &Device::new()?)?.requires_grad_(true)?;
-/// let mut optimizer = SignSgd(vec![ParamGroup::new([x.clone()], 0.5)]);
+/// let mut optimizer = SignSgd(vec![ParamGroup::new(&x, 0.5)?]);
 /// compile(|| x.square()?.sum(..)?.backward().and_then(|()| optimizer.step()))?;
 /// assert_eq!(x.to_vec::<f32>()?, [2.5, -1.5]);
 /// # Ok::<(), Error>(())
@@ -110,7 +110,7 @@ macro_rules! builds {
         impl $optimizer {
             /// An optimizer with the default settings.
             #[track_caller]
-            pub fn new(parameters: impl IntoIterator<Item = Tensor>, lr: f64) -> Result<$optimizer> {
+            pub fn new(parameters: impl $crate::Tensors, lr: f64) -> Result<$optimizer> {
                 $optimizer::builder().build(parameters, lr)
             }
 
@@ -123,8 +123,8 @@ macro_rules! builds {
         impl $builder {
             /// Makes the optimizer.
             #[track_caller]
-            pub fn build(self, parameters: impl IntoIterator<Item = Tensor>, lr: f64) -> Result<$optimizer> {
-                self.build_groups([ParamGroup::new(parameters, lr)])
+            pub fn build(self, parameters: impl $crate::Tensors, lr: f64) -> Result<$optimizer> {
+                self.build_groups([ParamGroup::new(parameters, lr)?])
             }
 
             /// Makes the optimizer over several groups.

@@ -21,7 +21,7 @@ struct Averages {
 }
 
 /// See [`RmsProp::builder`].
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 #[must_use]
 pub struct RmsPropBuilder {
     alpha: f64,
@@ -68,8 +68,8 @@ impl RmsPropBuilder {
         check_range("eps", self.eps, 0.0..f64::INFINITY)?;
         check_range("momentum", self.momentum, 0.0..f64::INFINITY)?;
         Ok(RmsProp {
-            settings: self,
             state: Groups::new(groups, self.weight_decay, |parameter| self.start(parameter))?,
+            settings: self,
         })
     }
 

@@ -6,6 +6,7 @@ use crate::dtype::DType;
 use crate::error::{Result, ensure};
 use crate::executor::Device;
 use crate::io::State;
+use crate::options::setters;
 use crate::tensor::{Tensor, op, unless};
 
 /// Multiplies the loss so that small `f16` gradients don't vanish, and skips a step whose gradients overflow.
@@ -39,7 +40,7 @@ pub struct GradScaler {
 }
 
 /// See [`GradScaler::builder`].
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 #[must_use]
 pub struct GradScalerBuilder {
     init_scale: f64,
@@ -49,19 +50,15 @@ pub struct GradScalerBuilder {
 }
 
 impl GradScalerBuilder {
-    /// The first scale: 65,536 by default.
-    pub fn init_scale(self, init_scale: f64) -> Self {
-        GradScalerBuilder { init_scale, ..self }
-    }
-
-    /// The scale is multiplied by `factor` after `interval` steps without overflow: 2 and 2,000 by default.
-    pub fn growth(self, factor: f64, interval: u32) -> Self {
-        GradScalerBuilder { growth_factor: factor, growth_interval: interval, ..self }
-    }
-
-    /// The scale is multiplied by this after an overflow: 0.5 by default.
-    pub fn backoff_factor(self, backoff_factor: f64) -> Self {
-        GradScalerBuilder { backoff_factor, ..self }
+    setters! {
+        /// The first scale: 65,536 by default.
+        init_scale: f64;
+        /// The scale is multiplied by this after enough steps without overflow: 2 by default.
+        growth_factor: f64;
+        /// How many steps that takes: 2,000 by default.
+        growth_interval: u32;
+        /// The scale is multiplied by this after an overflow: 0.5 by default.
+        backoff_factor: f64;
     }
 
     /// Makes the scaler.

@@ -21,7 +21,7 @@ struct Momentum {
 }
 
 /// See [`Sgd::builder`].
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug)]
 #[must_use]
 pub struct SgdBuilder {
     momentum: f64,
@@ -30,7 +30,7 @@ pub struct SgdBuilder {
     nesterov: bool,
 }
 
-builds!(Sgd, SgdBuilder, SgdBuilder::default());
+builds!(Sgd, SgdBuilder, SgdBuilder { momentum: 0.0, dampening: 0.0, weight_decay: 0.0, nesterov: false });
 
 impl SgdBuilder {
     /// The share of the last update that is kept.
@@ -59,7 +59,7 @@ impl SgdBuilder {
             !self.nesterov || (self.momentum > 0.0 && self.dampening == 0.0),
             "nesterov needs momentum and no dampening"
         );
-        Ok(Sgd { settings: self, state: Groups::new(groups, self.weight_decay, |parameter| self.start(parameter))? })
+        Ok(Sgd { state: Groups::new(groups, self.weight_decay, |parameter| self.start(parameter))?, settings: self })
     }
 
     fn start(&self, parameter: &Tensor) -> Result<Option<Momentum>> {

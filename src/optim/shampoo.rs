@@ -20,7 +20,7 @@ pub struct Shampoo {
 }
 
 /// See [`Shampoo::builder`].
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 #[must_use]
 pub struct ShampooBuilder {
     betas: (f64, f64),
@@ -100,8 +100,8 @@ impl ShampooBuilder {
             "block_size and precondition_every must be at least 1"
         );
         Ok(Shampoo {
-            settings: self,
             state: Groups::new(groups, self.weight_decay, |parameter| self.start(parameter))?,
+            settings: self,
         })
     }
 
@@ -167,7 +167,7 @@ impl Tiling {
     fn blocks(&self, tensor: &Tensor) -> Result<Tensor> {
         let cut = |matrix: Tensor, dim: isize| {
             let (start, count, size) = self.spans[dim as usize];
-            matrix.narrow(dim, start as isize, count * size)?.unflatten(dim, [count, size])
+            matrix.narrow(dim, start, count * size)?.unflatten(dim, [count, size])
         };
         cut(cut(as_matrix(tensor)?, 1)?, 0)?.transpose(1, 2)
     }

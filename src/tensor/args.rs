@@ -8,12 +8,37 @@ use self::sealed::Input;
 use super::Tensor;
 use crate::dtype::Scalar;
 use crate::error::{Result, ensure};
-use crate::layout::{Shape, resolve_dims};
+use crate::layout::Shape;
 
 /// The other side of an elementwise op: a tensor, a reference to one, a `Result<Tensor>`, or a number.
 pub trait Operand: sealed::Operand {}
 
-/// A list of sizes or dimensions that may be negative: an array, slice or vector of integers, or `()` for none.
+/// A list of tensors: one `&Tensor`, or an array, slice, vector or iterator of tensors, references or `Result<Tensor>`s.
+///
+/// ```
+/// # use rushlight::prelude::*;
+/// let x = Tensor::ones([2], &Device::new()?)?;
+/// assert_eq!(Tensor::cat([&x, &x], 0)?.shape(), [4]);
+/// assert_eq!(Tensor::stack((1..4).map(|n| x.pow(n)), 0)?.shape(), [3, 2]);
+/// # Ok::<(), Error>(())
+/// ```
+pub trait Tensors: sealed::Tensors {}
+
+/// A position or a bound, which may be negative: an `i32`, `i64`, `isize` or `usize`.
+pub trait Int: sealed::Int {}
+
+/// Sizes or dimensions that may be negative: one integer, an array, slice or vector of them, or a tuple.
+///
+/// A tuple can mix types, so a `usize` can stand beside -1.
+///
+/// ```
+/// # use rushlight::prelude::*;
+/// let x = Tensor::zeros([2, 3, 4], &Device::new()?)?;
+/// let batch = x.size(0)?;
+/// assert_eq!(x.view((batch, -1))?.shape(), [2, 12]);
+/// assert_eq!(x.view(-1)?.shape(), [24]);
+/// # Ok::<(), Error>(())
+/// ```
 pub trait Ints: sealed::Ints {}
 
 /// The dimensions that a reduction removes: one, a list of them, or `..` for all. Wrap them in [`keepdim`] to keep each
@@ -40,29 +65,51 @@ pub(crate) mod sealed {
         Scalar(Scalar),
     }
 
+    #[diagnostic::on_unimplemented(note = "an operand is a tensor, a reference to one, a `Result<Tensor>` or a number")]
     pub trait Operand {
         fn input(self) -> Result<Input>;
     }
 
-    pub trait Int: Copy {
-        fn get(self) -> isize;
+    #[diagnostic::on_unimplemented(note = "pass `&tensor`, or an array, slice, vector or iterator of tensors")]
+    pub trait Tensors {
+        /// Call this before the op starts: an iterator may run ops of its own.
+        fn tensors(self) -> Result<Vec<Tensor>>;
     }
 
+    #[diagnostic::on_unimplemented(note = "a list of tensors holds tensors, references to them or `Result<Tensor>`s")]
+    pub trait Listed {
+        fn tensor(self) -> Result<Tensor>;
+    }
+
+    #[diagnostic::on_unimplemented(note = "pass an `i32`, `i64`, `isize` or `usize`")]
+    pub trait Int: Copy {
+        fn wide(self) -> i64;
+
+        fn get(self) -> isize {
+            self.wide().clamp(isize::MIN as i64, isize::MAX as i64) as isize
+        }
+    }
+
+    #[diagnostic::on_unimplemented(note = "pass an integer, or an array, slice, vector or tuple of them")]
     pub trait Ints {
         fn ints(&self) -> SmallVec<[isize; 4]>;
     }
 
+    #[diagnostic::on_unimplemented(note = "pass a dimension, a list of them, `..` for all, or `keepdim(dims)`")]
     pub trait Dims {
         /// The dimensions, or `None` for all, and whether to keep them.
         fn list(&self) -> (Option<SmallVec<[isize; 4]>>, bool);
     }
 
+    #[diagnostic::on_unimplemented(note = "pass a `usize`, or an array with one for each spatial dimension")]
     pub trait PerDim {
         fn sizes(&self) -> SmallVec<[usize; 4]>;
     }
 }
 
 impl<T: sealed::Operand> Operand for T {}
+impl<T: sealed::Tensors> Tensors for T {}
+impl<T: sealed::Int> Int for T {}
 impl<T: sealed::Ints> Ints for T {}
 impl<T: sealed::Dims> Dims for T {}
 impl<T: sealed::PerDim> PerDim for T {}
@@ -109,11 +156,51 @@ impl Input {
     }
 }
 
+impl sealed::Tensors for &Tensor {
+    fn tensors(self) -> Result<Vec<Tensor>> {
+        Ok(vec![self.clone()])
+    }
+}
+
+impl<T: IntoIterator<Item: sealed::Listed>> sealed::Tensors for T {
+    fn tensors(self) -> Result<Vec<Tensor>> {
+        let mut tensors = Vec::new();
+        for item in self {
+            tensors.push(sealed::Listed::tensor(item)?);
+        }
+        Ok(tensors)
+    }
+}
+
+impl sealed::Listed for Tensor {
+    fn tensor(self) -> Result<Tensor> {
+        Ok(self)
+    }
+}
+
+impl<T: sealed::Listed + Clone> sealed::Listed for &T {
+    fn tensor(self) -> Result<Tensor> {
+        T::clone(self).tensor()
+    }
+}
+
+impl sealed::Listed for Result<Tensor> {
+    fn tensor(self) -> Result<Tensor> {
+        self
+    }
+}
+
 macro_rules! integers {
     ($($int:ty),*) => {$(
         impl sealed::Int for $int {
-            fn get(self) -> isize {
-                isize::try_from(self).unwrap_or(isize::MAX)
+            fn wide(self) -> i64 {
+                i64::try_from(self).unwrap_or(i64::MAX)
+            }
+        }
+
+        impl sealed::Ints for $int {
+            fn ints(&self) -> SmallVec<[isize; 4]> {
+                smallvec![sealed::Int::get(*self)]
             }
         }
 
@@ -144,6 +231,30 @@ macro_rules! lists {
 }
 
 lists!([const N: usize] [T; N], [const N: usize] &[T; N], [] &[T], [] Vec<T>, [] &Vec<T>);
+
+/// Implements the lists for a tuple of these types, and for each shorter one.
+macro_rules! tuples {
+    () => {};
+    ($first:ident $($rest:ident)*) => {
+        impl<$first: sealed::Int, $($rest: sealed::Int),*> sealed::Ints for ($first, $($rest),*) {
+            #[allow(non_snake_case)]
+            fn ints(&self) -> SmallVec<[isize; 4]> {
+                let ($first, $($rest),*) = *self;
+                smallvec![$first.get(), $($rest.get()),*]
+            }
+        }
+
+        impl<$first: sealed::Int, $($rest: sealed::Int),*> sealed::Dims for ($first, $($rest),*) {
+            fn list(&self) -> (Option<SmallVec<[isize; 4]>>, bool) {
+                (Some(sealed::Ints::ints(self)), false)
+            }
+        }
+
+        tuples!($($rest)*);
+    };
+}
+
+tuples!(A B C D E F G H);
 
 impl sealed::Ints for () {
     fn ints(&self) -> SmallVec<[isize; 4]> {
@@ -188,53 +299,4 @@ pub(crate) fn per_dim<T: Copy + std::fmt::Debug>(what: &str, sizes: &[T], count:
         "{what} {sizes:?} should be one number, or one for each of {count} dimensions"
     );
     Ok(sizes.iter().copied().cycle().take(count).collect())
-}
-
-/// The dimensions of one tensor that a reduction removes.
-#[derive(Clone)]
-pub(crate) struct Reduced {
-    /// In ascending order.
-    pub dims: Shape,
-    pub keep: bool,
-    pub input: Shape,
-}
-
-impl Reduced {
-    pub fn new(dims: &impl Dims, shape: &[usize]) -> Result<Reduced> {
-        let (list, keep) = dims.list();
-        let mut dims = match list {
-            // As in PyTorch, a scalar has one dimension to name, and an empty list stands for all.
-            Some(list) if shape.is_empty() => resolve_dims(&list, &[1]).map(|_| Shape::new())?,
-            Some(list) if !list.is_empty() => resolve_dims(&list, shape)?,
-            _ => (0..shape.len()).collect(),
-        };
-        dims.sort_unstable();
-        Ok(Reduced { dims, keep, input: Shape::from_slice(shape) })
-    }
-
-    /// The elements that make up one result.
-    pub fn count(&self) -> usize {
-        self.dims.iter().map(|&dim| self.input[dim]).product()
-    }
-
-    pub fn kept(&self) -> Reduced {
-        Reduced { keep: true, ..self.clone() }
-    }
-
-    pub fn shape(&self) -> Shape {
-        let size =
-            |(dim, &size): (usize, &usize)| if self.dims.contains(&dim) { self.keep.then_some(1) } else { Some(size) };
-        self.input.iter().enumerate().filter_map(size).collect()
-    }
-
-    /// A result, or its gradient, in a shape that broadcasts against the input.
-    pub fn restore(&self, result: &Tensor) -> Result<Tensor> {
-        result.reshape(&self.kept().shape()[..])
-    }
-}
-
-impl sealed::Dims for &Reduced {
-    fn list(&self) -> (Option<SmallVec<[isize; 4]>>, bool) {
-        (Some(sealed::Ints::ints(&&self.dims[..])), self.keep)
-    }
 }

@@ -55,7 +55,7 @@ impl Tensor {
     fn cells(&self, precision: usize) -> Result<(Vec<usize>, Vec<String>)> {
         let mut part = self.clone();
         for (dim, &size) in (0..).zip(self.shape()).filter(|&(_, &size)| self.numel() > WHOLE && size > 2 * EDGE) {
-            part = Tensor::cat(&[part.narrow(dim, 0, EDGE)?, part.narrow(dim, (size - EDGE) as isize, EDGE)?], dim)?;
+            part = Tensor::cat([part.narrow(dim, 0, EDGE)?, part.narrow(dim, size - EDGE, EDGE)?], dim)?;
         }
         let cells = match self.dtype() {
             DType::Bool => part.to_vec::<bool>()?.iter().map(bool::to_string).collect(),

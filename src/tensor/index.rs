@@ -2,7 +2,7 @@
 
 use std::ops::{Bound, Range, RangeBounds, RangeFrom, RangeFull, RangeInclusive, RangeTo, RangeToInclusive};
 
-use super::args::sealed::Int;
+use super::args::Int;
 use super::{Tensor, op};
 use crate::error::{Result, ensure, invalid};
 use crate::layout::{Layout, wrap};

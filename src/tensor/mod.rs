@@ -1,13 +1,16 @@
 //! The tensor handle: storage, views, writes, and moving data in and out.
 
 pub(crate) mod args;
+mod bytes;
 mod conditional;
 mod create;
 mod display;
 mod index;
 mod map;
+mod op;
 mod random;
 mod read;
+mod reduced;
 mod storage;
 mod view;
 mod write;
@@ -21,12 +24,14 @@ pub(crate) use self::conditional::{unless, writes_are_conditional};
 pub use self::create::{Data, TensorOptions};
 pub use self::index::{Ellipsis, Index, NewAxis};
 pub(crate) use self::map::{Arg, map, promote};
+pub(crate) use self::op::op;
 pub(crate) use self::random::Draw;
+pub(crate) use self::reduced::Reduced;
 pub(crate) use self::storage::{Storage, Watch};
-use crate::autograd::{Lineage, checking_results};
+use crate::autograd::Lineage;
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
-use crate::executor::{Device, hold, is_held};
+use crate::executor::Device;
 use crate::graph::{Op, Operand, Value};
 use crate::layout::{Layout, resolve_dim};
 use crate::site::in_op;
@@ -52,14 +57,6 @@ struct Inner {
     storage: Arc<Storage>,
     layout: Layout,
     lineage: Mutex<Lineage>,
-}
-
-/// Runs `body` as the op `name`. The outermost op gives its name and caller to errors and to the tape, and its work
-/// runs as one when it returns.
-#[track_caller]
-pub(crate) fn op<T>(name: &'static str, body: impl FnOnce() -> Result<T>) -> Result<T> {
-    let outermost = !is_held();
-    in_op(name, Location::caller(), || hold(|| if outermost { checking_results(body) } else { body() }))
 }
 
 impl Tensor {

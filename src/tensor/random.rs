@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::args::Int;
 use super::{Tensor, TensorOptions, op};
 use crate::dtype::{DType, Scalar};
 use crate::error::{Result, ensure};
@@ -39,12 +40,12 @@ impl Tensor {
     /// Uniform random integers in `range`, `i32` by default.
     #[track_caller]
     pub fn randint<'a>(
-        range: Range<i64>,
+        range: Range<impl Int>,
         shape: impl AsRef<[usize]>,
         options: impl Into<TensorOptions<'a>>,
     ) -> Result<Tensor> {
         op("randint", || {
-            let options = options.into();
+            let (range, options) = (range.start.wide()..range.end.wide(), options.into());
             let dtype = options.dtype.unwrap_or(DType::I32);
             ensure!(!range.is_empty(), "the range {range:?} is empty");
             let fits = |n: i64| [dtype, DType::I32].iter().all(|&dtype| Scalar::Int(n).bits(dtype).is_some());
@@ -71,7 +72,7 @@ impl Tensor {
 
     /// Uniform random integers in `range`, with this tensor's shape, dtype and device.
     #[track_caller]
-    pub fn randint_like(&self, range: Range<i64>) -> Result<Tensor> {
+    pub fn randint_like(&self, range: Range<impl Int>) -> Result<Tensor> {
         op("randint_like", || Tensor::randint(range, self.shape(), self))
     }
 

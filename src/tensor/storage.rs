@@ -4,7 +4,6 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::{Mutex, MutexGuard};
 
-use crate::backend::Buffer;
 use crate::dtype::DType;
 use crate::error::{Result, invalid};
 use crate::executor::{Device, check_may_change, is_warming_up};
@@ -92,13 +91,13 @@ impl Storage {
         Ok(())
     }
 
-    /// The buffer in which it stays from now on.
-    pub fn pin(&self) -> Result<Arc<Buffer>> {
+    /// Its value, in the buffer in which it stays from now on.
+    pub fn pin(&self) -> Result<Value> {
         let mut state = self.computed();
         if state.value.home().is_none() {
             state.value = self.device.give_home(&state.value)?;
         }
-        state.value.buffer()
+        Ok(state.value.clone())
     }
 
     /// Counts a write that an application has made to its buffer.

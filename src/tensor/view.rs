@@ -1,9 +1,7 @@
 //! Views: other layouts over the same storage.
 
-use std::borrow::Borrow;
-
-use super::args::{Dims, Ints, Reduced};
-use super::{Tensor, op};
+use super::args::{Dims, Int, Ints, Tensors};
+use super::{Reduced, Tensor, op};
 use crate::dtype::DType;
 use crate::error::{Result, ensure, invalid};
 use crate::layout::{Layout, Shape, check_shape, resolve_dim, resolve_dims, wrap};
@@ -12,26 +10,31 @@ impl Tensor {
     /// A view with another shape, in which one size may be -1. It fails if the strides don't allow one.
     #[track_caller]
     pub fn view(&self, shape: impl Ints) -> Result<Tensor> {
-        op("view", || {
-            let shape = infer(&shape.ints(), self.shape())?;
-            self.view_by(|layout| {
-                layout.reshape(&shape).ok_or_else(|| {
-                    invalid!(
-                        "shape {:?} with strides {:?} can't be viewed as {shape:?}: use reshape",
-                        self.shape(),
-                        self.strides()
-                    )
-                })
-            })
-        })
+        self.view_sized(&shape.ints())
+    }
+
+    #[track_caller]
+    fn view_sized(&self, sizes: &[isize]) -> Result<Tensor> {
+        op("view", || self.view_shaped(&infer(sizes, self.shape())?))
+    }
+
+    fn view_shaped(&self, shape: &[usize]) -> Result<Tensor> {
+        let (own, strides) = (self.shape(), self.strides());
+        let refusal = || invalid!("shape {own:?} with strides {strides:?} can't be viewed as {shape:?}: use reshape");
+        self.view_by(|layout| layout.reshape(shape).ok_or_else(refusal))
     }
 
     /// The same elements with another shape, in which one size may be -1: a view if possible, or else a copy.
     #[track_caller]
     pub fn reshape(&self, shape: impl Ints) -> Result<Tensor> {
+        self.reshape_to(&shape.ints())
+    }
+
+    #[track_caller]
+    fn reshape_to(&self, sizes: &[isize]) -> Result<Tensor> {
         op("reshape", || {
-            let shape = infer(&shape.ints(), self.shape())?;
-            if self.is_viewable_as(&shape) { self.view(&shape[..]) } else { self.copy()?.into_shape(&shape) }
+            let shape = infer(sizes, self.shape())?;
+            if self.is_viewable_as(&shape) { self.view_shaped(&shape) } else { self.copy()?.into_shape(&shape) }
         })
     }
 
@@ -58,10 +61,14 @@ impl Tensor {
     /// A view whose dimension `i` is this tensor's dimension `dims[i]`.
     #[track_caller]
     pub fn permute(&self, dims: impl Ints) -> Result<Tensor> {
+        self.permute_by(&dims.ints())
+    }
+
+    #[track_caller]
+    fn permute_by(&self, dims: &[isize]) -> Result<Tensor> {
         op("permute", || {
-            let dims = dims.ints();
             ensure!(dims.len() == self.ndim(), "{dims:?} doesn't list every dimension of shape {:?}", self.shape());
-            let order = resolve_dims(&dims, self.shape())?;
+            let order = resolve_dims(dims, self.shape())?;
             self.view_by(|layout| Ok(layout.permute(&order)))
         })
     }
@@ -115,8 +122,12 @@ impl Tensor {
     /// A view that repeats dimensions of size 1, and adds leading ones, without copying. -1 keeps a size.
     #[track_caller]
     pub fn expand(&self, shape: impl Ints) -> Result<Tensor> {
+        self.expand_to(&shape.ints())
+    }
+
+    #[track_caller]
+    fn expand_to(&self, sizes: &[isize]) -> Result<Tensor> {
         op("expand", || {
-            let sizes = shape.ints();
             let refusal = || invalid!("shape {:?} can't be expanded to {sizes:?}", self.shape());
             let added = sizes.len().checked_sub(self.ndim()).ok_or_else(refusal)?;
             let size = |(dim, &size): (usize, &isize)| match size {
@@ -137,16 +148,17 @@ impl Tensor {
     /// Views of the vectors, each laid along its own dimension and expanded over the others': PyTorch's
     /// `indexing="ij"`.
     #[track_caller]
-    pub fn meshgrid(vectors: &[impl Borrow<Tensor>]) -> Result<Vec<Tensor>> {
+    pub fn meshgrid(vectors: impl Tensors) -> Result<Vec<Tensor>> {
+        let vectors = vectors.tensors()?;
         op("meshgrid", || {
-            let shape: Shape = vectors.iter().map(|vector| vector.borrow().numel()).collect();
+            let shape: Shape = vectors.iter().map(Tensor::numel).collect();
             let grid = |(dim, vector): (usize, &Tensor)| {
-                vector.check_same_device(vectors[0].borrow())?;
+                vector.check_same_device(&vectors[0])?;
                 ensure!(vector.ndim() <= 1, "a grid is made of vectors, not of shape {:?}", vector.shape());
                 let own: Shape = (0..shape.len()).map(|d| if d == dim { shape[d] } else { 1 }).collect();
                 vector.view(&own[..])?.expand(&shape[..])
             };
-            vectors.iter().map(Borrow::borrow).enumerate().map(grid).collect()
+            vectors.iter().enumerate().map(grid).collect()
         })
     }
 
@@ -176,7 +188,12 @@ impl Tensor {
 
     /// A view of `length` elements of `dim`, from `start`.
     #[track_caller]
-    pub fn narrow(&self, dim: isize, start: isize, length: usize) -> Result<Tensor> {
+    pub fn narrow(&self, dim: isize, start: impl Int, length: usize) -> Result<Tensor> {
+        self.narrow_from(dim, start.get(), length)
+    }
+
+    #[track_caller]
+    fn narrow_from(&self, dim: isize, start: isize, length: usize) -> Result<Tensor> {
         op("narrow", || {
             let (axis, size) = (self.resolve(dim)?, self.size(dim)?);
             let first = if start < 0 { size.checked_add_signed(start) } else { Some(start as usize) };
@@ -189,9 +206,9 @@ impl Tensor {
 
     /// A view of element `index` of `dim`, without that dimension.
     #[track_caller]
-    pub fn select(&self, dim: isize, index: isize) -> Result<Tensor> {
+    pub fn select(&self, dim: isize, index: impl Int) -> Result<Tensor> {
         op("select", || {
-            let axis = self.resolve(dim)?;
+            let (axis, index) = (self.resolve(dim)?, index.get());
             let outside = || invalid!("index {index} is out of range for dimension {dim} of shape {:?}", self.shape());
             let index = wrap(index, self.shape()[axis]).ok_or_else(outside)?;
             self.view_by(|layout| Ok(layout.select(axis, index)))
@@ -242,7 +259,7 @@ impl Tensor {
             );
             let piece = |&size: &usize| {
                 end += size;
-                self.narrow(dim, (end - size) as isize, size)
+                self.narrow(dim, end - size, size)
             };
             sizes.iter().map(piece).collect()
         })
@@ -260,7 +277,7 @@ impl Tensor {
     /// A view of each element of `dim`, without that dimension.
     #[track_caller]
     pub fn unbind(&self, dim: isize) -> Result<Vec<Tensor>> {
-        op("unbind", || (0..self.size(dim)? as isize).map(|index| self.select(dim, index)).collect())
+        op("unbind", || (0..self.size(dim)?).map(|index| self.select(dim, index)).collect())
     }
 
     /// A row-major copy in a new storage, through which gradients flow: PyTorch's `clone`.

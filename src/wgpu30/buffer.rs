@@ -68,7 +68,7 @@ pub fn lend(tensor: &Tensor) -> Result<SharedBuffer> {
             tensor.shape(),
             tensor.strides()
         );
-        let (buffer, start) = backend.expose(tensor.storage().pin()?.memory())?;
+        let (buffer, start) = backend.expose(tensor.storage().pin()?.buffer()?.memory())?;
         device.flush()?;
         Ok(SharedBuffer {
             buffer,

@@ -3,11 +3,11 @@
 use wgpu::TextureFormat as Format;
 
 use super::backend;
+use crate::autograd::no_grad;
 use crate::dtype::DType;
 use crate::error::{Result, ensure, invalid};
 use crate::ops::PadMode;
 use crate::tensor::{Tensor, TensorOptions, op};
-use crate::{no_grad, s};
 
 /// How a texture's texels lie in a buffer.
 struct Rows {
@@ -111,7 +111,7 @@ pub fn from_texture<'a>(texture: &wgpu::Texture, options: impl Into<TensorOption
         let shape = [rows.height, rows.stride, rows.channels];
         let padded = device
             .transfer_to(&shape, rows.dtype, |memory| backend.copy_texels(texture, memory, rows.pitch(), false))?;
-        let mut texels = rows.reorder(Tensor::from_value(device, padded, &shape).slice(s![.., ..rows.width])?)?;
+        let mut texels = rows.reorder(Tensor::from_value(device, padded, &shape).narrow(1, 0, rows.width)?)?;
         if rows.dtype == DType::U8 && dtype.is_float() {
             texels = (texels / 255.0)?;
         }

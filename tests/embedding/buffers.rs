@@ -59,7 +59,7 @@ fn every_kind_of_write_lands_in_the_buffer_and_older_values_survive() {
         |x| x.copy_(x.t()?),
         |x| x.copy_(x.matmul(x)),
         |x| x.fill_(7)?.copy(),
-        |x| x.index_put_([&Tensor::new([1], x.device())?], 9.0, false),
+        |x| x.index_put_([&Tensor::new([1], x.device())?], 9.0),
         // The old value is read after the write, by a result that could take its buffer.
         |x| x.copy().and_then(|old| x.slice(s![0])?.add_(100)?.sum(..) + old),
         |x| x.copy().and_then(|old| x.add_(1)?.mul_(2).and(Ok(old))),

@@ -85,7 +85,7 @@ fn its_backward_is_used_and_a_missing_one_is_an_error() -> Result<()> {
         let [_, squares, _] = three_results(0.5, &inputs[0], &total)?;
         total * squares
     };
-    in_both_modes(|| gradcheck(through, &[&x, &start]));
+    in_both_modes(|| gradcheck(through, [&x, &start]));
 
     let call = Kernel::new("bare", THREE_RESULTS)?.call().scalar(1).scalar(0).scalar(0).scalar(0).input(&x);
     let [y, ..] = call.output([5], &x).output([5], &x).output([], (&device, DType::I32)).run::<3>([3])?;

@@ -50,7 +50,7 @@ fn a_bad_index_label_or_id_names_its_op_line_and_bound_and_touches_nothing_else(
         ("gather", |x, bad| (x.gather(1, &bad.view([2, 1]).unwrap()), line!())),
         ("cross_entropy", |x, bad| (x.cross_entropy(bad), line!())),
         ("nll_loss", |x, bad| (x.nll_loss(bad), line!())),
-        ("embedding", |x, bad| (x.t().unwrap().embedding(bad, None), line!())),
+        ("embedding", |x, bad| (bad.embedding(&x.t().unwrap()), line!())),
         ("index_fill_", |x, bad| (x.index_fill_(1, bad, 9), line!())),
         ("index_add_", |x, bad| (x.index_add_(1, bad, &x.narrow(1, 0, 2).unwrap()), line!())),
     ];

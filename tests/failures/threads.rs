@@ -11,7 +11,7 @@ fn eight_threads_write_and_read_the_same_tensors() -> Result<()> {
     let work = |own: usize| {
         for step in 1..=STEPS {
             run(own.is_multiple_of(2), || {
-                table.select(0, own as isize)?.add_(1)?;
+                table.select(0, own)?.add_(1)?;
                 (&weight * 2.0)?.sum(..)?.backward()?;
                 let seen = floats(&table);
                 assert_eq!(seen[32 * own..][..32], [step as f32; 32]);

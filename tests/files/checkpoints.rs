@@ -3,7 +3,6 @@
 use std::path::Path;
 use std::{env, fs};
 
-use rushlight::data::DataLoader;
 use rushlight::io::State;
 use rushlight::prelude::*;
 
@@ -29,7 +28,7 @@ impl Run {
         let model = model.push(Dropout::new(0.25)).push(Linear::new(8, 2, &device)?);
         let mut optimizer = AdamW::new(model.parameters(), 0.05)?;
         let scheduler = Scheduler::new(Schedule::cosine(20, 0.0).warmup(3), &mut optimizer)?;
-        let scaler = GradScaler::builder().growth(2.0, 7).build(&device)?;
+        let scaler = GradScaler::builder().growth_factor(2.0).growth_interval(7).build(&device)?;
         let samples = (0..20).map(|n| ([n % 2, n % 3, n % 7].map(|x| x as f32), n % 2)).collect();
         let loader = DataLoader::new(samples, 5, &device)?.shuffle(seed);
         Ok(Run { device, model, optimizer, scheduler, scaler, loader, loss: f32::NAN })

@@ -2,7 +2,6 @@
 
 use std::path::Path;
 
-use rushlight::data::DataLoader;
 use rushlight::distributed::{self, DataParallel, ProcessGroup, ReduceOp};
 use rushlight::prelude::*;
 
@@ -165,7 +164,7 @@ fn buffers(group: &ProcessGroup, device: &Device) -> Result<()> {
                 .grad()
                 .expect("it was used")
                 .to_dtype(DType::F32)?
-                .allclose_with(&mean, 1e-3, 1e-4)?
+                .allclose_with(&mean, CloseOptions::new().rtol(1e-3).atol(1e-4))?
         );
         optimizer.step()?;
     }

@@ -45,15 +45,15 @@ fn translate(source: &str) -> Result<(), Box<dyn std::error::Error>> {
 #[derive(Default)]
 struct Translated {
     sources: HashSet<String>,
-    names: BTreeSet<&'static str>,
+    names: BTreeSet<String>,
 }
 
 impl Translated {
     fn add(&mut self, profile: &Profile) {
-        for (name, source) in profile.kernels().iter().filter_map(|kernel| Some((kernel.name, kernel.wgsl()?))) {
+        for (name, source) in profile.kernels().iter().filter_map(|kernel| Some((&kernel.name, kernel.wgsl()?))) {
             if self.sources.insert(source.into()) {
                 translate(source).unwrap_or_else(|error| panic!("{name}: {error}\n{source}"));
-                self.names.insert(name);
+                self.names.insert(name.clone());
             }
         }
     }

@@ -84,10 +84,10 @@ impl Block {
         let ([tokens, width], [_, heads, _, head_width]) = (x.dims()?, cache.dims()?);
         let qkv = self.attn.c_attn.forward(&self.ln_1.forward(x)?)?;
         let qkv = qkv.view([tokens, 3, heads, head_width])?.permute([1, 2, 0, 3])?;
-        cache.narrow(2, start as isize, tokens)?.copy_(qkv.slice(s![1..]))?;
+        cache.narrow(2, start, tokens)?.copy_(qkv.slice(s![1..]))?;
 
         let (queries, keys, values) = (qkv.select(0, 0)?, cache.select(0, 0)?, cache.select(0, 1)?);
-        let mixed = queries.scaled_dot_product_attention(&keys, &values, AttentionOptions::new().mask(visible))?;
+        let mixed = queries.scaled_dot_product_attention_with(&keys, &values, AttentionOptions::new().mask(visible))?;
         let x = (x + self.attn.c_proj.forward(&mixed.transpose(0, 1)?.reshape([tokens, width])?))?;
         &x + self.mlp.c_proj.forward(&self.mlp.c_fc.forward(&self.ln_2.forward(&x)?)?.gelu_tanh()?)
     }
@@ -157,7 +157,7 @@ impl Gpt2 {
         let places = Tensor::arange(start..start + ids.numel(), device)?;
         let visible = Tensor::arange(0..cache.capacity, device)?.le(places.unsqueeze(1))?;
 
-        let mut x = (self.wte.forward(&ids)? + self.wpe.weight.narrow(0, start as isize, ids.numel()))?;
+        let mut x = (self.wte.forward(&ids)? + self.wpe.weight.narrow(0, start, ids.numel()))?;
         for (block, cached) in self.h.iter().zip(&cache.blocks) {
             x = block.forward(&x, cached, start, &visible)?;
         }

@@ -100,7 +100,7 @@ fn choose(logits: &Tensor, arguments: &Arguments) -> Result<Tensor> {
         return logits.argmax(0);
     }
     let (likeliest, ids) = logits.topk(logits.numel().min(arguments.top_k as usize), 0)?;
-    ids.gather(0, &(likeliest / arguments.temperature)?.softmax(0)?.multinomial(1, true)?)
+    ids.gather(0, &(likeliest / arguments.temperature)?.softmax(0)?.multinomial(1)?)
 }
 
 /// Prints at once, and tells whether anything still reads the output.

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use indicatif::{ProgressBar, ProgressStyle};
-use rushlight::data::{DataLoader, Dataset};
+use rushlight::data::Dataset;
 use rushlight::prelude::*;
 
 use crate::model::ResNet;
@@ -41,7 +41,7 @@ impl Dataset for Photos {
         self.photos.len()
     }
 
-    fn get(&self, index: usize) -> Result<Self::Item> {
+    fn get_item(&self, index: usize) -> Result<Self::Item> {
         Ok(self.photos[index].clone())
     }
 }
@@ -62,7 +62,7 @@ pub fn run(model: &mut ResNet, folder: &Path, layers: Layers, epochs: u64) -> Re
         })?;
     }
     let group = |named: Vec<(String, Tensor)>, lr| ParamGroup::new(named.into_iter().map(|(_, tensor)| tensor), lr);
-    let mut optimizer = AdamW::builder().build_groups([group(head, HEAD_LR), group(body, BODY_LR)])?;
+    let mut optimizer = AdamW::builder().build_groups([group(head, HEAD_LR)?, group(body, BODY_LR)?])?;
     let (device, side) = (model.device(), training.side as isize);
     let mut training = DataLoader::new(training, BATCH, device)?.shuffle(0);
     let mut held_out = DataLoader::new(held_out, BATCH, device)?;

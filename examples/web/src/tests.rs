@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use rushlight::data::DataLoader;
 use rushlight::prelude::*;
 use rushlight_conformance::{Kernels, failure, parse_file};
 use wasm_bindgen::prelude::*;

@@ -47,7 +47,7 @@ pub(crate) async fn list() -> Vec<(AdapterInfo, wgpu::Adapter)> {
         is_wanted && adapter.get_downlevel_capabilities().flags.contains(wgpu::DownlevelFlags::COMPUTE_SHADERS)
     };
     let mut found: Vec<_> = adapters.into_iter().filter(computes).map(|a| (describe(&a.get_info()), a)).collect();
-    found.sort_by_key(|(info, _)| info.kind);
+    found.sort_by_key(|(info, _)| info.kind as u8);
     found
 }
 

@@ -91,7 +91,7 @@ impl<'a> Studied<'a> {
     /// A row for one call, and the identities of its origins.
     fn call(&self, run: &Run, span: &Span, time: Duration) -> (KernelProfile, Vec<Identity>) {
         let covered = &self.covered[span.action];
-        let identity = |Origin { site, backward }: &Origin| (site.op(), site.location(), site.module(), *backward);
+        let identity = |Origin { site, backward }: &Origin| (site.op, site.location(), site.module(), *backward);
         let mut seen = FxHashSet::default();
         let all = covered.iter().filter_map(|&id| run.origins.get(id)?.as_ref());
         let origins: Vec<Origin> = all.filter(|origin| seen.insert(identity(origin))).cloned().collect();
@@ -103,7 +103,10 @@ impl<'a> Studied<'a> {
         let identities = origins.iter().map(identity).collect();
         let (shapes, source) =
             (shapes(&self.executable.program, covered), span.built.as_ref().map(|b| b.source.clone()));
-        (KernelProfile { name, shapes, time, calls: 1, bytes_read, bytes_written, origins, source }, identities)
+        (
+            KernelProfile { name: name.into(), shapes, time, calls: 1, bytes_read, bytes_written, origins, source },
+            identities,
+        )
     }
 }
 

@@ -38,7 +38,7 @@ pub struct Profile {
 #[non_exhaustive]
 pub struct KernelProfile {
     /// What sort of kernel it is, such as `elementwise`. A copy between buffers is called `copy`.
-    pub name: &'static str,
+    pub name: String,
     /// The shapes that it works on, for people to read.
     pub shapes: String,
     /// The device's time in all of its calls.

@@ -21,7 +21,7 @@ impl Profile {
             let sources: Vec<String> = lines(&kernel.origins).iter().map(|line| quoted(line)).collect();
             format!(
                 r#""name":{},"args":{{"kernel":{row},"shapes":{},"bytes":{},"sources":[{}]}}"#,
-                quoted(kernel.name),
+                quoted(&kernel.name),
                 quoted(&kernel.shapes),
                 (kernel.bytes_read + kernel.bytes_written) / kernel.calls,
                 sources.join(",")

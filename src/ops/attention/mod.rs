@@ -11,7 +11,7 @@ use crate::kernels::Variant;
 use crate::layout::{Shape, broadcast_shapes};
 use crate::tensor::{Draw, Tensor, op};
 
-/// Options for [`Tensor::scaled_dot_product_attention`].
+/// Options for [`Tensor::scaled_dot_product_attention_with`].
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct AttentionOptions {
@@ -65,12 +65,18 @@ impl Tensor {
     /// # use rushlight::{prelude::*, AttentionOptions};
     /// # let device = Device::new()?;
     /// let (q, kv) = (Tensor::randn([2, 8, 10, 16], &device)?, Tensor::randn([2, 2, 10, 16], &device)?);
-    /// let mixed = q.scaled_dot_product_attention(&kv, &kv, AttentionOptions::new().causal(true).grouped(true))?;
+    /// let mixed = q.scaled_dot_product_attention_with(&kv, &kv, AttentionOptions::new().causal(true).grouped(true))?;
     /// assert_eq!(mixed.shape(), [2, 8, 10, 16]);
     /// # Ok::<(), Error>(())
     /// ```
     #[track_caller]
-    pub fn scaled_dot_product_attention(
+    pub fn scaled_dot_product_attention(&self, key: &Tensor, value: &Tensor) -> Result<Tensor> {
+        self.scaled_dot_product_attention_with(key, value, AttentionOptions::new())
+    }
+
+    /// [`scaled_dot_product_attention`](Tensor::scaled_dot_product_attention), with options.
+    #[track_caller]
+    pub fn scaled_dot_product_attention_with(
         &self,
         key: &Tensor,
         value: &Tensor,

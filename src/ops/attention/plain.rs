@@ -110,7 +110,7 @@ impl Attention {
 /// The rows of `x` for the queries in `block`, or all of it if it is broadcast over them.
 fn rows(x: &Tensor, block: &Range<usize>) -> Result<Tensor> {
     match x.shape() {
-        [.., count, _] if *count != 1 && *count != block.len() => x.narrow(-2, block.start as isize, block.len()),
+        [.., count, _] if *count != 1 && *count != block.len() => x.narrow(-2, block.start, block.len()),
         _ => Ok(x.clone()),
     }
 }

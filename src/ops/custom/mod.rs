@@ -149,7 +149,7 @@ impl KernelCall {
             let is_new = self.arguments.iter().map(|argument| matches!(argument, Argument::Output { .. })).collect();
             let launch = Launch { call, words: self.words()?, backward: self.backward, is_new };
             tensors[0].device().compile_custom(&self.kernel.wgsl)?;
-            let results = launch.apply(&Vec::from_iter(&tensors))?;
+            let results = launch.apply(&tensors)?;
             let written = self.arguments.iter().filter(|argument| !matches!(argument, Argument::Input(_)));
             let finish = |(argument, result): (&Argument, Tensor)| match argument {
                 Argument::InPlace(target) => target.update(|_| Ok(result)),

@@ -1,6 +1,6 @@
 //! The Cholesky factorisation.
 
-use super::{Side, Triangle, Triangular};
+use super::{Side, Triangle, TriangularOptions};
 use crate::autograd::unrecorded;
 use crate::error::Result;
 use crate::graph::Method;
@@ -26,7 +26,7 @@ impl Tensor {
     /// [`cholesky`](Tensor::cholesky), which reads and gives `triangle`. The upper factor is the lower one's transpose.
     #[track_caller]
     pub fn cholesky_with(&self, triangle: Triangle) -> Result<Tensor> {
-        op("cholesky_with", || {
+        op("cholesky", || {
             self.square_side()?;
             let [result] = self.through_f32(|a| {
                 let result = unrecorded(|| {
@@ -37,7 +37,7 @@ impl Tensor {
                     let lower = factor.as_lower(triangle)?;
                     let middle = (lower.t()?.matmul(&grad.as_lower(triangle)?)?.mirrored()? * 0.5)?;
                     let left = lower.t()?.solve_triangular(&middle, Triangle::Upper)?;
-                    lower.solve_triangular(&left, Triangular::new(Triangle::Lower).side(Side::Right))
+                    lower.solve_triangular(&left, TriangularOptions::new(Triangle::Lower).side(Side::Right))
                 });
                 Ok([result])
             })?;

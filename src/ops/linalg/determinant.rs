@@ -76,8 +76,8 @@ fn products_of_the_others(values: &Tensor) -> Result<Tensor> {
     let mut terms = values.diagonal_mask(count, count)?.choose(1.0, values.unsqueeze(-1))?;
     while count > 1 {
         let half = count / 2;
-        let paired = (terms.narrow(-2, 0, half)? * terms.narrow(-2, half as isize, half))?;
-        terms = Tensor::cat(&[paired, terms.narrow(-2, 2 * half as isize, count % 2)?], -2)?;
+        let paired = (terms.narrow(-2, 0, half)? * terms.narrow(-2, half, half))?;
+        terms = Tensor::cat([paired, terms.narrow(-2, 2 * half, count % 2)?], -2)?;
         count -= half;
     }
     Ok(terms)

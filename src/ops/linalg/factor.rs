@@ -61,7 +61,7 @@ impl Tensor {
         };
         let mut guards = Guards::default();
         if let Some(reason) = failure {
-            let error = Error::Factorization { site: Site::current(), reason, matrix: 0 };
+            let error = Error::Factorization { site: Site::current(), reason: reason.into(), matrix: 0 };
             let check = Check::new(record(parts.len() - 1, Guards::default())?, error);
             device.watch(check.clone());
             guards = Guards::of(check);

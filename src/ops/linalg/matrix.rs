@@ -6,6 +6,7 @@ use crate::tensor::Tensor;
 
 /// A triangle of a square matrix, with its diagonal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Triangle {
     /// The diagonal and what is below it.
     Lower,
@@ -15,6 +16,7 @@ pub enum Triangle {
 
 /// How many orthonormal vectors a decomposition of an `m` by `n` matrix gives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Basis {
     /// `min(m, n)`, which is enough to rebuild the matrix: PyTorch's `full_matrices=False` and `mode="reduced"`.
     Reduced,

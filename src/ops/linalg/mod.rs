@@ -13,5 +13,5 @@ mod sparse;
 mod spectral;
 
 pub use matrix::{Basis, Triangle};
-pub use solve::{Side, Triangular};
+pub use solve::{Side, TriangularOptions};
 pub use sparse::SparseCoo;

@@ -2,7 +2,7 @@
 
 use smallvec::smallvec;
 
-use super::{Basis, Side, Triangle, Triangular};
+use super::{Basis, Side, Triangle, TriangularOptions};
 use crate::error::{Result, ensure};
 use crate::graph::Method;
 use crate::tensor::{Tensor, op};
@@ -21,7 +21,7 @@ impl Tensor {
     /// [`qr`](Tensor::qr), with a square `q` if `basis` is full. For a tall matrix, that has no gradient.
     #[track_caller]
     pub fn qr_with(&self, basis: Basis) -> Result<(Tensor, Tensor)> {
-        op("qr_with", || {
+        op("qr", || {
             let results = self.through_f32(|a| {
                 let [q, r] = a.factor(Method::Qr { full: basis == Basis::Full }, None)?;
                 Tensor::joint_gradient(&[&q, &r], &[a], &[&q, &r], |call| {
@@ -42,10 +42,10 @@ fn gradient(grads: &[Option<Tensor>], saved: &[Tensor]) -> Result<Tensor> {
     let (of_q, of_r) = (or_zeros(0)?, or_zeros(1)?);
     let middle = (r.matmul(&of_r.t()?)? - of_q.t()?.matmul(q))?;
     let square = r.narrow(-1, 0, k)?.t()?;
-    let over_r = |x: &Tensor| square.solve_triangular(x, Triangular::new(Triangle::Lower).side(Side::Right));
+    let over_r = |x: &Tensor| square.solve_triangular(x, TriangularOptions::new(Triangle::Lower).side(Side::Right));
     if m >= n {
         return over_r(&(q.matmul(&middle.mirrored()?)? + of_q)?);
     }
     let leading = over_r(&q.matmul(&middle.skew()?.within(Triangle::Lower, true)?)?)?;
-    Tensor::cat(&[leading, Tensor::zeros([batch, &[m, n - m]].concat(), q)?], -1)? + q.matmul(&of_r)
+    Tensor::cat([leading, Tensor::zeros([batch, &[m, n - m]].concat(), q)?], -1)? + q.matmul(&of_r)
 }

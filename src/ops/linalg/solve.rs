@@ -15,6 +15,7 @@ const SINGULAR: &str = "is singular";
 
 /// The side of the unknown `x` on which a system's matrix `a` stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Side {
     /// `a @ x = b`.
     Left,
@@ -23,34 +24,34 @@ pub enum Side {
 }
 
 /// The form of a triangular system. A plain [`Triangle`] converts into one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 #[must_use]
-pub struct Triangular {
+pub struct TriangularOptions {
     triangle: Triangle,
     side: Side,
     unitriangular: bool,
 }
 
-impl From<Triangle> for Triangular {
+impl From<Triangle> for TriangularOptions {
     fn from(triangle: Triangle) -> Self {
-        Triangular::new(triangle)
+        TriangularOptions::new(triangle)
     }
 }
 
-impl Triangular {
+impl TriangularOptions {
     /// `a @ x = b`, where only `triangle` of `a` is read.
     pub fn new(triangle: Triangle) -> Self {
-        Triangular { triangle, side: Side::Left, unitriangular: false }
+        TriangularOptions { triangle, side: Side::Left, unitriangular: false }
     }
 
     /// The side on which the matrix stands.
     pub fn side(self, side: Side) -> Self {
-        Triangular { side, ..self }
+        TriangularOptions { side, ..self }
     }
 
     /// Takes the diagonal to be ones, and doesn't read it.
     pub fn unitriangular(self, unitriangular: bool) -> Self {
-        Triangular { unitriangular, ..self }
+        TriangularOptions { unitriangular, ..self }
     }
 }
 
@@ -75,7 +76,7 @@ impl Tensor {
     /// [`solve`](Tensor::solve), with this tensor on `side` of the unknown. On the right, `b` can't hold vectors.
     #[track_caller]
     pub fn solve_with(&self, b: &Tensor, side: Side) -> Result<Tensor> {
-        op("solve_with", || {
+        op("solve", || {
             self.square_side()?;
             let vectors = b.ndim() == 1 || b.shape() == &self.shape()[..self.ndim() - 1];
             ensure!(
@@ -92,18 +93,18 @@ impl Tensor {
     /// broadcast. A zero on the diagonal gives infinities or NaN.
     ///
     /// ```
-    /// # use rushlight::{prelude::*, Side, Triangle, Triangular};
+    /// # use rushlight::{prelude::*, Side, Triangle, TriangularOptions};
     /// # let device = Device::new()?;
     /// let (a, b) = (Tensor::new([[1.0, 0.0], [1.0, 2.0]], &device)?, Tensor::ones([2, 2], &device)?);
     /// assert_eq!(a.solve_triangular(&b, Triangle::Lower)?.to_vec::<f32>()?, [1.0, 1.0, 0.0, 0.0]);
-    /// let from_the_right = Triangular::new(Triangle::Lower).side(Side::Right);
+    /// let from_the_right = TriangularOptions::new(Triangle::Lower).side(Side::Right);
     /// assert_eq!(a.solve_triangular(&b, from_the_right)?.to_vec::<f32>()?, [0.5; 4]);
     /// # Ok::<(), Error>(())
     /// ```
     #[track_caller]
-    pub fn solve_triangular(&self, b: &Tensor, form: impl Into<Triangular>) -> Result<Tensor> {
+    pub fn solve_triangular(&self, b: &Tensor, form: impl Into<TriangularOptions>) -> Result<Tensor> {
         op("solve_triangular", || {
-            let Triangular { triangle, side, unitriangular } = form.into();
+            let TriangularOptions { triangle, side, unitriangular } = form.into();
             System { triangle: Some((triangle, unitriangular)), ..System::general(side) }
                 .run(self, b, |_| Ok(Vec::new()))
         })
@@ -206,7 +207,7 @@ impl System {
             return substitute(&oriented(a)?, &b, (triangle == Triangle::Upper) != self.transposed, unit);
         }
         let factors = oriented(&lu[0])?;
-        let order = lu[1].select(-2, self.transposed.into())?.unsqueeze(-1)?.expand(b.shape())?;
+        let order = lu[1].select(-2, usize::from(self.transposed))?.unsqueeze(-1)?.expand(b.shape())?;
         let reordered = |x: &Tensor| x.pick(x.ndim() - 2, &order);
         if self.transposed {
             reordered(&substitute(&factors, &substitute(&factors, &b, false, false)?, true, true)?)

@@ -33,7 +33,7 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn svd_with(&self, basis: Basis) -> Result<(Tensor, Tensor, Tensor)> {
-        op("svd_with", || {
+        op("svd", || {
             let results = self.through_f32(|a| {
                 let [u, s, vh] = a.factor(Method::Svd { full: basis == Basis::Full }, Some(NO_CONVERGENCE))?;
                 Tensor::joint_gradient(&[&u, &s, &vh], &[a], &[&u, &s, &vh], |call| {
@@ -72,7 +72,7 @@ impl Tensor {
     /// [`eigh`](Tensor::eigh) of the symmetric matrices that have this tensor's `triangle`.
     #[track_caller]
     pub fn eigh_with(&self, triangle: Triangle) -> Result<(Tensor, Tensor)> {
-        op("eigh_with", || {
+        op("eigh", || {
             self.square_side()?;
             let results = self.through_f32(|a| {
                 let [values, vectors] = a.as_lower(triangle)?.factor(Method::Eigh, Some(NO_CONVERGENCE))?;
@@ -94,7 +94,7 @@ impl Tensor {
     /// The eigenvalues that [`eigh_with`](Tensor::eigh_with) gives.
     #[track_caller]
     pub fn eigvalsh_with(&self, triangle: Triangle) -> Result<Tensor> {
-        op("eigvalsh_with", || Ok(self.eigh_with(triangle)?.0))
+        op("eigvalsh", || Ok(self.eigh_with(triangle)?.0))
     }
 }
 

@@ -182,12 +182,18 @@ fn variants_agree_with_wgpu() -> Result<()> {
     let (ours, theirs) = (card(0), wgpu());
     type Op = fn(&Tensor, &Tensor) -> Result<Tensor>;
     let half: Op = |a, b| a.to_dtype(DType::F16)?.matmul(&b.to_dtype(DType::F16)?)?.to_dtype(DType::F32);
-    let attention: Op = |q, k| q.scaled_dot_product_attention(k, k, AttentionOptions::new().causal(true));
+    let attention: Op = |q, k| q.scaled_dot_product_attention_with(k, k, AttentionOptions::new().causal(true));
     type Case<'a> = (&'a [Variant], &'a [usize], &'a [usize], Op, f32);
     let cases: [Case; 5] = [
         (Variant::MATMUL, &[70, 36], &[36, 50], |a, b| a.matmul(b), 1e-4),
         (&[Variant::MatmulCooperative], &[70, 40], &[40, 48], half, 2e-3),
-        (Variant::CONV, &[2, 3, 9, 9], &[8, 3, 3, 3], |x, w| x.conv2d(w, None, ConvOptions::new().padding(1)), 1e-4),
+        (
+            Variant::CONV,
+            &[2, 3, 9, 9],
+            &[8, 3, 3, 3],
+            |x, w| x.conv2d_with(w, None, ConvOptions::new().padding(1)),
+            1e-4,
+        ),
         (Variant::ATTENTION, &[1, 2, 40, 32], &[1, 2, 40, 32], attention, 1e-4),
         (Variant::REDUCE, &[5, 300], &[300], |x, y| (x * y)?.softmax(1), 1e-4),
     ];
@@ -228,7 +234,9 @@ fn gather_the_workloads_kernels() -> Result<()> {
     with_variants(&[Variant::MatmulCooperative], || compile(|| x.matmul(&x)))?;
     for width in [64, 128] {
         let x = Tensor::zeros([1, 8, 1024, width], &device)?.requires_grad_(true)?;
-        compile(|| x.scaled_dot_product_attention(&x, &x, AttentionOptions::new().causal(true))?.sum(..)?.backward())?;
+        compile(|| {
+            x.scaled_dot_product_attention_with(&x, &x, AttentionOptions::new().causal(true))?.sum(..)?.backward()
+        })?;
     }
     device.synchronize()
 }

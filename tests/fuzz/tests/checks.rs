@@ -37,9 +37,10 @@ fn every_public_op_can_be_called() {
         names.chain(twins.filter_map(|twin| twin.split_once(" = ")?.0.split_whitespace().last())).collect();
     // An op with options shares its code with the plain one. The rest are methods of `SparseCoo` and `KernelCall`.
     let plain = |name: &str| name.strip_suffix("_with").map_or(name.replace("_with_", "_"), String::from);
-    let is_known =
-        |name: &str| all_ops().iter().any(|op| op.name == name) || ["to_dense", "indices", "run"].contains(&name);
-    let missing: Vec<_> = names.iter().filter(|name| !is_known(name) && !is_known(&plain(name))).collect();
+    let is_known = |name: &str| {
+        all_ops().iter().any(|op| plain(op.name) == plain(name)) || ["to_dense", "indices", "run"].contains(&name)
+    };
+    let missing: Vec<_> = names.iter().filter(|name| !is_known(name)).collect();
     assert!(names.len() > 280 && missing.is_empty(), "of {} ops, these are missing: {missing:?}", names.len());
 }
 

@@ -71,14 +71,15 @@ pub fn run(call: &Call<'_>) -> Result<Option<Vec<Value>>> {
             Either::Scalar(weight) => x()?.lerp(&call.tensor(1, "end")?, weight)?,
         },
         "lerp_" => x()?.lerp_(&call.tensor(1, "end")?, call.get::<f64>(2, "weight")?)?,
-        "nan_to_num" => x()?.nan_to_num_with(
-            call.or(1, "nan", 0.0)?,
-            call.optional::<f64>(2, "posinf")?,
-            call.optional::<f64>(3, "neginf")?,
-        )?,
-        "isclose" => {
-            x()?.isclose_with(&call.tensor(1, "other")?, call.or(2, "rtol", 1e-5)?, call.or(3, "atol", 1e-8)?)?
+        "nan_to_num" => {
+            let options = NanToNumOptions::new().nan(call.or(1, "nan", 0.0)?);
+            let options = call.optional(2, "posinf")?.into_iter().fold(options, NanToNumOptions::posinf);
+            x()?.nan_to_num_with(call.optional(3, "neginf")?.into_iter().fold(options, NanToNumOptions::neginf))?
         }
+        "isclose" => x()?.isclose_with(
+            &call.tensor(1, "other")?,
+            CloseOptions::new().rtol(call.or(2, "rtol", 1e-5)?).atol(call.or(3, "atol", 1e-8)?),
+        )?,
         _ => return Ok(None),
     }])
 }

@@ -37,7 +37,7 @@ pub fn run(call: &Call<'_>) -> Result<Option<Vec<Value>>> {
     }
     macro_rules! put {
         ($method:ident) => {
-            x()?.$method(tensors(&items()?), call.tensor(2, "values")?, call.or(3, "accumulate", false)?)?
+            x()?.$method(tensors(&items()?), call.tensor(2, "values")?)?
         };
     }
     with_source!(scatter_add scatter_add_: "src");
@@ -46,6 +46,8 @@ pub fn run(call: &Call<'_>) -> Result<Option<Vec<Value>>> {
         "gather" => x()?.gather(dim()?, &index()?)?,
         "index_select" => x()?.index_select(dim()?, &index()?)?,
         "index_by" => x()?.index(tensors(&items()?))?,
+        "index_put" if call.or(3, "accumulate", false)? => put!(index_put_add),
+        "index_put_" if call.or(3, "accumulate", false)? => put!(index_put_add_),
         "index_put" => put!(index_put),
         "index_put_" => put!(index_put_),
         "scatter" => scatter!(scatter),
@@ -55,7 +57,13 @@ pub fn run(call: &Call<'_>) -> Result<Option<Vec<Value>>> {
         "masked_select" => x()?.masked_select(&call.tensor(1, "mask")?)?,
         "nonzero" => x()?.nonzero()?,
         "nonzero_static" => x()?.nonzero_static(call.get(1, "size")?)?,
-        "embedding" => call.tensor(1, "weight")?.embedding(&x()?, call.optional(2, "padding_idx")?)?,
+        "embedding" => {
+            let padding = call.optional(2, "padding_idx")?.into_iter();
+            x()?.embedding_with(
+                &call.tensor(1, "weight")?,
+                padding.fold(EmbeddingOptions::new(), EmbeddingOptions::padding_idx),
+            )?
+        }
         "one_hot" => x()?.one_hot(call.get(1, "num_classes")?)?,
         _ => return Ok(None),
     }])

@@ -1,6 +1,5 @@
 //! Products, convolutions, pooling and resizing.
 
-use rushlight::GridOptions;
 use rushlight::prelude::*;
 
 use super::{Call, Value, all, unknown};
@@ -28,15 +27,15 @@ pub fn run(call: &Call<'_>) -> Result<Option<Vec<Value>>> {
         "dot" => x()?.dot(&call.tensor(1, "other")?)?,
         "outer" => x()?.outer(&call.tensor(1, "vec2")?)?,
         "einsum" => Tensor::einsum(&call.get::<String>(0, "equation")?, &call.get::<Vec<Tensor>>(1, "operands")?)?,
-        "conv1d" => x()?.conv1d(&weight()?, &bias()?, geometry(5)?)?,
-        "conv2d" => x()?.conv2d(&weight()?, &bias()?, geometry(5)?)?,
-        "conv_transpose1d" => x()?.conv_transpose1d(&weight()?, &bias()?, transposed()?)?,
-        "conv_transpose2d" => x()?.conv_transpose2d(&weight()?, &bias()?, transposed()?)?,
+        "conv1d" => x()?.conv1d_with(&weight()?, &bias()?, geometry(5)?)?,
+        "conv2d" => x()?.conv2d_with(&weight()?, &bias()?, geometry(5)?)?,
+        "conv_transpose1d" => x()?.conv_transpose1d_with(&weight()?, &bias()?, transposed()?)?,
+        "conv_transpose2d" => x()?.conv_transpose2d_with(&weight()?, &bias()?, transposed()?)?,
         "max_pool1d" => x()?.max_pool1d(maximum()?)?,
         "max_pool2d" => x()?.max_pool2d(maximum()?)?,
         "avg_pool1d" => x()?.avg_pool1d(average()?)?,
         "avg_pool2d" => x()?.avg_pool2d(average()?)?,
-        "grid_sample" => x()?.grid_sample(&call.tensor(1, "grid")?, sampling(call)?)?,
+        "grid_sample" => x()?.grid_sample_with(&call.tensor(1, "grid")?, sampling(call)?)?,
         "adaptive_avg_pool1d" => x()?.adaptive_avg_pool1d(call.get(1, "output_size")?)?,
         "adaptive_avg_pool2d" => x()?.adaptive_avg_pool2d(&call.get::<Vec<usize>>(1, "output_size")?[..])?,
         "interpolate" => x()?.interpolate(resize(call)?)?,

@@ -1,7 +1,7 @@
 //! Decompositions and sparse matrices.
 
+use rushlight::SparseCoo;
 use rushlight::prelude::*;
-use rushlight::{Basis, Side, SparseCoo, Triangle, Triangular};
 
 use super::{Call, Value, all, unknown};
 
@@ -30,7 +30,8 @@ pub fn run(call: &Call<'_>) -> Result<Option<Vec<Value>>> {
         "cholesky" => a()?.cholesky_with(triangle()?)?,
         "solve" => a()?.solve_with(&b()?, side()?)?,
         "solve_triangular" => {
-            let form = Triangular::new(triangle()?).side(side()?).unitriangular(call.keyword("unitriangular", false)?);
+            let form =
+                TriangularOptions::new(triangle()?).side(side()?).unitriangular(call.keyword("unitriangular", false)?);
             a()?.solve_triangular(&b()?, form)?
         }
         "inv" => a()?.inv()?,

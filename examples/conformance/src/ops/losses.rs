@@ -1,6 +1,5 @@
 //! Loss functions.
 
-use rushlight::BinaryLoss;
 use rushlight::prelude::*;
 
 use super::{Call, Value, all};
@@ -18,8 +17,12 @@ pub fn run(call: &Call<'_>) -> Result<Option<Vec<Value>>> {
         "nll_loss" => x()?.nll_loss_with(&target()?, class_loss(call)?)?,
         "mse_loss" => x()?.mse_loss_with(&target()?, reduction()?)?,
         "l1_loss" => x()?.l1_loss_with(&target()?, reduction()?)?,
-        "smooth_l1_loss" => x()?.smooth_l1_loss_with(&target()?, reduction()?, call.keyword("beta", 1.0)?)?,
-        "huber_loss" => x()?.huber_loss_with(&target()?, reduction()?, call.keyword("delta", 1.0)?)?,
+        "smooth_l1_loss" => {
+            x()?.smooth_l1_loss_with(&target()?, LossOptions::from(reduction()?).beta(call.keyword("beta", 1.0)?))?
+        }
+        "huber_loss" => {
+            x()?.huber_loss_with(&target()?, LossOptions::from(reduction()?).delta(call.keyword("delta", 1.0)?))?
+        }
         "kl_div" => x()?.kl_div_with(&target()?, reduction()?)?,
         "binary_cross_entropy" => x()?.binary_cross_entropy_with(&target()?, binary_loss(call)?)?,
         "binary_cross_entropy_with_logits" => {
@@ -29,14 +32,14 @@ pub fn run(call: &Call<'_>) -> Result<Option<Vec<Value>>> {
     }])
 }
 
-fn class_loss(call: &Call<'_>) -> Result<ClassLoss> {
-    let options = ClassLoss::from(call.keyword("reduction", Reduction::Mean)?)
+fn class_loss(call: &Call<'_>) -> Result<LossOptions> {
+    let options = LossOptions::from(call.keyword("reduction", Reduction::Mean)?)
         .ignore_index(call.keyword("ignore_index", -100isize)? as i32);
-    Ok(call.optional::<Tensor>(2, "weight")?.iter().fold(options, ClassLoss::weight))
+    Ok(call.optional::<Tensor>(2, "weight")?.iter().fold(options, LossOptions::weight))
 }
 
-fn binary_loss(call: &Call<'_>) -> Result<BinaryLoss> {
-    let options = BinaryLoss::from(call.keyword("reduction", Reduction::Mean)?);
-    let options = call.optional::<Tensor>(2, "weight")?.iter().fold(options, BinaryLoss::weight);
-    Ok(call.optional::<Tensor>(6, "pos_weight")?.iter().fold(options, BinaryLoss::pos_weight))
+fn binary_loss(call: &Call<'_>) -> Result<LossOptions> {
+    let options = LossOptions::from(call.keyword("reduction", Reduction::Mean)?);
+    let options = call.optional::<Tensor>(2, "weight")?.iter().fold(options, LossOptions::weight);
+    Ok(call.optional::<Tensor>(6, "pos_weight")?.iter().fold(options, LossOptions::pos_weight))
 }

@@ -149,24 +149,30 @@ fn forward(built: &Built, call: &Call<'_>) -> Result<Vec<Tensor>> {
             .optional::<Tensor>(usize::MAX, attention)?
             .iter()
             .filter(|_| !causal)
-            .fold(Masks::new(), Masks::attn_mask);
+            .fold(MaskOptions::new(), MaskOptions::attn_mask);
         Ok::<_, Error>(
-            call.optional::<Tensor>(usize::MAX, padding)?.iter().fold(masks, Masks::key_padding_mask).causal(causal),
+            call.optional::<Tensor>(usize::MAX, padding)?
+                .iter()
+                .fold(masks, MaskOptions::key_padding_mask)
+                .causal(causal),
         )
     };
     Ok(match built {
         Built::Plain(layer) => vec![layer.forward(&x)?],
         Built::Lstm(lstm) => {
             let state = call.or(2, "hx", Vec::<Tensor>::new())?;
-            let (outputs, (hidden, cell)) = lstm.run(&x, state.first().zip(state.get(1)))?;
+            let (outputs, (hidden, cell)) = lstm.forward_with(&x, state.first().zip(state.get(1)))?;
             vec![outputs, hidden, cell]
         }
-        Built::Gru(gru) => <[Tensor; 2]>::from(gru.run(&x, call.optional(2, "hx")?.as_ref())?).into(),
+        Built::Gru(gru) => <[Tensor; 2]>::from(gru.forward_with(&x, call.optional(2, "hx")?.as_ref())?).into(),
         Built::Attention(attention) => {
             let (key, value, masks) =
                 (call.tensor(2, "key")?, call.tensor(3, "value")?, masks("attn_mask", "key_padding_mask")?);
-            vec![attention.attend(&x, &key, &value, &masks)?, attention.weights(&x, &key, &masks)?]
+            vec![
+                attention.forward_with(&x, &key, &value, masks.clone())?,
+                attention.attention_weights(&x, &key, masks)?,
+            ]
         }
-        Built::Transformer(block) => vec![block.forward_with(&x, &masks("src_mask", "src_key_padding_mask")?)?],
+        Built::Transformer(block) => vec![block.forward_with(&x, masks("src_mask", "src_key_padding_mask")?)?],
     })
 }

@@ -1,7 +1,6 @@
 //! Normalization layers and attention.
 
 use rushlight::prelude::*;
-use rushlight::{AttentionOptions, NormOptions};
 
 use super::{Call, Value, all};
 
@@ -12,18 +11,22 @@ pub fn run(call: &Call<'_>) -> Result<Option<Vec<Value>>> {
     let row = || call.get::<Vec<usize>>(1, "normalized_shape");
     let eps = || call.or(4, "eps", 1e-5);
     all([match call.op {
-        "layer_norm" => x()?.layer_norm(row()?, &weight(2)?, &bias(3)?, eps()?)?,
-        "rms_norm" => x()?.rms_norm(row()?, &weight(2)?, call.or(3, "eps", f32::EPSILON.into())?)?,
-        "group_norm" => x()?.group_norm(call.get(1, "num_groups")?, &weight(2)?, &bias(3)?, eps()?)?,
+        "layer_norm" => x()?.layer_norm_with(row()?, &weight(2)?, &bias(3)?, eps()?)?,
+        "rms_norm" => x()?.rms_norm_with(row()?, &weight(2)?, call.or(3, "eps", f32::EPSILON.into())?)?,
+        "group_norm" => x()?.group_norm_with(call.get(1, "num_groups")?, &weight(2)?, &bias(3)?, eps()?)?,
         "batch_norm" => {
-            x()?.batch_norm(&weight(3)?, &bias(4)?, running(call)?.training(call.or(5, "training", false)?))?
+            x()?.batch_norm_with(&weight(3)?, &bias(4)?, running(call)?.training(call.or(5, "training", false)?))?
         }
-        "instance_norm" => {
-            x()?.instance_norm(&weight(3)?, &bias(4)?, running(call)?.training(call.or(5, "use_input_stats", true)?))?
-        }
-        "scaled_dot_product_attention" => {
-            x()?.scaled_dot_product_attention(&call.tensor(1, "key")?, &call.tensor(2, "value")?, attention(call)?)?
-        }
+        "instance_norm" => x()?.instance_norm_with(
+            &weight(3)?,
+            &bias(4)?,
+            running(call)?.training(call.or(5, "use_input_stats", true)?),
+        )?,
+        "scaled_dot_product_attention" => x()?.scaled_dot_product_attention_with(
+            &call.tensor(1, "key")?,
+            &call.tensor(2, "value")?,
+            attention(call)?,
+        )?,
         _ => return Ok(None),
     }])
 }

@@ -48,16 +48,21 @@ pub fn run(call: &Call<'_>) -> Result<Option<Vec<Value>>> {
         "sort" | "argsort" => {
             // Ours is always stable.
             call.keyword("stable", true)?;
-            let (dim, descending) = (call.or(1, "dim", -1)?, call.or(2, "descending", false)?);
+            let (dim, order) = (call.or(1, "dim", -1)?, order(call.or(2, "descending", false)?));
             if call.op == "sort" {
-                return all(<[Tensor; 2]>::from(x()?.sort(dim, descending)?));
+                return all(<[Tensor; 2]>::from(x()?.sort_with(dim, order)?));
             }
-            x()?.argsort(dim, descending)?
+            x()?.argsort_with(dim, order)?
         }
         "topk" => {
-            let best = x()?.topk_with(call.get(1, "k")?, call.or(2, "dim", -1)?, call.or(3, "largest", true)?)?;
+            let best =
+                x()?.topk_with(call.get(1, "k")?, call.or(2, "dim", -1)?, order(call.or(3, "largest", true)?))?;
             return all(<[Tensor; 2]>::from(best));
         }
         _ => return Ok(None),
     }])
+}
+
+fn order(descending: bool) -> Order {
+    if descending { Order::Descending } else { Order::Ascending }
 }

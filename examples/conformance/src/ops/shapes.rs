@@ -1,7 +1,7 @@
 //! Views, and copies that rearrange.
 
+use rushlight::Index;
 use rushlight::prelude::*;
-use rushlight::{Index, PadMode};
 use serde_json::Value as Json;
 
 use super::{Call, Value, all, unknown};
@@ -32,8 +32,8 @@ pub fn run(call: &Call<'_>) -> Result<Option<Vec<Value>>> {
         "t" => x()?.t()?,
         "unsqueeze" => x()?.unsqueeze(dim()?)?,
         "squeeze" => x()?.squeeze(call.or(1, "dim", Vec::<isize>::new())?)?,
-        "narrow" => x()?.narrow(dim()?, call.get(2, "start")?, call.get(3, "length")?)?,
-        "select" => x()?.select(dim()?, call.get(2, "index")?)?,
+        "narrow" => x()?.narrow(dim()?, call.get::<isize>(2, "start")?, call.get(3, "length")?)?,
+        "select" => x()?.select(dim()?, call.get::<isize>(2, "index")?)?,
         "diagonal" => x()?.diagonal(call.or(1, "offset", 0)?, call.or(2, "dim1", 0)?, call.or(3, "dim2", 1)?)?,
         "split" => return all(x()?.split(call.get(1, "split_size")?, call.or(2, "dim", 0)?)?),
         "chunk" => return all(x()?.chunk(call.get(1, "chunks")?, call.or(2, "dim", 0)?)?),
@@ -49,8 +49,8 @@ pub fn run(call: &Call<'_>) -> Result<Option<Vec<Value>>> {
         "pad" => x()?.pad(ints("pad")?, pad_mode(call)?)?,
         "repeat" => x()?.repeat(call.get::<Vec<usize>>(1, "repeats")?)?,
         "repeat_interleave" => match call.get(1, "repeats")? {
-            Either::Tensor(repeats) => x()?.repeat_interleave_with(&repeats, call.get(2, "dim")?)?,
-            Either::Scalar(_) => x()?.repeat_interleave(call.get(1, "repeats")?, call.get(2, "dim")?)?,
+            Either::Tensor(repeats) => x()?.repeat_interleave(&repeats, call.get(2, "dim")?)?,
+            Either::Scalar(repeats) => x()?.repeat_interleave(repeats, call.get(2, "dim")?)?,
         },
         "roll" => x()?.roll(ints("shifts")?, call.or(2, "dims", Vec::<isize>::new())?)?,
         "pixel_shuffle" => x()?.pixel_shuffle(call.get(1, "upscale_factor")?)?,

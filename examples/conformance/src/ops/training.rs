@@ -3,7 +3,6 @@
 use std::cell::RefCell;
 use std::rc::Rc;
 
-use rushlight::grad;
 use rushlight::prelude::*;
 
 use super::{Call, Value, all, unknown};
@@ -12,12 +11,12 @@ pub fn run(call: &Call<'_>) -> Result<Option<Vec<Value>>> {
     let x = || call.tensor(0, "input");
     all([match call.op {
         "requires_grad_" => x()?.requires_grad_(call.or(1, "requires_grad", true)?)?,
-        "clip_grad_norm" => clip_grad_norm(call.get::<Vec<Tensor>>(0, "parameters")?, call.get(1, "max_norm")?)?,
+        "clip_grad_norm" => clip_grad_norm_(call.get::<Vec<Tensor>>(0, "parameters")?, call.get(1, "max_norm")?)?,
         "detach" => x()?.detach(),
         "backward" => return x()?.backward_with(backward(call, 1, "gradient")?).and_then(|()| all([])),
         "grad" => {
             let (outputs, inputs): (Vec<Tensor>, Vec<Tensor>) = (call.get(0, "outputs")?, call.get(1, "inputs")?);
-            return all(grad(&Vec::from_iter(&outputs), &Vec::from_iter(&inputs), backward(call, 2, "grad_outputs")?)?);
+            return all(grad_with(outputs, inputs, backward(call, 2, "grad_outputs")?)?);
         }
         "optimizer" => return Ok(Some(vec![Value::Optimizer(optimizer(call)?)])),
         "step" | "zero_grad" => {
@@ -35,11 +34,11 @@ pub fn run(call: &Call<'_>) -> Result<Option<Vec<Value>>> {
     }])
 }
 
-fn backward(call: &Call<'_>, position: usize, name: &str) -> Result<Backward> {
+fn backward(call: &Call<'_>, position: usize, name: &str) -> Result<BackwardOptions> {
     let create_graph = call.or(position + 2, "create_graph", false)?;
-    let options =
-        Backward::new().create_graph(create_graph).retain_graph(call.or(position + 1, "retain_graph", create_graph)?);
-    Ok(call.or(position, name, Vec::<Tensor>::new())?.iter().fold(options, Backward::gradient))
+    let retain_graph = call.or(position + 1, "retain_graph", create_graph)?;
+    let options = BackwardOptions::new().create_graph(create_graph).retain_graph(retain_graph);
+    Ok(call.or(position, name, Vec::<Tensor>::new())?.iter().fold(options, BackwardOptions::gradient))
 }
 
 fn optimizer(call: &Call<'_>) -> Result<Rc<RefCell<dyn Optimizer>>> {

@@ -28,7 +28,7 @@ pub fn ops() -> Vec<Op> {
         Ring 3: masked_fill masked_fill_ [x = a.x()] (&a.mask(x.shape())?, a.number());
         Singular 1: sqrt sqrt_ rsqrt rsqrt_ reciprocal reciprocal_ exp exp_ exp2 exp2_ expm1 expm1_ log log_ log2 log2_ log10
             log10_ log1p log1p_ erfinv erfinv_ tan tan_ asin asin_ acos acos_ sinh sinh_ cosh cosh_ hardsigmoid hardsigmoid_
-            hardswish hardswish_ [x = a.x()] ();
+            hardswish hardswish_ atanh atanh_ [x = a.x()] ();
         Singular 2: div div_ [x = a.x()] (a.other(&x)?);
         Singular 1: pow pow_ elu elu_ [x = a.x()] (a.number());
         Singular 1: atan2 atan2_ [x = a.x()] (&a.like(&x)?);
@@ -37,7 +37,7 @@ pub fn ops() -> Vec<Op> {
         Smooth 1: dropout2d [x = a.ranked(4)] (a.probability());
         Smooth 1: rand_like randn_like [x = a.float()] ();
         Smooth 1: uniform_ normal_ [x = a.float()] (0.0, a.number().abs());
-        Ring 1: randint_like [x = a.x()] (0..a.size(2).min(i64::MAX as usize) as i64);
+        Ring 1: randint_like [x = a.x()] (0..a.size(2));
         Singular 1: bernoulli [x = a.spread(2)] ();
     };
     ops.extend(calls! { |a|

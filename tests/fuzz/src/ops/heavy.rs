@@ -1,5 +1,5 @@
+use rushlight::SparseCoo;
 use rushlight::prelude::*;
-use rushlight::{SparseCoo, Triangle};
 
 use super::{Class, Op, Results};
 use crate::args::Args;
@@ -21,10 +21,11 @@ pub fn reductions() -> Vec<Op> {
         Smooth 1: glu [x = a.float()] (a.dim(&x));
         Sharp 3: amax amin [x = a.x()] (keepdim(a.dims(&x)));
         Sharp 1: any all count_nonzero [x = a.x()] (a.dims(&x));
-        Sharp 1: argmax argmin max min [x = a.array(1)] (a.dim(&x));
+        Sharp 1: argmax argmin max min [x = a.array(1)] (a.dims(&x));
         Singular 1: prod cumprod cumprod_ std [x = a.spread(2)] (a.dim(&x));
         Singular 1: norm normalize [x = a.spread(2)] (a.number().abs(), a.dim(&x));
         Singular 1: cosine_similarity [x = a.float()] (&a.like(&x)?, a.dim(&x));
+        Singular 1: cdist [x = a.spread(2)] (&a.shaped(&[2, size(&x, -1)], x.dtype())?, 2.0);
         Smooth 1: mse_loss [x = a.float()] (&a.like(&x)?);
         Singular 1: l1_loss huber_loss smooth_l1_loss binary_cross_entropy_with_logits [x = a.float()] (&a.like(&x)?);
         Singular 1: binary_cross_entropy kl_div [x = a.spread(2)] (&a.distinct(x.shape())?);
@@ -52,12 +53,12 @@ pub fn layers() -> Vec<Op> {
         Ring 3: linear [x = a.float(), rows = a.extent()]
             (&a.shaped(&[rows, size(&x, -1)], x.dtype())?, &a.shaped(&[rows], x.dtype())?);
         Ring 1: dot outer [x = a.ranked(1)] (&a.like(&x)?);
-        Ring 1: conv2d [x = a.ranked(4)] (&a.shaped(&[2, size(&x, 1), 2, 1], x.dtype())?, None, conv(a));
-        Ring 1: conv1d [x = a.ranked(3)]
+        Ring 1: conv2d_with [x = a.ranked(4)] (&a.shaped(&[2, size(&x, 1), 2, 1], x.dtype())?, None, conv(a));
+        Ring 1: conv1d_with [x = a.ranked(3)]
             (&a.shaped(&[2, size(&x, 1), 2], x.dtype())?, &a.shaped(&[2], x.dtype())?, conv(a));
-        Ring 1: conv_transpose2d [x = a.ranked(4)] (&a.shaped(&[size(&x, 1), 2, 2, 2], x.dtype())?, None, conv(a));
-        Ring 1: conv_transpose1d [x = a.ranked(3)] (&a.shaped(&[size(&x, 1), 2, 3], x.dtype())?, None, conv(a));
-        Ring 1: conv2d [x = a.ranked(4), groups = size(&x, 1)]
+        Ring 1: conv_transpose2d_with [x = a.ranked(4)] (&a.shaped(&[size(&x, 1), 2, 2, 2], x.dtype())?, None, conv(a));
+        Ring 1: conv_transpose1d_with [x = a.ranked(3)] (&a.shaped(&[size(&x, 1), 2, 3], x.dtype())?, None, conv(a));
+        Ring 1: conv2d_with [x = a.ranked(4), groups = size(&x, 1)]
             (&a.shaped(&[groups, 1, 3, 3], x.dtype())?, None, ConvOptions::new().padding(1).groups(groups));
         Sharp 1: max_pool2d [x = a.ranked(3)] (pool(a));
         Sharp 1: max_pool1d [x = a.ranked(2)] (pool(a));
@@ -65,21 +66,21 @@ pub fn layers() -> Vec<Op> {
         Smooth 1: avg_pool1d [x = a.ranked(2)] (pool(a));
         Smooth 1: adaptive_avg_pool2d adaptive_avg_pool1d [x = a.ranked(3)] (a.size(2));
         Smooth 2: interpolate [x = a.ranked(4)] (resize(a));
-        Singular 1: grid_sample [x = a.ranked(4)] (&a.shaped(&[size(&x, 0), 2, 2, 2], x.dtype())?, GridOptions::new());
-        Singular 1: layer_norm [x = a.spread(2), shape = [size(&x, -1)]]
+        Singular 1: grid_sample_with [x = a.ranked(4)] (&a.shaped(&[size(&x, 0), 2, 2, 2], x.dtype())?, GridOptions::new());
+        Singular 1: layer_norm_with [x = a.spread(2), shape = [size(&x, -1)]]
             ([a.size(shape[0])], &a.shaped(&shape, DType::F32)?, None, 0.1);
-        Singular 1: rms_norm [x = a.float(), shape = [size(&x, -1)]]
+        Singular 1: rms_norm_with [x = a.float(), shape = [size(&x, -1)]]
             ([a.size(shape[0])], &a.shaped(&shape, x.dtype())?, 0.1);
-        Singular 1: group_norm [x = a.spread(3)] (a.size(1), &a.shaped(&[size(&x, 1)], DType::F32)?, None, 0.1);
-        Singular 1: batch_norm instance_norm [x = a.spread(3)]
+        Singular 1: group_norm_with [x = a.spread(3)] (a.size(1), &a.shaped(&[size(&x, 1)], DType::F32)?, None, 0.1);
+        Singular 1: batch_norm_with instance_norm_with [x = a.spread(3)]
             (&a.shaped(&[size(&x, 1)], DType::F32)?, None, NormOptions::new().eps(0.1));
-        Singular 1: scaled_dot_product_attention [x = a.spread(3)]
+        Singular 1: scaled_dot_product_attention_with [x = a.spread(3)]
             (&a.like(&x)?, &a.like(&x)?, AttentionOptions::new().causal(a.flag()));
     };
     ops.extend(calls! { |a|
         Ring 1: einsum = {
             let x = a.ranked(2)?;
-            Tensor::einsum(a.pick(&["ij,ij->i", "ij,kj", "ij,ik->jk"]), &[&x, &a.like(&x)?])
+            Tensor::einsum(a.pick(&["ij,ij->i", "ij,kj", "ij,ik->jk"]), [&x, &a.like(&x)?])
         };
         Ring 1: SparseCoo = {
             let sparse = SparseCoo::new(&a.index(&[2, 4], 3)?, &a.shaped(&[4], DType::F32)?, [a.size(3), 3])?;

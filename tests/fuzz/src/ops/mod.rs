@@ -108,12 +108,12 @@ fn tape() -> Vec<Op> {
                 x = x.to_dtype(DType::F32)?.requires_grad_(true)?;
             }
             a.class = Class::Sharp;
-            x.backward_with(Backward::new().gradient(&a.like(&x)?.detach()).retain_graph(retain))
+            x.backward_with(BackwardOptions::new().gradient(&a.like(&x)?.detach()).retain_graph(retain))
         };
         Smooth 10: grad = {
             let (x, leaves) = (a.float()?.sum(..)?, a.handles.leaves().to_vec());
             a.handles.note_gradient();
-            rushlight::grad(&[&x], &Vec::from_iter(leaves.last()), Backward::new().create_graph(a.flag()))
+            grad_with(&x, leaves.last(), BackwardOptions::new().create_graph(a.flag()))
         };
         Move 10: detach = a.x().map(|x| x.detach());
         Move 4: requires_grad_ = {
@@ -121,6 +121,6 @@ fn tape() -> Vec<Op> {
             a.handles.add_leaf(&leaf);
             Ok::<_, Error>(leaf)
         };
-        Smooth 4: checkpoint = rushlight::checkpoint(|x| x[0].sin()? * &x[0], &[&a.float()?]);
+        Smooth 4: checkpoint = rushlight::checkpoint(|x| x[0].sin()? * &x[0], [a.float()?]);
     }
 }

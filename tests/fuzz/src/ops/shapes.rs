@@ -61,28 +61,27 @@ pub fn ops() -> Vec<Op> {
         Ring 8: cat = {
             let x = a.array(1)?;
             let ((dim, _), len) = (a.axis(&x), a.extent());
-            Tensor::cat(&[&x, &a.shaped(&with(&x, dim, len), x.dtype())?], a.told(&x, dim))
+            Tensor::cat([&x, &a.shaped(&with(&x, dim, len), x.dtype())?], a.told(&x, dim))
         };
         Ring 3: stack = {
             let x = a.array(1)?;
-            Tensor::stack(&[&x, &a.like(&x)?, &x], a.dim(&x))
+            Tensor::stack([&x, &a.like(&x)?, &x], a.dim(&x))
         };
-        Ring 1: meshgrid = Tensor::meshgrid(&[a.shaped(&[2], DType::F32)?, a.shaped(&[3], DType::F32)?]);
+        Ring 1: meshgrid = Tensor::meshgrid([a.shaped(&[2], DType::F32)?, a.shaped(&[3], DType::F32)?]);
     });
     ops
 }
 
 pub fn indexing() -> Vec<Op> {
-    methods! { |a|
+    let mut ops = methods! { |a|
         Move 4: gather [x = a.array(1), (dim, size) = a.axis(&x), len = a.extent()]
             (a.told(&x, dim), &a.index(&with(&x, dim, len), size)?);
         Move 4: index_select [x = a.array(1), (dim, size) = a.axis(&x), len = a.extent()]
             (a.told(&x, dim), &a.index(&[len], size)?);
         Move 2: index [x = a.array(1)] ([&a.index(&[2, 2], x.shape()[0])?]);
-        Move 2: embedding [x = a.ranked(2), rows = x.shape().first().copied().unwrap_or(1)]
-            (&a.index(&[3], rows)?, a.flag().then(|| a.size(0)));
-        Ring 1: one_hot [x = Tensor::new([3, 0, a.below(4)], a.device)] (a.size(4));
-        Ring 2: index_put index_put_ [x = a.array(1)] ([&a.index(&[3], x.shape()[0])?], a.number(), a.flag());
+        Ring 1: one_hot bincount [x = Tensor::new([3, 0, a.below(4)], a.device)] (a.size(4));
+        Ring 1: index_put index_put_ index_put_add index_put_add_ [x = a.array(1)]
+            ([&a.index(&[3], x.shape()[0])?], a.number());
         Ring 1: index_fill index_fill_ [x = a.array(1), (dim, size) = a.axis(&x)]
             (a.told(&x, dim), &a.index(&[2], size)?, a.number());
         Ring 1: scatter scatter_ scatter_add scatter_add_ [x = a.array(1), (dim, size) = a.axis(&x), shape = with(&x, dim, 3)]
@@ -91,11 +90,20 @@ pub fn indexing() -> Vec<Op> {
             (a.told(&x, dim), &a.index(&[3], size)?, &a.shaped(&with(&x, dim, 3), x.dtype())?);
         Reading 1: nonzero [x = a.x()] ();
         Reading 1: masked_select [x = a.x()] (&a.mask(x.shape())?);
-        Reading 1: repeat_interleave_with [x = a.array(1), (dim, size) = a.axis(&x)]
+        Reading 1: repeat_interleave [x = a.array(1), (dim, size) = a.axis(&x)]
             (&a.index(&[size], 3)?, a.told(&x, dim));
         Sharp 1: nonzero_static [x = a.x()] (a.size(3));
-        Sharp 1: sort argsort [x = a.array(1)] (a.dim(&x), a.flag());
+        Sharp 1: sort_with argsort_with [x = a.array(1)] (a.dim(&x), a.pick(&[Order::Ascending, Order::Descending]));
         Sharp 1: topk [x = a.array(1)] (a.size(1), a.dim(&x));
-        Singular 1: multinomial [x = a.spread(2)] (a.size(2), a.flag());
-    }
+        Singular 1: multinomial_with [x = a.spread(2)] (a.size(2), SampleOptions::new().replacement(a.flag()));
+    };
+    ops.extend(calls! { |a|
+        Move 2: embedding_with = {
+            let table = a.ranked(2)?;
+            let ids = a.index(&[3], table.shape().first().copied().unwrap_or(1))?;
+            let options = if a.flag() { EmbeddingOptions::new().padding_idx(a.size(0)) } else { EmbeddingOptions::new() };
+            ids.embedding_with(&table, options)
+        };
+    });
+    ops
 }

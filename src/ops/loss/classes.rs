@@ -1,88 +1,13 @@
-//! Loss functions.
+//! Losses of scores for classes.
 
-use crate::autograd::{no_grad, unrecorded};
+use super::{LossOptions, Reduction};
+use crate::autograd::no_grad;
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
 use crate::layout::Shape;
 use crate::tensor::{Tensor, op};
 
-/// How the losses of the elements become a result.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Reduction {
-    /// Their mean.
-    #[default]
-    Mean,
-    /// Their sum.
-    Sum,
-    /// Their sum, divided by the size of the first dimension.
-    BatchMean,
-    /// They stay as they are.
-    None,
-}
-
-impl Reduction {
-    pub(super) fn apply(self, losses: Tensor) -> Result<Tensor> {
-        match self {
-            Reduction::Mean => losses.mean(..),
-            Reduction::Sum => losses.sum(..),
-            Reduction::BatchMean => {
-                let batch = losses.shape().first().map_or(1.0, |&size| size as f64);
-                (losses.to_dtype(DType::F32)?.sum(..)? / batch)?.to_dtype(losses.dtype())
-            }
-            Reduction::None => Ok(losses),
-        }
-    }
-}
-
-/// Options for [`Tensor::cross_entropy_with`] and [`Tensor::nll_loss_with`]. A [`Reduction`] converts into them.
-#[derive(Clone, Debug)]
-#[must_use]
-pub struct ClassLoss {
-    reduction: Reduction,
-    weight: Option<Tensor>,
-    ignore_index: i32,
-    label_smoothing: f64,
-}
-
-impl Default for ClassLoss {
-    fn default() -> Self {
-        Reduction::Mean.into()
-    }
-}
-
-impl From<Reduction> for ClassLoss {
-    fn from(reduction: Reduction) -> Self {
-        ClassLoss { reduction, weight: None, ignore_index: -100, label_smoothing: 0.0 }
-    }
-}
-
-impl ClassLoss {
-    /// PyTorch's defaults: the mean, over the targets that aren't -100.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// How the losses are combined. A mean divides by the total weight of the targets.
-    pub fn reduction(self, reduction: Reduction) -> Self {
-        ClassLoss { reduction, ..self }
-    }
-
-    /// A weight for each class.
-    pub fn weight(self, weight: &Tensor) -> Self {
-        ClassLoss { weight: Some(weight.clone()), ..self }
-    }
-
-    /// A target that adds nothing to the loss or the gradient.
-    pub fn ignore_index(self, ignore_index: i32) -> Self {
-        ClassLoss { ignore_index, ..self }
-    }
-
-    /// The share of each target's probability that is spread over all classes.
-    pub fn label_smoothing(self, label_smoothing: f64) -> Self {
-        ClassLoss { label_smoothing, ..self }
-    }
-
+impl LossOptions {
     /// The loss of log-probabilities whose classes are along `dim`.
     fn of(&self, scores: &Tensor, dim: usize, target: &Tensor) -> Result<Tensor> {
         let (classes, smoothing, along) = (scores.shape()[dim], self.smoothing()?, dim as isize);
@@ -134,7 +59,7 @@ impl ClassLoss {
             target.shape()
         );
         ensure!(target.dtype() != DType::Bool, "class targets must be integers, not bool");
-        let counted = target.ne(self.ignore_index)?;
+        let counted = target.ne(self.ignore_index.unwrap_or(-100))?;
         let index = counted.choose(target.to_dtype(DType::I32), 0)?.checked_below(classes)?;
         Ok((counted, index))
     }
@@ -181,7 +106,7 @@ impl ClassLoss {
     }
 
     fn smoothing(&self) -> Result<f64> {
-        let smoothing = self.label_smoothing;
+        let smoothing = self.label_smoothing.unwrap_or(0.0);
         ensure!((0.0..=1.0).contains(&smoothing), "label_smoothing must be between 0 and 1, not {smoothing}");
         Ok(smoothing)
     }
@@ -199,9 +124,10 @@ impl Tensor {
 
     /// [`cross_entropy`](Tensor::cross_entropy), with options.
     #[track_caller]
-    pub fn cross_entropy_with(&self, target: &Tensor, options: impl Into<ClassLoss>) -> Result<Tensor> {
+    pub fn cross_entropy_with(&self, target: &Tensor, options: impl Into<LossOptions>) -> Result<Tensor> {
         op("cross_entropy", || {
-            let (dim, options) = (self.class_dim()?, options.into());
+            let options = options.into().only(&["weight", "ignore_index", "label_smoothing"])?;
+            let dim = self.class_dim()?;
             if options.weight.is_none() && !target.dtype().is_float() {
                 return options.of_logits(&self.widened()?, dim, target);
             }
@@ -218,106 +144,16 @@ impl Tensor {
 
     /// [`nll_loss`](Tensor::nll_loss), with options.
     #[track_caller]
-    pub fn nll_loss_with(&self, target: &Tensor, options: impl Into<ClassLoss>) -> Result<Tensor> {
+    pub fn nll_loss_with(&self, target: &Tensor, options: impl Into<LossOptions>) -> Result<Tensor> {
         op("nll_loss", || {
             ensure!(!target.dtype().is_float(), "class targets must be integers, not {}", target.dtype());
-            options.into().of(&self.widened()?, self.class_dim()?, target)
+            options.into().only(&["weight", "ignore_index"])?.of(&self.widened()?, self.class_dim()?, target)
         })
-    }
-
-    /// The mean squared difference from `target`.
-    #[track_caller]
-    pub fn mse_loss(&self, target: &Tensor) -> Result<Tensor> {
-        op("mse_loss", || self.mse_loss_with(target, Reduction::Mean))
-    }
-
-    /// [`mse_loss`](Tensor::mse_loss), with another reduction.
-    #[track_caller]
-    pub fn mse_loss_with(&self, target: &Tensor, reduction: Reduction) -> Result<Tensor> {
-        op("mse_loss", || self.distance(target, reduction, |d| d.square(), |d| d * 2.0))
-    }
-
-    /// The mean absolute difference from `target`.
-    #[track_caller]
-    pub fn l1_loss(&self, target: &Tensor) -> Result<Tensor> {
-        op("l1_loss", || self.l1_loss_with(target, Reduction::Mean))
-    }
-
-    /// [`l1_loss`](Tensor::l1_loss), with another reduction.
-    #[track_caller]
-    pub fn l1_loss_with(&self, target: &Tensor, reduction: Reduction) -> Result<Tensor> {
-        op("l1_loss", || self.distance(target, reduction, |d| d.abs(), |d| d.sign()))
-    }
-
-    /// The mean of a loss that is `d² / 2` for a difference `d` up to 1, and grows linearly from there.
-    #[track_caller]
-    pub fn huber_loss(&self, target: &Tensor) -> Result<Tensor> {
-        op("huber_loss", || self.huber_loss_with(target, Reduction::Mean, 1.0))
-    }
-
-    /// [`huber_loss`](Tensor::huber_loss), with another reduction, and turning linear at `delta`.
-    #[track_caller]
-    pub fn huber_loss_with(&self, target: &Tensor, reduction: Reduction, delta: f64) -> Result<Tensor> {
-        op("huber_loss", || {
-            ensure!(delta > 0.0, "delta must be positive, not {delta}");
-            self.huber(target, reduction, delta, 1.0)
-        })
-    }
-
-    /// The same as [`huber_loss`](Tensor::huber_loss).
-    #[track_caller]
-    pub fn smooth_l1_loss(&self, target: &Tensor) -> Result<Tensor> {
-        op("smooth_l1_loss", || self.smooth_l1_loss_with(target, Reduction::Mean, 1.0))
-    }
-
-    /// [`huber_loss_with`](Tensor::huber_loss_with) divided by `beta`, so that its slope far from the target is 1.
-    #[track_caller]
-    pub fn smooth_l1_loss_with(&self, target: &Tensor, reduction: Reduction, beta: f64) -> Result<Tensor> {
-        op("smooth_l1_loss", || {
-            ensure!(beta >= 0.0, "beta can't be {beta}");
-            if beta == 0.0 {
-                self.l1_loss_with(target, reduction)
-            } else {
-                self.huber(target, reduction, beta, beta.recip())
-            }
-        })
-    }
-
-    fn huber(&self, target: &Tensor, reduction: Reduction, delta: f64, scale: f64) -> Result<Tensor> {
-        let slope = move |d: &Tensor| d.clamp(-delta, delta)? * scale;
-        self.distance(target, reduction, |d| slope(d)? * (d - d.clamp(-delta, delta)? * 0.5), slope)
     }
 
     fn class_dim(&self) -> Result<usize> {
         self.check_float()?;
         ensure!(self.ndim() > 0, "scores need a dimension of classes, and these have shape []");
         Ok(usize::from(self.ndim() > 1))
-    }
-
-    pub(super) fn check_target(&self, target: &Tensor) -> Result<()> {
-        // PyTorch broadcasts the input too, with a warning. We can't warn, and [n, 1] against [n] is nearly always a mistake.
-        ensure!(
-            target.layout().broadcast(self.shape()).is_some(),
-            "the input has shape {:?} and the target {:?}, which doesn't broadcast to it",
-            self.shape(),
-            target.shape()
-        );
-        self.check_float()
-    }
-
-    /// A loss that is `value` of the difference from `target`. It saves the two tensors and nothing else.
-    fn distance(
-        &self,
-        target: &Tensor,
-        reduction: Reduction,
-        value: impl FnOnce(&Tensor) -> Result<Tensor>,
-        slope: impl Fn(&Tensor) -> Result<Tensor> + Copy + Send + Sync + 'static,
-    ) -> Result<Tensor> {
-        let x = self.widened()?;
-        x.check_target(target)?;
-        let losses = unrecorded(|| value(&(&x - target)?))?;
-        losses.gradient_for(&x, [&x, target], move |grad, [x, target]| grad * slope(&(x - target)?));
-        losses.gradient_for(target, [&x, target], move |grad, [x, target]| grad * slope(&(x - target)?)?.neg());
-        reduction.apply(losses)
     }
 }

@@ -1,47 +1,12 @@
 //! Losses between probabilities.
 
-use super::Reduction;
+use super::{LossOptions, Reduction};
 use crate::autograd::unrecorded;
 use crate::dtype::DType;
 use crate::error::{Result, ensure, invalid};
 use crate::tensor::{Tensor, op};
 
-/// Options for the binary cross-entropies. A [`Reduction`] converts into them.
-#[derive(Clone, Debug, Default)]
-#[must_use]
-pub struct BinaryLoss {
-    reduction: Reduction,
-    weight: Option<Tensor>,
-    pos_weight: Option<Tensor>,
-}
-
-impl From<Reduction> for BinaryLoss {
-    fn from(reduction: Reduction) -> Self {
-        BinaryLoss { reduction, ..Self::default() }
-    }
-}
-
-impl BinaryLoss {
-    /// PyTorch's defaults: the mean, without weights.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// How the losses are combined.
-    pub fn reduction(self, reduction: Reduction) -> Self {
-        BinaryLoss { reduction, ..self }
-    }
-
-    /// A factor on each element's loss, which broadcasts to the input.
-    pub fn weight(self, weight: &Tensor) -> Self {
-        BinaryLoss { weight: Some(weight.clone()), ..self }
-    }
-
-    /// A factor on the loss of positive targets, which broadcasts to the input. For logits only.
-    pub fn pos_weight(self, pos_weight: &Tensor) -> Self {
-        BinaryLoss { pos_weight: Some(pos_weight.clone()), ..self }
-    }
-
+impl LossOptions {
     fn check(&self, x: &Tensor, target: &Tensor) -> Result<()> {
         x.check_target(target)?;
         for weight in self.weight.iter().chain(&self.pos_weight) {
@@ -67,11 +32,10 @@ impl Tensor {
 
     /// [`binary_cross_entropy`](Tensor::binary_cross_entropy), with options.
     #[track_caller]
-    pub fn binary_cross_entropy_with(&self, target: &Tensor, options: impl Into<BinaryLoss>) -> Result<Tensor> {
+    pub fn binary_cross_entropy_with(&self, target: &Tensor, options: impl Into<LossOptions>) -> Result<Tensor> {
         op("binary_cross_entropy", || {
-            let (x, options) = (self.widened()?, options.into());
+            let (x, options) = (self.widened()?, options.into().only(&["weight"])?);
             options.check(&x, target)?;
-            ensure!(options.pos_weight.is_none(), "pos_weight is for binary_cross_entropy_with_logits");
             let logs = |x: &Tensor| Ok([x.log()?.clamp_min(-100)?, x.neg()?.log1p()?.clamp_min(-100)?]);
             let losses = x.in_f32(|x| {
                 let [yes, no]: [Tensor; 2] = logs(x)?;
@@ -98,10 +62,10 @@ impl Tensor {
     pub fn binary_cross_entropy_with_logits_with(
         &self,
         target: &Tensor,
-        options: impl Into<BinaryLoss>,
+        options: impl Into<LossOptions>,
     ) -> Result<Tensor> {
         op("binary_cross_entropy_with_logits", || {
-            let (x, options) = (self.widened()?, options.into());
+            let (x, options) = (self.widened()?, options.into().only(&["weight", "pos_weight"])?);
             options.check(&x, target)?;
             let (target, boost) = (target.to_dtype(target.dtype().or_float())?, options.pos_weight.clone());
             let boost = boost.map_or_else(|| Tensor::ones([], &x), Ok)?;
@@ -124,11 +88,11 @@ impl Tensor {
         op("kl_div", || self.kl_div_with(target, Reduction::Mean))
     }
 
-    /// [`kl_div`](Tensor::kl_div), with another reduction.
+    /// [`kl_div`](Tensor::kl_div), with options.
     #[track_caller]
-    pub fn kl_div_with(&self, target: &Tensor, reduction: Reduction) -> Result<Tensor> {
+    pub fn kl_div_with(&self, target: &Tensor, options: impl Into<LossOptions>) -> Result<Tensor> {
         op("kl_div", || {
-            let x = self.widened()?;
+            let (x, reduction) = (self.widened()?, options.into().only(&[])?.reduction);
             x.check_target(target)?;
             let gap = |x: &Tensor, target: &Tensor| target.eq(0)?.choose(1.0, target)?.log()? - x;
             let losses = unrecorded(|| target.eq(0)?.choose(0.0, target * gap(&x, target)))?;
