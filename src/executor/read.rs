@@ -116,7 +116,7 @@ impl Device {
         let mut checks = self.faults_of_this_thread()?;
         let (mut known, mut buffers): (FxHashSet<_>, _) = (checks.iter().map(Arc::as_ptr).collect(), Vec::new());
         for (value, elements) in data {
-            checks.extend(value.guards().checks().into_iter().filter(|guard| known.insert(Arc::as_ptr(guard))));
+            checks.extend(value.guards().checks().filter(|guard| known.insert(Arc::as_ptr(guard))).cloned());
             let size = value.dtype().size();
             buffers.push((self.force(value)?, elements.start * size..elements.end * size));
         }

@@ -4,15 +4,15 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use parking_lot::Mutex;
-use rustc_hash::FxHashSet;
 
 use super::Value;
 use crate::error::{Error, Result};
 
 /// An error that applies if any element of an `i32` value turns out not to be zero.
 pub(crate) struct Check {
-    /// Its place in the order in which checks were made.
-    serial: u64,
+    page: Arc<Page>,
+    /// Its bit in the page's masks.
+    bit: u64,
     error: Error,
     state: Mutex<State>,
 }
@@ -23,14 +23,29 @@ enum State {
     Failed(Error),
 }
 
-fn next_serial() -> u64 {
-    static MADE: AtomicU64 = AtomicU64::new(0);
-    MADE.fetch_add(1, Relaxed)
+/// 64 checks that were made in a row. A set of checks is a mask for each page, so a union costs little however many are
+/// open, and gives the same set whichever way it was reached.
+#[derive(Default)]
+struct Page {
+    number: u64,
+    passed: AtomicU64,
+    failed: AtomicU64,
+}
+
+fn next_place() -> (Arc<Page>, u64) {
+    static LAST: Mutex<Option<(Arc<Page>, u64)>> = Mutex::new(None);
+    let mut last = LAST.lock();
+    let next = match last.take() {
+        Some((page, bit)) if bit << 1 != 0 => (page, bit << 1),
+        full => (Arc::new(Page { number: full.map_or(0, |(page, _)| page.number + 1), ..Page::default() }), 1),
+    };
+    last.insert(next).clone()
 }
 
 impl Check {
     pub fn new(verdict: Value, error: Error) -> Arc<Check> {
-        Arc::new(Check { serial: next_serial(), error, state: Mutex::new(State::Open(verdict)) })
+        let (page, bit) = next_place();
+        Arc::new(Check { page, bit, error, state: Mutex::new(State::Open(verdict)) })
     }
 
     /// The value to read in order to settle it, `None` if it has passed, or its error.
@@ -52,86 +67,61 @@ impl Check {
             (Some(_), error) => State::Failed(error),
         };
         let verdict = std::mem::replace(&mut *self.state.lock(), state);
+        if failure.is_none() { &self.page.passed } else { &self.page.failed }.fetch_or(self.bit, Relaxed);
         drop(verdict);
     }
+}
 
-    pub fn has_passed(&self) -> bool {
-        matches!(*self.state.lock(), State::Passed)
+/// Some checks of one page.
+struct Part {
+    page: Arc<Page>,
+    mask: u64,
+    /// Oldest first.
+    checks: Vec<Arc<Check>>,
+}
+
+impl Part {
+    fn not_passed(&self) -> u64 {
+        self.mask & !self.page.passed.load(Relaxed)
     }
 
-    fn has_failed(&self) -> bool {
-        matches!(*self.state.lock(), State::Failed(_))
+    fn failure(&self) -> Option<&Arc<Check>> {
+        let failed = self.mask & self.page.failed.load(Relaxed);
+        (failed != 0).then(|| self.checks.iter().find(|check| check.bit & failed != 0))?
     }
-}
 
-/// This many guards of one level are tied into a bundle of the next, so that a value that depends on thousands of open
-/// checks still hands on only a few.
-const BUNDLE: usize = 16;
+    fn covers(&self, other: &Part) -> bool {
+        other.not_passed() & !self.mask == 0
+    }
 
-#[derive(Clone)]
-enum Guard {
-    Check(Arc<Check>),
-    Bundle(Arc<Bundle>),
-}
-
-struct Bundle {
-    serial: u64,
-    level: usize,
-    /// Those at the end are dropped as they are found to have passed.
-    members: Mutex<Vec<Guard>>,
-}
-
-impl Guard {
-    /// Its level, and its place in the order in which guards were made.
-    fn rank(&self) -> (usize, u64) {
-        match self {
-            Guard::Check(check) => (0, check.serial),
-            Guard::Bundle(bundle) => (bundle.level, bundle.serial),
+    fn union(a: &Arc<Part>, b: &Arc<Part>) -> Arc<Part> {
+        if let Some((whole, _)) = [(a, b), (b, a)].into_iter().find(|(whole, other)| whole.covers(other)) {
+            return whole.clone();
         }
-    }
-
-    /// One of its checks that has not passed.
-    fn obstacle(&self) -> Option<Arc<Check>> {
-        match self {
-            Guard::Check(check) => (!check.has_passed()).then(|| check.clone()),
-            Guard::Bundle(bundle) => {
-                let mut members = bundle.members.lock();
-                loop {
-                    match members.last()?.obstacle() {
-                        None => members.pop(),
-                        obstacle => return obstacle,
-                    };
-                }
-            }
-        }
+        let (own, mask) = (a.not_passed(), b.not_passed() & !a.mask);
+        let kept = a.checks.iter().filter(|check| check.bit & own != 0);
+        let mut checks: Vec<_> = kept.chain(b.checks.iter().filter(|check| check.bit & mask != 0)).cloned().collect();
+        checks.sort_by_key(|check| check.bit);
+        Arc::new(Part { page: a.page.clone(), mask: own | mask, checks })
     }
 }
 
 /// The checks that must pass before a value may be read. Those that have passed are not handed on.
 #[derive(Clone, Default)]
-pub(crate) struct Guards(Option<Arc<[Guard]>>);
+pub(crate) struct Guards(Option<Arc<[Arc<Part>]>>);
 
 impl Guards {
     pub fn of(check: Arc<Check>) -> Guards {
-        Guards(Some(Arc::new([Guard::Check(check)])))
+        Guards(Some(Arc::new([Arc::new(Part { page: check.page.clone(), mask: check.bit, checks: vec![check] })])))
     }
 
     /// Each of them once, oldest first.
-    pub fn checks(&self) -> Vec<Arc<Check>> {
-        let (mut stack, mut seen, mut checks) = (self.guards().to_vec(), FxHashSet::default(), Vec::new());
-        while let Some(guard) = stack.pop() {
-            match guard {
-                _ if !seen.insert(guard.rank()) => {}
-                Guard::Check(check) => checks.push(check),
-                Guard::Bundle(bundle) => stack.extend_from_slice(&bundle.members.lock()),
-            }
-        }
-        checks.sort_by_key(|check| check.serial);
-        checks
+    pub fn checks(&self) -> impl Iterator<Item = &Arc<Check>> {
+        self.parts().iter().flat_map(|part| &part.checks)
     }
 
-    /// In the order of their ranks.
-    fn guards(&self) -> &[Guard] {
+    /// In the order of their pages.
+    fn parts(&self) -> &[Arc<Part>] {
         self.0.as_deref().unwrap_or_default()
     }
 
@@ -140,32 +130,29 @@ impl Guards {
         if other.0.is_none() { self } else { self.merge(other) }
     }
 
-    fn merge(self, other: &Guards) -> Guards {
-        let is_new = |guard: &&Guard| {
-            self.guards().binary_search_by_key(&guard.rank(), Guard::rank).is_err() && guard.obstacle().is_some()
+    fn covers(&self, other: &Guards) -> bool {
+        let own = self.parts();
+        let has = |part: &Arc<Part>| {
+            let place = own.binary_search_by_key(&part.page.number, |own| own.page.number);
+            place.map_or_else(|_| part.not_passed() == 0, |place| own[place].covers(part))
         };
-        if std::ptr::eq(self.guards(), other.guards()) || !other.guards().iter().any(|guard| is_new(&guard)) {
+        std::ptr::eq(own, other.parts()) || other.parts().iter().all(has)
+    }
+
+    fn merge(self, other: &Guards) -> Guards {
+        if self.covers(other) {
             return self;
         }
-        if self.0.is_none() {
+        if other.covers(&self) {
             return other.clone();
         }
-        let own = self.guards().iter().filter(|guard| guard.obstacle().is_some());
-        let mut all: Vec<_> = own.chain(other.guards().iter().filter(is_new)).cloned().collect();
-        all.sort_by_key(Guard::rank);
+        let mut all: Vec<_> = self.parts().iter().chain(other.parts()).filter(|part| part.not_passed() != 0).collect();
+        all.sort_by_key(|part| part.page.number);
         // One failure is enough to keep a value unreadable.
-        if let Some(failed) = all.iter().filter_map(Guard::obstacle).find(|check| check.has_failed()) {
-            return Guards::of(failed);
+        if let Some(failed) = all.iter().find_map(|part| part.failure()) {
+            return Guards::of(failed.clone());
         }
-        let tie = |members: &[Guard]| {
-            if members.len() < BUNDLE {
-                return members.to_vec();
-            }
-            let (level, members) = (members[0].rank().0 + 1, Mutex::new(members.to_vec()));
-            vec![Guard::Bundle(Arc::new(Bundle { serial: next_serial(), level, members }))]
-        };
-        all = all.chunk_by(|a, b| a.rank().0 == b.rank().0).flat_map(tie).collect();
-        all.sort_by_key(Guard::rank);
-        Guards(Some(all.into()))
+        let pages = all.chunk_by(|a, b| a.page.number == b.page.number);
+        Guards(Some(pages.map(|parts| Part::union(parts[0], parts[parts.len() - 1])).collect()))
     }
 }

@@ -63,3 +63,22 @@ fn a_new_size_in_every_batch_fills_the_caches_and_no_more() -> Result<()> {
     assert!(late < early + early / 20 && after.cached_bytes <= before.cached_bytes, "{early}, then {late}: {after:?}");
     Ok(())
 }
+
+/// Each step checks its labels on the device, and every parameter then depends on all the checks that are still open.
+#[test]
+fn training_that_never_reads_costs_the_host_no_more_than_training_that_does() -> Result<()> {
+    let device = device();
+    let (model, x) = (mlp([4, 8, 3], &device)?, Tensor::randn([2, 4], &device)?);
+    let (mut optimizer, labels) = (Adam::new(model.parameters(), 1e-3)?, Tensor::new([0, 2], &device)?);
+    let mut bytes = |reads: bool| {
+        let before = Heap::now().allocated;
+        for _ in 0..100 {
+            let loss = compile(|| train_step(&model, &mut optimizer, &x, &labels))?;
+            reads.then(|| floats(&loss));
+        }
+        device.synchronize().map(|()| Heap::now().allocated - before)
+    };
+    let (_, reading, silent) = (bytes(true)?, bytes(true)?, bytes(false)?);
+    assert!(silent < reading + reading / 4, "{silent} bytes, against {reading}");
+    Ok(())
+}

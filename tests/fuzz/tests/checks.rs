@@ -36,7 +36,7 @@ fn every_public_op_can_be_called() {
     let names: Vec<&str> =
         names.chain(twins.filter_map(|twin| twin.split_once(" = ")?.0.split_whitespace().last())).collect();
     // An op with options shares its code with the plain one. The rest are methods of `SparseCoo` and `KernelCall`.
-    let plain = |name: &str| name.strip_suffix("_with").map_or(name.replace("_with_", "_"), String::from);
+    let plain = |name: &str| name.trim_end_matches("_with").replace("_with_", "_");
     let is_known = |name: &str| {
         all_ops().iter().any(|op| plain(op.name) == plain(name)) || ["to_dense", "indices", "run"].contains(&name)
     };
