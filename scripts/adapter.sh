@@ -1,9 +1,9 @@
 # shellcheck shell=bash
 # Sourced by the other scripts: makes sure that there is a C linker and an adapter to run on.
 
-# The workspace, but for the page and for the examples that download models, whose HTTP client takes long to build.
+# The workspace, but for the packages whose dependencies take long to build or change the features of the library's.
 # shellcheck disable=SC2034
-without_models=(--workspace --exclude gpt2 --exclude resnet --exclude rushlight-hub --exclude 'rushlight-web*')
+without_models=(--workspace --exclude gpt2 --exclude resnet --exclude rushlight-hub --exclude rushlight-api --exclude 'rushlight-web*')
 
 as_root() {
     if [ "$(id -u)" -eq 0 ]; then "$@"; else sudo "$@"; fi
