@@ -5,6 +5,7 @@
 use smallvec::SmallVec;
 
 use crate::error::{Result, ensure, invalid};
+use crate::sort::sort_by_key;
 
 pub(crate) const MAX_RANK: usize = 8;
 /// Kernels count elements in 32 bits.
@@ -129,7 +130,7 @@ impl Layout {
     /// The dimensions from the largest stride to the smallest.
     pub fn memory_order(&self) -> Shape {
         let mut order: Shape = (0..self.rank()).collect();
-        order.sort_by_key(|&d| std::cmp::Reverse(self.strides[d]));
+        sort_by_key(&mut order, |&d| std::cmp::Reverse(self.strides[d]));
         order
     }
 

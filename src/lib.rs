@@ -75,6 +75,7 @@ pub mod optim;
 mod options;
 mod platform;
 mod site;
+mod sort;
 mod tensor;
 pub mod wgpu30;
 

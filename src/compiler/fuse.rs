@@ -14,6 +14,7 @@ use crate::backend::Limits;
 use crate::dtype::DType;
 use crate::graph::{Custom, Function, Id, Inst, Op, Program, Reduce, Scan, Source, View};
 use crate::kernels::{Access, Anchor, Expr, Group, Output, Prologue, Step, Term};
+use crate::sort::sort_by_key;
 
 /// Bounds on a kernel's size, which keep its compilation quick. A contraction repeats its epilogue many times.
 pub(super) const MAX_STEPS: usize = 160;
@@ -384,7 +385,7 @@ pub(super) fn can_bind(values: impl Iterator<Item = Id>, most: usize, insts: &[I
 
 pub(super) fn distinct(ids: impl Iterator<Item = Id>) -> SmallVec<[Id; 16]> {
     let mut ids: SmallVec<[Id; 16]> = ids.collect();
-    ids.sort_unstable();
+    sort_by_key(&mut ids, |&id| id);
     ids.dedup();
     ids
 }

@@ -17,6 +17,7 @@ pub(crate) use self::share::assume_equal;
 use crate::backend::Limits;
 use crate::graph::{Id, Op, Program};
 use crate::kernels::{self, Context, Group, Kernel, Variant};
+use crate::sort::sort_by_key;
 
 /// Work may be moved to save a dispatch if that holds at most this much more memory.
 const NEGLIGIBLE_BYTES: usize = 64 << 10;
@@ -105,7 +106,7 @@ impl Lowered {
             covered.push(self.renumbered.partition_point(|&new| new < id));
             stack.extend(self.program.insts[id].reads().map(|(_, read, _)| read).filter(|&read| seen.insert(read)));
         }
-        covered.sort_unstable();
+        sort_by_key(&mut covered, |&id| id);
         covered.dedup();
         covered
     }

@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 
 use super::Value;
 use crate::error::{Error, Result};
+use crate::sort::sort_by_key;
 
 /// An error that applies if any element of an `i32` value turns out not to be zero.
 pub(crate) struct Check {
@@ -101,7 +102,7 @@ impl Part {
         let (own, mask) = (a.not_passed(), b.not_passed() & !a.mask);
         let kept = a.checks.iter().filter(|check| check.bit & own != 0);
         let mut checks: Vec<_> = kept.chain(b.checks.iter().filter(|check| check.bit & mask != 0)).cloned().collect();
-        checks.sort_by_key(|check| check.bit);
+        sort_by_key(&mut checks, |check| check.bit);
         Arc::new(Part { page: a.page.clone(), mask: own | mask, checks })
     }
 }
@@ -147,7 +148,7 @@ impl Guards {
             return other.clone();
         }
         let mut all: Vec<_> = self.parts().iter().chain(other.parts()).filter(|part| part.not_passed() != 0).collect();
-        all.sort_by_key(|part| part.page.number);
+        sort_by_key(&mut all, |part| part.page.number);
         // One failure is enough to keep a value unreadable.
         if let Some(failed) = all.iter().find_map(|part| part.failure()) {
             return Guards::of(failed.clone());

@@ -16,6 +16,7 @@ use super::source::{Region, Source};
 use super::stored::{Kind, Stored};
 use crate::dtype::DType;
 use crate::error::Result;
+use crate::sort::sort_by_key;
 
 const METADATA: &str = "__metadata__";
 const KINDS: [(Dtype, Kind); 8] = [
@@ -94,7 +95,7 @@ fn parse(header: &[u8]) -> Result<Contents, String> {
         }
         infos.push((name, info));
     }
-    infos.sort_by_key(|(_, info)| info.data_offsets);
+    sort_by_key(&mut infos, |(_, info)| info.data_offsets);
     match Metadata::new(None, infos.clone()) {
         Ok(_) => Ok((infos, metadata.unwrap_or_default())),
         Err(SafeTensorError::InvalidOffset(name)) => {
@@ -116,7 +117,7 @@ pub(super) fn header(dict: &StateDict) -> Result<Header<'_>> {
         tensors.push((name.as_str(), dtype, kind.size(), entry.shape()));
     }
     // With the widest first, every tensor is aligned to its elements.
-    tensors.sort_by_key(|(_, _, size, _)| Reverse(*size));
+    sort_by_key(&mut tensors, |(_, _, size, _)| Reverse(*size));
     let mut end = 0usize;
     let infos = tensors.iter().map(|&(name, dtype, size, shape)| {
         let start = end;

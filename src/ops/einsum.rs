@@ -5,6 +5,7 @@ use rustc_hash::FxHashMap;
 use crate::autograd::without_autocast;
 use crate::error::{Result, ensure, invalid};
 use crate::layout::{MAX_RANK, Shape};
+use crate::sort::sort_by_key;
 use crate::tensor::args::Tensors;
 use crate::tensor::{Tensor, op};
 
@@ -53,7 +54,7 @@ fn parse(equation: &str, operands: Vec<Tensor>) -> Result<(Vec<Term>, Vec<Label>
         terms.push(Term { tensor, labels });
     }
     let mut all: Vec<Label> = terms.iter().flat_map(|term| term.labels.clone()).collect();
-    all.sort_unstable();
+    sort_by_key(&mut all, |&label| label);
     let unnamed = if let Some(Label::Unnamed(last)) = all.last() { last + 1 } else { 0 };
     let Some(output) = output else {
         let single = all.chunk_by(|a, b| a == b).filter(|run| matches!(run, [Label::Letter(_)])).map(|run| run[0]);

@@ -21,10 +21,15 @@ impl Tensor {
     #[doc(alias = "vector_norm")]
     #[track_caller]
     pub fn norm(&self, p: f64, dims: impl Dims) -> Result<Tensor> {
+        self.norm_over(p, op("norm", || Reduced::new(&dims, self.shape()))?)
+    }
+
+    #[track_caller]
+    fn norm_over(&self, p: f64, reduced: Reduced) -> Result<Tensor> {
         op("norm", || {
             self.check_float()?;
             ensure!(!p.is_nan(), "the order of a norm can't be NaN");
-            let (x, reduced) = (self.widened()?, Reduced::new(&dims, self.shape())?);
+            let x = self.widened()?;
             let result = x.in_f32(|x| match p {
                 0.0 => x.ne(0)?.sum(&reduced),
                 f64::INFINITY => x.abs()?.amax(&reduced),

@@ -6,6 +6,7 @@ use super::Tensor;
 use super::args::{Dims, sealed};
 use crate::error::Result;
 use crate::layout::{Shape, resolve_dims};
+use crate::sort::sort_by_key;
 
 /// The dimensions of one tensor that a reduction removes.
 #[derive(Clone)]
@@ -29,7 +30,7 @@ impl Reduced {
             Some(list) if !list.is_empty() => resolve_dims(&list, shape)?,
             _ => (0..shape.len()).collect(),
         };
-        dims.sort_unstable();
+        sort_by_key(&mut dims, |&dim| dim);
         Ok(Reduced { dims, keep, input: Shape::from_slice(shape) })
     }
 

@@ -5,6 +5,7 @@ use super::{Reduced, Tensor, op};
 use crate::dtype::DType;
 use crate::error::{Result, ensure, invalid};
 use crate::layout::{Layout, Shape, check_shape, resolve_dim, resolve_dims, wrap};
+use crate::sort::sort_by_key;
 
 impl Tensor {
     /// A view with another shape, in which one size may be -1. It fails if the strides don't allow one.
@@ -301,7 +302,7 @@ impl Tensor {
     /// The view that `permute(order)` turns into this tensor.
     pub(crate) fn unpermute(&self, order: &[usize]) -> Result<Tensor> {
         let mut inverse: Shape = (0..order.len()).collect();
-        inverse.sort_by_key(|&dim| order[dim]);
+        sort_by_key(&mut inverse, |&dim| order[dim]);
         self.permute(&inverse[..])
     }
 

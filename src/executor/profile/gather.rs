@@ -13,6 +13,7 @@ use crate::executor::Device;
 use crate::executor::plans::{Executable, Launch};
 use crate::graph::{Id, Inst, Op, Program};
 use crate::site::Origin;
+use crate::sort::sort_by_key;
 
 /// What tells one origin from another.
 type Identity = (&'static str, &'static Location<'static>, Option<String>, bool);
@@ -53,7 +54,7 @@ pub(super) fn profile(device: &Device, runs: &[Run], times: &[Duration]) -> Prof
     }
 
     let mut ranked: Vec<(usize, KernelProfile)> = kernels.into_iter().enumerate().collect();
-    ranked.sort_by_key(|(_, kernel)| std::cmp::Reverse(kernel.time));
+    sort_by_key(&mut ranked, |(_, kernel)| std::cmp::Reverse(kernel.time));
     let mut rank = vec![0; ranked.len()];
     ranked.iter().enumerate().for_each(|(place, (row, _))| rank[*row] = place);
     let kernels: Vec<KernelProfile> = ranked.into_iter().map(|(_, kernel)| kernel).collect();

@@ -7,6 +7,7 @@ use crate::disk::stable_hash;
 use crate::dtype::{DType, Scalar};
 use crate::error::{Result, ensure, invalid};
 use crate::graph::Wgsl;
+use crate::sort::sort_by_key;
 
 const MAX_WORDS: usize = 256;
 
@@ -38,7 +39,7 @@ pub(super) fn parse(name: &'static str, text: &str) -> Result<(Wgsl, Interface)>
     let entry = entry.ok_or_else(|| invalid!("the WGSL needs a @compute entry point named main"))?;
 
     let mut resources: Vec<_> = module.global_variables.iter().filter_map(|(_, v)| Some((v.binding?, v))).collect();
-    resources.sort_by_key(|(place, _)| (place.group, place.binding));
+    sort_by_key(&mut resources, |(place, _)| (place.group, place.binding));
     let (mut interface, mut writable, mut words) = (Interface::default(), Vec::new(), 0);
     for (place, variable) in resources {
         let name = variable.name.clone().unwrap_or_default();

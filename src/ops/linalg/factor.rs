@@ -13,19 +13,23 @@ impl Tensor {
     /// The first `N` results of `method` on these `f32` matrices, unrecorded. With a `failure`, which says what is
     /// wrong with a matrix that the method rejects, they can be read only if it rejects none.
     pub(super) fn factor<const N: usize>(&self, method: Method, failure: Option<&'static str>) -> Result<[Tensor; N]> {
+        self.factors(method, N, failure).map(|results| std::array::from_fn(|index| results[index].clone()))
+    }
+
+    fn factors(&self, method: Method, wanted: usize, failure: Option<&'static str>) -> Result<Vec<Tensor>> {
         let (device, (batch, [m, n])) = (self.device(), self.matrix_shape()?);
         let parts = method.parts(m, n);
         let shape = |part: usize| [batch, &parts[part].shape].concat();
-        let mut results = Vec::with_capacity(N);
+        let mut results = Vec::with_capacity(wanted);
         if self.numel() == 0 {
-            for (index, part) in parts.iter().enumerate().take(N) {
+            for (index, part) in parts.iter().enumerate().take(wanted) {
                 results.push(match part.shape[..] {
                     [rows, columns] => self.diagonal_mask(rows, columns)?.expand(shape(index))?.cast(part.dtype)?,
                     // The determinant of an empty matrix is an empty product.
                     _ => Tensor::full(shape(index), i32::from(part.name != "logarithm"), (device, part.dtype))?,
                 });
             }
-            return Ok(std::array::from_fn(|index| results[index].clone()));
+            return Ok(results);
         }
 
         ensure!(
@@ -38,7 +42,7 @@ impl Tensor {
             "a factor can have at most {MAX_ELEMENTS} elements (1024 x 1024), and the full basis of a {m} x {n} matrix \
              has {largest}: ask for Basis::Reduced"
         );
-        (0..N).try_for_each(|part| device.check_size(&shape(part), parts[part].dtype))?;
+        (0..wanted).try_for_each(|part| device.check_size(&shape(part), parts[part].dtype))?;
 
         let mut operands: SmallVec<[_; 2]> = smallvec![self.operand()];
         if let cells @ 1.. = scratch(method, m, n) {
@@ -66,9 +70,9 @@ impl Tensor {
             device.watch(check.clone());
             guards = Guards::of(check);
         }
-        for part in 0..N {
+        for part in 0..wanted {
             results.push(Tensor::from_value(device, record(part, guards.clone())?, &shape(part)));
         }
-        Ok(std::array::from_fn(|index| results[index].clone()))
+        Ok(results)
     }
 }
