@@ -343,11 +343,11 @@ fn sparse_product_takes_more_terms_than_one_tensor_holds() -> Result<()> {
 
 #[test]
 fn coalescing_sums_repeated_cells_and_is_remembered() -> Result<()> {
-    let device = device();
+    let device = Device::new()?;
     let (indices, values) = (Tensor::new([[1, 0, 1]], &device)?, Tensor::new([1.0, 2.0, 4.0], &device)?);
     let repeated = rushlight::SparseCoo::new(&indices, &values, [2])?;
     let merged = repeated.coalesce()?;
     assert_eq!((repeated.is_coalesced(), merged.is_coalesced()), (false, true));
-    assert_eq!(floats(merged.values()), [2.0, 5.0]);
+    assert_eq!(merged.values().to_vec::<f32>()?, [2.0, 5.0]);
     Ok(())
 }
