@@ -5,6 +5,8 @@ use std::hash::Hash;
 
 use rustc_hash::FxHashMap;
 
+use crate::sort::sort_by_key;
+
 /// When the entries' total weight passes the capacity, the half that was used longest ago is dropped.
 pub(crate) struct Cache<K, V> {
     entries: FxHashMap<K, Entry<V>>,
@@ -37,8 +39,8 @@ impl<K: Hash + Eq, V> Cache<K, V> {
     pub fn insert(&mut self, key: K, value: V, weight: usize) {
         while self.weight + weight > self.capacity && !self.entries.is_empty() {
             let mut times: Vec<u64> = self.entries.values().map(|entry| entry.used).collect();
-            let middle = (times.len() - 1) / 2;
-            let cutoff = *times.select_nth_unstable(middle).1;
+            sort_by_key(&mut times, |&time| time);
+            let cutoff = times[(times.len() - 1) / 2];
             self.entries.retain(|_, entry| entry.used > cutoff);
             self.reweigh();
         }

@@ -19,7 +19,7 @@ use crate::autograd::unrecorded;
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
 use crate::generator::Generator;
-use crate::layout::{broadcast_shapes, check_shape};
+use crate::layout::{broadcast_shapes, check_shape, numel};
 use crate::ops::SampleOptions;
 use crate::tensor::args::{Operand, keepdim};
 use crate::tensor::{Tensor, op};
@@ -79,6 +79,7 @@ impl Normal {
     }
 
     /// The logarithm of the density at `value`.
+    #[inline]
     #[track_caller]
     pub fn log_prob(&self, value: &Tensor) -> Result<Tensor> {
         op("Normal::log_prob", || {
@@ -88,6 +89,7 @@ impl Normal {
     }
 
     /// The entropy of each distribution, in nats.
+    #[inline]
     #[track_caller]
     pub fn entropy(&self) -> Result<Tensor> {
         op("Normal::entropy", || self.std.log()? + 0.5 * (1.0 + TAU.ln()))
@@ -104,6 +106,7 @@ pub struct Categorical {
 
 impl Categorical {
     /// From log-probabilities, which may be off by a constant. Minus infinity rules a category out.
+    #[inline]
     #[track_caller]
     pub fn from_logits(logits: &Tensor) -> Result<Categorical> {
         op("Categorical::from_logits", || {
@@ -114,6 +117,7 @@ impl Categorical {
     }
 
     /// From weights, which need not add up to 1. As in PyTorch, a logarithm is taken of at least `f32::EPSILON`.
+    #[inline]
     #[track_caller]
     pub fn from_probs(weights: &Tensor) -> Result<Categorical> {
         op("Categorical::from_probs", || {
@@ -145,9 +149,9 @@ impl Categorical {
         op("Categorical::sample", || {
             let (batch, whole) = (self.batch(), [shape.as_ref(), self.batch()].concat());
             check_shape(&whole)?;
-            let rows = self.probs.detach().reshape([batch.iter().product(), self.probs.size(-1)?])?;
+            let rows = self.probs.detach().reshape([numel(batch), self.probs.size(-1)?])?;
             rows.multinomial_with(
-                shape.as_ref().iter().product(),
+                numel(shape.as_ref()),
                 SampleOptions::new().replacement(true).generator(&self.generator),
             )?
             .t()?
@@ -156,6 +160,7 @@ impl Categorical {
     }
 
     /// The logarithm of the probability of each category in `value`. One out of range is reported by the next read.
+    #[inline]
     #[track_caller]
     pub fn log_prob(&self, value: &Tensor) -> Result<Tensor> {
         op("Categorical::log_prob", || {
@@ -166,6 +171,7 @@ impl Categorical {
     }
 
     /// The entropy of each choice, in nats.
+    #[inline]
     #[track_caller]
     pub fn entropy(&self) -> Result<Tensor> {
         op("Categorical::entropy", || (self.logits.isinf()?.choose(0.0, &self.logits) * &self.probs)?.sum(-1)?.neg())
@@ -176,6 +182,7 @@ impl Categorical {
     }
 }
 
+#[inline]
 fn check_categories(x: &Tensor) -> Result<()> {
     ensure!(x.shape().last().is_some_and(|&count| count > 0), "shape {:?} has no categories", x.shape());
     x.check_float()

@@ -26,16 +26,28 @@ pub(crate) struct Layout {
 #[inline(always)]
 fn tabulate<T: Copy + Default>(len: usize, item: impl Fn(usize) -> T) -> SmallVec<[T; 4]> {
     if len > 4 {
-        return (0..len).map(item).collect();
+        return tabulate_many(len, &item);
     }
     let item = |index| if index < len { item(index) } else { T::default() };
     SmallVec::from_buf_and_len([item(0), item(1), item(2), item(3)], len)
+}
+
+#[cold]
+#[inline(never)]
+fn tabulate_many<T>(len: usize, item: &dyn Fn(usize) -> T) -> SmallVec<[T; 4]> {
+    (0..len).map(item).collect()
 }
 
 /// A shape or strides with these items.
 #[inline(always)]
 pub(crate) fn copied<T: Copy + Default>(items: &[T]) -> SmallVec<[T; 4]> {
     tabulate(items.len(), |index| items[index])
+}
+
+/// The number of elements in `shape`. Inlined, the loop would be unrolled at each of its many uses, for no gain.
+#[inline(never)]
+pub(crate) fn numel(shape: &[usize]) -> usize {
+    shape.iter().product()
 }
 
 impl Clone for Layout {
@@ -65,7 +77,7 @@ impl Layout {
 
     #[inline]
     pub fn numel(&self) -> usize {
-        self.shape.iter().product()
+        numel(&self.shape)
     }
 
     /// Each dimension's size and stride, outermost first.
@@ -83,7 +95,7 @@ impl Layout {
             step *= size as isize;
             fits
         });
-        in_order || self.shape.contains(&0)
+        in_order || self.numel() == 0
     }
 
     /// Whether this is all of `len` elements, in their order.
@@ -95,7 +107,7 @@ impl Layout {
     /// The distance from the first element to one past the last, for strides that aren't negative.
     #[inline]
     pub fn span(&self) -> usize {
-        if self.shape.contains(&0) {
+        if self.numel() == 0 {
             return 0;
         }
         1 + self.dims().map(|(size, stride)| (size - 1) * stride.max(0) as usize).sum::<usize>()

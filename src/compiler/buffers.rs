@@ -8,6 +8,7 @@ use std::ops::Range;
 use super::Action;
 use crate::graph::{Id, Op, Program};
 use crate::kernels::{Group, Output};
+use crate::sort::sort_by_key;
 
 /// Returns the actions, and for each value the buffer that holds it, named by the first value that it held.
 pub(super) fn assign<'a>(program: &Program, groups: &'a [Group]) -> (Vec<Action<Range<usize>>>, Vec<Id>) {
@@ -38,9 +39,10 @@ pub(super) fn assign<'a>(program: &Program, groups: &'a [Group]) -> (Vec<Action<
         // Writes choose first: each can use only its own base. Next, an update of an input takes that input's buffer, so
         // that an optimizer's state stays where it is from step to step, and its bind groups with it.
         let updates = |output: &Output, id: Id| insts[id].op == Op::Input && group.derives(output, id);
-        let mut outputs: Vec<&Output> = group.outputs.iter().collect();
-        outputs.sort_by_cached_key(|output| (output.base.is_none(), !dying.iter().any(|&id| updates(output, id))));
-        for output in outputs {
+        let turn = |output: &Output| (output.base.is_none(), !dying.iter().any(|&id| updates(output, id)));
+        let mut outputs: Vec<_> = group.outputs.iter().map(|output| (turn(output), output)).collect();
+        sort_by_key(&mut outputs, |&(turn, _)| turn);
+        for (_, output) in outputs {
             let (value, inst) = (output.value, &insts[output.value]);
             let reusable = |&id: &Id| {
                 let fits = output

@@ -4,6 +4,7 @@
 //! needed by several sinks. Every other map belongs to exactly one sink, and can be computed inside it.
 
 use crate::graph::{Contract, ConvPass, Form, Id, Inst, Op, Program};
+use crate::layout::numel;
 
 #[derive(Clone, Copy, Default, PartialEq)]
 enum Flow {
@@ -82,7 +83,7 @@ fn tiles(inst: &Inst, index: usize) -> usize {
     let shape = &inst.shape[usize::from(parts > 1)..];
     match (form, index) {
         (Form::Matmul, _) => shape[shape.len() - 1 - index].div_ceil(TILE),
-        (Form::Conv { pass: ConvPass::WeightGradient, .. }, 0) => shape[1..].iter().product::<usize>().div_ceil(TILE),
+        (Form::Conv { pass: ConvPass::WeightGradient, .. }, 0) => numel(&shape[1..]).div_ceil(TILE),
         (Form::Conv { .. }, 0) => (shape[0] * shape[2] * shape[3]).div_ceil(TILE),
         (Form::Conv { pass, window, groups }, _) => {
             let channels = shape[usize::from(pass != ConvPass::WeightGradient)] / groups;

@@ -176,7 +176,6 @@ impl Device {
         self.record_guarded(op, shape, dtype, operands, Guards::default())
     }
 
-    #[inline]
     pub(crate) fn record_guarded(
         &self,
         op: Op,

@@ -6,7 +6,7 @@ use super::Device;
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
 use crate::graph::{Op, Operand};
-use crate::layout::check_count;
+use crate::layout::{check_count, numel};
 
 impl Device {
     pub(crate) fn check_size(&self, shape: &[usize], dtype: DType) -> Result<()> {
@@ -56,7 +56,7 @@ impl Device {
 }
 
 fn bytes(shape: &[usize], dtype: DType) -> u64 {
-    shape.iter().product::<usize>() as u64 * dtype.size() as u64
+    numel(shape) as u64 * dtype.size() as u64
 }
 
 #[cfg(test)]

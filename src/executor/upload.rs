@@ -5,6 +5,7 @@ use crate::backend::{Buffer, Memory};
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::graph::Value;
+use crate::layout::numel;
 
 /// A streamed upload holds a piece of this size for each submit in flight.
 const PIECE: usize = 4 << 20;
@@ -53,7 +54,7 @@ impl Device {
         fill: impl FnOnce(&Buffer, usize) -> Result<()>,
     ) -> Result<Value> {
         self.check_size(shape, dtype)?;
-        let len = shape.iter().product::<usize>();
+        let len = numel(shape);
         Device::note_upload(len * dtype.size());
         let buffer = self.0.pool.take((len * dtype.size()) as u64)?;
         fill(&buffer, len * dtype.size())?;

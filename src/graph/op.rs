@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use smallvec::SmallVec;
-
 use super::{Custom, Flash, FlashPart, Method};
+use crate::layout::numel;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Op {
@@ -105,8 +104,8 @@ pub(crate) struct Axis {
 impl Axis {
     /// The axis that the dimensions `dims` of `shape` form, in one chunk.
     pub fn of(shape: &[usize], dims: std::ops::Range<usize>) -> Axis {
-        let len = shape[dims.clone()].iter().product();
-        Axis { outer: shape[..dims.start].iter().product(), len, inner: shape[dims.end..].iter().product(), chunk: len }
+        let len = numel(&shape[dims.clone()]);
+        Axis { outer: numel(&shape[..dims.start]), len, inner: numel(&shape[dims.end..]), chunk: len }
     }
 
     pub fn parts(&self) -> usize {
@@ -172,7 +171,7 @@ pub(crate) struct Window {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Resample {
     pub filter: Filter,
-    pub axes: SmallVec<[ResampleAxis; 3]>,
+    pub axes: Vec<ResampleAxis>,
     /// The elements in the dimensions after the axes.
     pub inner: usize,
     pub transposed: bool,

@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use super::Op;
 use crate::dtype::DType;
-use crate::layout::{Layout, Shape, Strides};
+use crate::layout::{Layout, Shape, Strides, numel};
 
 /// An instruction's place in its program, which also names its result.
 pub(crate) type Id = usize;
@@ -58,7 +58,7 @@ impl View {
     }
 
     pub fn numel(&self) -> usize {
-        self.shape.iter().product()
+        numel(&self.shape)
     }
 
     pub fn dims(&self) -> impl DoubleEndedIterator<Item = (usize, isize)> + '_ {
@@ -68,7 +68,7 @@ impl View {
 
 impl Inst {
     pub fn len(&self) -> usize {
-        self.shape.iter().product()
+        numel(&self.shape)
     }
 
     pub fn bytes(&self) -> usize {

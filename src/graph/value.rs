@@ -10,7 +10,7 @@ use super::{Guards, Op};
 use crate::backend::Buffer;
 use crate::dtype::DType;
 use crate::error::{Error, Result};
-use crate::layout::{Layout, Shape};
+use crate::layout::{Layout, Shape, numel};
 use crate::site::Origin;
 
 /// A flat run of elements that never changes. Once computed, it lets go of its operands.
@@ -71,7 +71,7 @@ impl Value {
     /// A value that depends on `guards` alone.
     #[inline(always)]
     pub fn pending_at(home: Option<Arc<Buffer>>, dtype: DType, recipe: Recipe, guards: Guards) -> Value {
-        let len = recipe.shape.iter().product();
+        let len = numel(&recipe.shape);
         let state = Mutex::new(State::Pending(recipe));
         Value(Arc::new(Node { dtype, len, guards, home, place: AtomicUsize::new(0), state }))
     }

@@ -137,7 +137,9 @@ impl StateDict {
     pub fn part(&self, part: &str) -> StateDict {
         fn within<T: Clone>(map: &BTreeMap<String, T>, part: &str) -> BTreeMap<String, T> {
             let stripped = |name: &str| Some(name.strip_prefix(part)?.strip_prefix('.')?.to_owned());
-            map.iter().filter_map(|(name, value)| Some((stripped(name)?, value.clone()))).collect()
+            let mut found = BTreeMap::new();
+            found.extend(map.iter().filter_map(|(name, value)| Some((stripped(name)?, value.clone()))));
+            found
         }
         StateDict {
             entries: within(&self.entries, part),
@@ -259,7 +261,8 @@ impl Entry {
 
 impl fmt::Debug for StateDict {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let shapes: BTreeMap<_, _> = self.entries.iter().map(|(name, entry)| (name, entry.shape())).collect();
+        let shapes = self.entries.iter().map(|(name, entry)| (name, entry.shape()));
+        let shapes = fmt::from_fn(|f| f.debug_map().entries(shapes.clone()).finish());
         f.debug_struct("StateDict").field("shapes", &shapes).field("metadata", &self.metadata).finish()
     }
 }

@@ -68,7 +68,9 @@ pub(super) fn read(source: &Arc<Source>, header_bytes: u64) -> Result<StateDict>
         let stored = Stored { region: region.clone(), kind, big_endian: false, shape, offset, strides: None };
         (name, Entry::Stored(Arc::new(stored)))
     };
-    Ok(StateDict { entries: infos.into_iter().map(entry).collect(), metadata, path: source.path.clone() })
+    let mut entries = BTreeMap::new();
+    entries.extend(infos.into_iter().map(entry));
+    Ok(StateDict { entries, metadata, path: source.path.clone() })
 }
 
 type Contents = (Vec<(String, TensorInfo)>, BTreeMap<String, String>);

@@ -12,7 +12,7 @@ use super::source::Region;
 use crate::dtype::{DType, Scalar};
 use crate::error::{Error, Result};
 use crate::executor::Device;
-use crate::layout::check_shape;
+use crate::layout::{check_shape, numel};
 use crate::tensor::Tensor;
 
 /// The elements that are converted at a time.
@@ -108,7 +108,7 @@ impl Stored {
             if dtype.is_float() || self.kind == Kind::Ours(dtype) {
                 return Ok(());
             }
-            let (count, mut elements) = (self.shape.iter().product::<usize>(), self.elements()?);
+            let (count, mut elements) = (numel(&self.shape), self.elements()?);
             let mut scratch = vec![0; count.min(BATCH) * dtype.size()];
             let mut sizes = (0..count).step_by(BATCH).map(|start| BATCH.min(count - start) * dtype.size());
             sizes.try_for_each(|bytes| elements.convert(dtype, &mut scratch[..bytes]))

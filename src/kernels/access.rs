@@ -10,7 +10,7 @@ use crate::layout::coalesce;
 /// Reading through a view of a value that is never stored composes two accesses. They usually merge into one layout;
 /// where they don't, the kernel divides once more, so any view can be fused.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub(crate) struct Access(pub(super) SmallVec<[Link; 1]>);
+pub(crate) struct Access(pub(super) Vec<Link>);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Link {
@@ -22,7 +22,7 @@ pub(super) struct Link {
 /// A sum of multiples of run-time words.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Offset {
-    pub terms: SmallVec<[(Slot, isize); 1]>,
+    pub terms: Vec<(Slot, isize)>,
     /// Whether the sum is known to be a multiple of four.
     pub aligned: bool,
 }
@@ -120,7 +120,7 @@ impl Link {
 
         // Each of our dimensions must walk along `next`'s dimensions without a carry from one into another.
         let mut furthest: SmallVec<[usize; 4]> = smallvec![0; next.dims.len()];
-        let mut dims: SmallVec<[(usize, isize); 8]> = SmallVec::new();
+        let mut dims: SmallVec<[(usize, isize); 4]> = SmallVec::new();
         for &(mut size, stride) in self.dims.iter().rev() {
             let mut step = usize::try_from(stride).ok()?;
             for (&(extent, next_stride), furthest) in next.dims.iter().zip(&mut furthest).rev() {

@@ -4,7 +4,6 @@
 //! operand's expression is then its *sweep*, which runs for every element, once for each fold that needs an earlier one.
 
 use rustc_hash::FxHashMap;
-use smallvec::SmallVec;
 
 use super::shader::wgsl_type;
 use super::{Access, template};
@@ -29,7 +28,7 @@ pub(crate) enum Step {
     /// In a sweep, a term of the body, for the row that the element is in.
     Row(Term),
     Cast(Term),
-    Apply(&'static str, SmallVec<[Term; 3]>),
+    Apply(&'static str, Vec<Term>),
 }
 
 impl Step {

@@ -118,11 +118,11 @@ impl<'a, 'b> Hook<'a, 'b> {
 
     /// Emits every step, and returns the WGSL for each lane of each.
     fn evaluate(&mut self, expr: &Expr) -> Vec<Vec<String>> {
-        self.evaluate_rest(expr, |_| None)
+        self.evaluate_rest(expr, &|_| None)
     }
 
     /// Like `evaluate`, but leaves out the steps whose lanes are `given`.
-    pub fn evaluate_rest(&mut self, expr: &Expr, given: impl Fn(Term) -> Option<Vec<String>>) -> Vec<Vec<String>> {
+    pub fn evaluate_rest(&mut self, expr: &Expr, given: &dyn Fn(Term) -> Option<Vec<String>>) -> Vec<Vec<String>> {
         let lanes = 0..self.indices.len();
         let mut terms: Vec<Vec<String>> = Vec::with_capacity(expr.steps().len());
         for (step, dtype) in expr.steps() {

@@ -9,7 +9,7 @@ use super::{contract, elementwise};
 use crate::backend::{Library, Matrices, Product};
 use crate::dtype::DType;
 use crate::graph::{Contract, Form, Id, Inst, Op, Program, View};
-use crate::layout::{Shape, coalesce};
+use crate::layout::{Shape, coalesce, numel};
 
 /// Kernels that together stand for one. Their buffers are places in its own, followed by the temporaries.
 #[derive(Default)]
@@ -67,7 +67,7 @@ impl<'a> Job<'a> {
             && (parts - 1) * part_depth < depth
             && operands.iter().all(is_reachable)
             && Variant::among(Variant::MATMUL, group.forced).is_none();
-        let (batch, columns, a, b) = (batch.iter().product(), *b.shape.last()?, matrices(a)?, matrices(b)?);
+        let (batch, columns, a, b) = (numel(batch), *b.shape.last()?, matrices(a)?, matrices(b)?);
         let product = Product { batch, rows, columns, depth, a, b, operands: dtype, result: DType::F32 };
         suits.then_some(Job { group, operands, library, product, parts: *parts, part_depth })
     }

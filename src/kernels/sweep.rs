@@ -87,7 +87,7 @@ impl<'a> Sweep<'a> {
 
             let registers = |term| (0..lanes).map(move |lane| format!("held_{term}[round][{lane}]"));
             let mut hook = Hook::new(shader, width);
-            let terms = hook.evaluate_rest(self.expr, |term| match needed[term] {
+            let terms = hook.evaluate_rest(self.expr, &|term| match needed[term] {
                 true => is_held(term).then(|| registers(term).collect()),
                 false => Some(Vec::new()),
             });
@@ -110,7 +110,7 @@ impl<'a> Sweep<'a> {
     fn settle(&self, shader: &mut Shader<'_>, pass: usize, rows: &[Term]) {
         let needed = self.group.body.needed(rows.iter().copied(), |_| false);
         let mut hook = Hook::new(shader, Width::One);
-        let terms = hook.evaluate_rest(&self.group.body, |term| (!needed[term]).then(Vec::new));
+        let terms = hook.evaluate_rest(&self.group.body, &|term| (!needed[term]).then(Vec::new));
         let mut body = hook.body;
         for &term in rows {
             let _ = writeln!(body, "    row_{term} = {};", terms[term][0]);

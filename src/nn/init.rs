@@ -16,6 +16,7 @@ use std::f64::consts::SQRT_2;
 use crate::autograd::no_grad;
 use crate::error::{Result, ensure};
 use crate::generator::Generator;
+use crate::layout::numel;
 use crate::options::setters;
 use crate::tensor::{Tensor, op};
 
@@ -133,6 +134,7 @@ pub fn normal_with_(tensor: &Tensor, mean: f64, std: f64, generator: &Generator)
 }
 
 /// Normal, but only within `low..=high`.
+#[inline]
 #[track_caller]
 pub fn trunc_normal_(tensor: &Tensor, mean: f64, std: f64, low: f64, high: f64) -> Result<()> {
     trunc_normal_with_(tensor, mean, std, low, high, tensor.device().generator())
@@ -209,6 +211,7 @@ pub fn kaiming_normal_with_(weight: &Tensor, options: impl Into<InitOptions>) ->
 }
 
 /// A random matrix with orthogonal rows or columns, whichever are fewer, of length `gain`.
+#[inline]
 #[track_caller]
 pub fn orthogonal_(weight: &Tensor) -> Result<()> {
     orthogonal_with_(weight, weight.device().generator())
@@ -234,6 +237,6 @@ fn fans(weight: &Tensor) -> Result<(usize, usize)> {
     let shape = weight.shape();
     weight.check_float()?;
     ensure!(shape.len() >= 2, "a weight needs at least two dimensions, not shape {shape:?}");
-    let kernel: usize = shape[2..].iter().product();
+    let kernel = numel(&shape[2..]);
     Ok((shape[1] * kernel, shape[0] * kernel))
 }

@@ -12,7 +12,7 @@ impl Tensor {
     /// An op computed in `f32` by `value`, which saves only its input. `slope` is its derivative there.
     pub(super) fn activation(
         &self,
-        value: impl FnOnce(&Tensor) -> Result<Tensor>,
+        value: impl Fn(&Tensor) -> Result<Tensor>,
         slope: impl Fn(&Tensor) -> Result<Tensor> + Send + Sync + 'static,
     ) -> Result<Tensor> {
         self.check_float()?;
@@ -22,8 +22,12 @@ impl Tensor {
     }
 
     /// What `value` makes of this tensor as `f32`, unrecorded and in this tensor's dtype.
-    pub(super) fn in_f32(&self, value: impl FnOnce(&Tensor) -> Result<Tensor>) -> Result<Tensor> {
-        unrecorded(|| value(&self.to_dtype(DType::F32)?)?.to_dtype(self.dtype()))
+    pub(super) fn in_f32(&self, value: impl Fn(&Tensor) -> Result<Tensor>) -> Result<Tensor> {
+        #[inline(never)]
+        fn shared(x: &Tensor, value: &dyn Fn(&Tensor) -> Result<Tensor>) -> Result<Tensor> {
+            unrecorded(|| value(&x.to_dtype(DType::F32)?)?.to_dtype(x.dtype()))
+        }
+        shared(self, &value)
     }
 
     /// `max(x, 0)` for each element.
@@ -106,7 +110,7 @@ impl Tensor {
     }
 
     /// What `value` makes of this tensor less its maximum along `dim`.
-    fn shifted(&self, dim: isize, value: impl FnOnce(&Tensor) -> Result<Tensor>) -> Result<Tensor> {
+    fn shifted(&self, dim: isize, value: impl Fn(&Tensor) -> Result<Tensor>) -> Result<Tensor> {
         self.check_float()?;
         let along = Reduced::new(&keepdim(dim), self.shape())?;
         self.in_f32(|x| if x.numel() == 0 { Ok(x.clone()) } else { value(&(x - x.amax(&along))?) })

@@ -4,7 +4,7 @@ use smallvec::smallvec;
 
 use crate::error::{Result, ensure};
 use crate::graph::{Contract, ConvPass, Form, Op, Window};
-use crate::layout::{MAX_ELEMENTS, Shape, check_shape};
+use crate::layout::{MAX_ELEMENTS, Shape, check_shape, numel};
 use crate::tensor::args::{PerDim, per_dim};
 use crate::tensor::{Tensor, op};
 
@@ -223,7 +223,7 @@ impl Tensor {
         let window = options.window(rank, &filters[2..])?;
         let extra = per_dim("output padding", &options.output_padding, rank)?;
 
-        let mut shape: Shape = smallvec![batch.iter().product(), outputs, 1, 1];
+        let mut shape: Shape = smallvec![numel(batch), outputs, 1, 1];
         for (axis, (&size, &extra)) in (2 - rank..).zip(sample[1..].iter().zip(&extra)) {
             let (stride, margins, reach) = (window.stride[axis], 2 * window.padding[axis], window.reach(axis));
             shape[2 + axis] = if pass == ConvPass::Forward {

@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use crate::autograd::without_autocast;
 use crate::error::{Result, ensure, invalid};
-use crate::layout::{MAX_RANK, Shape};
+use crate::layout::{MAX_RANK, Shape, numel};
 use crate::sort::sort_by_key;
 use crate::tensor::args::Tensors;
 use crate::tensor::{Tensor, op};
@@ -41,6 +41,7 @@ impl Tensor {
 }
 
 /// The labelled operands, and the result's labels.
+#[inline]
 fn parse(equation: &str, operands: Vec<Tensor>) -> Result<(Vec<Term>, Vec<Label>)> {
     let text: String = equation.split_whitespace().collect();
     let (inputs, output) = text.split_once("->").map_or((&text[..], None), |(inputs, output)| (inputs, Some(output)));
@@ -71,6 +72,7 @@ fn parse(equation: &str, operands: Vec<Tensor>) -> Result<(Vec<Term>, Vec<Label>
 }
 
 /// The labels of one subscript, whose ellipsis stands for `unnamed` dimensions.
+#[inline]
 fn read_labels(subscript: &str, unnamed: usize) -> Result<Vec<Label>> {
     let letter = |c: char| {
         ensure!(c.is_ascii_alphabetic(), "{subscript:?} may have only letters and one \"...\", and it has {c:?}");
@@ -81,6 +83,7 @@ fn read_labels(subscript: &str, unnamed: usize) -> Result<Vec<Label>> {
     before.chars().map(letter).chain(ellipsis).chain(after.chars().map(letter)).collect()
 }
 
+#[inline]
 fn contract(terms: Vec<Term>, output: &[Label]) -> Result<Tensor> {
     let mut sizes: FxHashMap<Label, usize> = FxHashMap::default();
     for Term { tensor, labels } in &terms {
@@ -117,15 +120,18 @@ impl Term {
         self.labels.iter().position(|own| own == label)
     }
 
+    #[inline]
     fn sizes(&self, labels: &[Label]) -> Shape {
         labels.iter().filter_map(|label| self.position(label)).map(|dim| self.tensor.shape()[dim]).collect()
     }
 
+    #[inline]
     fn arranged(&self, labels: &[Label]) -> Result<Tensor> {
         self.tensor.permute(Vec::from_iter(labels.iter().filter_map(|label| self.position(label))))
     }
 
     /// Takes the diagonal where a label repeats, and drops the dimensions that are only broadcast.
+    #[inline]
     fn simplified(mut self, sizes: &FxHashMap<Label, usize>) -> Result<Term> {
         let repeat = |term: &Term| {
             let mut firsts = term.labels.iter().filter_map(|label| term.position(label)).enumerate();
@@ -165,7 +171,7 @@ impl Term {
         let (batch, inner): (Vec<Label>, Vec<Label>) = shared.iter().partition(|label| needed(label));
         let columns: Vec<Label> = other.labels.iter().copied().filter(|label| !shared.contains(label)).collect();
         let matrices = |term: &Term, rows: &[Label], columns: &[Label]| {
-            let [count, m, n] = [&batch, rows, columns].map(|labels| term.sizes(labels).iter().product::<usize>());
+            let [count, m, n] = [&batch, rows, columns].map(|labels| numel(&term.sizes(labels)));
             // Batch dimensions stay apart if there is room, since merging them may take a copy.
             let leading = if batch.len() + 2 <= MAX_RANK { term.sizes(&batch) } else { Shape::from_slice(&[count]) };
             term.arranged(&[&batch, rows, columns].concat())?.reshape([&leading[..], &[m, n]].concat())

@@ -7,7 +7,7 @@ use smallvec::smallvec;
 use crate::dtype::{DType, Scalar};
 use crate::error::{Result, ensure, invalid};
 use crate::graph::Op;
-use crate::layout::{Shape, broadcast_shapes, check_shape};
+use crate::layout::{Shape, broadcast_shapes, check_shape, numel};
 use crate::tensor::args::Operand;
 use crate::tensor::args::sealed::Input;
 use crate::tensor::{Tensor, op};
@@ -158,7 +158,7 @@ impl Tensor {
             }
             let positions = self.ne(0)?.owners(count)?;
             let coordinate = |dim: usize| {
-                let step: usize = self.shape()[dim + 1..].iter().product();
+                let step = numel(&self.shape()[dim + 1..]);
                 positions.lt(self.numel())?.choose(positions.floor_divide(step)?.remainder(self.shape()[dim]), -1)
             };
             Tensor::stack(&(0..self.ndim()).map(coordinate).collect::<Result<Vec<_>>>()?, 1)
@@ -212,7 +212,7 @@ impl Selection {
                 shape.get(dims.clone()).ok_or_else(|| invalid!("there are too many indices for shape {shape:?}"))?;
             dim = dims.end;
             let Some(index) = index else { continue };
-            let size: usize = sizes.iter().product();
+            let size = numel(sizes);
             let own = if let Some(mask) = mask {
                 x.check_same_device(mask)?;
                 ensure!(
@@ -239,7 +239,7 @@ impl Selection {
         check_shape(&shape)?;
         Ok(Selection {
             order: parts.concat().into(),
-            sizes: sizes.map(|sizes| sizes.iter().product()),
+            sizes: sizes.map(|sizes| numel(&sizes)),
             positions: positions.reshape([1, positions.numel(), 1])?,
             shape,
         })

@@ -1,11 +1,9 @@
 //! Resizing signals, images and volumes.
 
-use smallvec::{SmallVec, smallvec};
-
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
 use crate::graph::{Filter, Op, Resample, ResampleAxis};
-use crate::layout::{Shape, check_count};
+use crate::layout::{Shape, check_count, numel};
 use crate::tensor::args::{PerDim, per_dim};
 use crate::tensor::{Tensor, op};
 
@@ -27,7 +25,7 @@ pub struct Resize {
 #[derive(Clone, Debug, PartialEq)]
 enum Target {
     Size(Shape),
-    Factors(SmallVec<[f64; 4]>),
+    Factors(Vec<f64>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -129,7 +127,7 @@ impl Resize {
         Ok(if self.antialias { Filter::Antialiased { cubic: mode == Mode::Bicubic } } else { filter })
     }
 
-    fn axes(&self, inputs: &[usize]) -> Result<SmallVec<[ResampleAxis; 3]>> {
+    fn axes(&self, inputs: &[usize]) -> Result<Vec<ResampleAxis>> {
         let (outputs, factors) = match &self.target {
             Target::Size(sizes) => (per_dim("size", sizes, inputs.len())?, None),
             Target::Factors(factors) => {
@@ -210,8 +208,8 @@ impl Tensor {
             return self.filtered(joint, first);
         }
         axes.iter().enumerate().rev().try_fold(self.clone(), |x, (index, &axis)| {
-            let inner = x.shape()[first + index + 1..].iter().product();
-            x.filtered(Resample { axes: smallvec![axis], inner, ..joint }, first + index)
+            let inner = numel(&x.shape()[first + index + 1..]);
+            x.filtered(Resample { axes: vec![axis], inner, ..joint }, first + index)
         })
     }
 

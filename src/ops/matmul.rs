@@ -3,7 +3,7 @@
 use crate::autograd::unrecorded;
 use crate::error::{Result, ensure};
 use crate::graph::{Contract, Form, Op};
-use crate::layout::broadcast_shapes;
+use crate::layout::{broadcast_shapes, numel};
 use crate::tensor::{Tensor, op};
 
 impl Tensor {
@@ -63,7 +63,7 @@ impl Tensor {
     fn as_rows(&self) -> Result<Tensor> {
         match self.shape() {
             [] | [_, _] => Ok(self.clone()),
-            [rows @ .., columns] => self.reshape([rows.iter().product(), *columns]),
+            [rows @ .., columns] => self.reshape([numel(rows), *columns]),
         }
     }
 

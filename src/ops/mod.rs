@@ -2,9 +2,11 @@
 //!
 //! An op built from other ops needs no rule. One with a rule saves what PyTorch's saves, so that the same programs
 //! raise version errors. Rules are written with tensor ops, so they fuse and can be differentiated again.
+//!
+//! An op that many programs never call is `#[inline]`, and so are its helpers: it is then compiled only by a crate that
+//! calls it.
 
-/// Defines the in-place twins of ops. Each calls its op on the tensor's old value and writes the result. They are
-/// `#[inline]` so that only those that a program calls are compiled.
+/// Defines the in-place twins of ops. Each calls its op on the tensor's old value and writes the result.
 macro_rules! in_place {
     ($($twin:ident = $op:ident($($argument:ident: $type:ty),*);)*) => {
         impl Tensor {$(

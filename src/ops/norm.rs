@@ -3,7 +3,7 @@
 use crate::autograd::{Call, is_grad_enabled, no_grad, unrecorded};
 use crate::dtype::DType;
 use crate::error::{Result, ensure, invalid};
-use crate::layout::{Shape, broadcast_shapes};
+use crate::layout::{Shape, broadcast_shapes, numel};
 use crate::tensor::{Tensor, op};
 
 const EPS: f64 = 1e-5;
@@ -233,7 +233,7 @@ impl Tensor {
     /// The shape as `[batch, channels, places]`.
     fn as_channels(&self) -> Result<[usize; 3]> {
         match self.shape() {
-            [batch, channels, rest @ ..] => Ok([*batch, *channels, rest.iter().product()]),
+            [batch, channels, rest @ ..] => Ok([*batch, *channels, numel(rest)]),
             shape => Err(invalid!("the input must be [batch, channels, ..], not shape {shape:?}")),
         }
     }

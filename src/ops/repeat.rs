@@ -2,7 +2,7 @@
 
 use crate::dtype::{DType, Scalar};
 use crate::error::{Result, ensure, invalid};
-use crate::layout::{MAX_ELEMENTS, Shape, check_shape};
+use crate::layout::{MAX_ELEMENTS, Shape, check_shape, numel};
 use crate::tensor::args::sealed::Input;
 use crate::tensor::args::{Ints, Operand};
 use crate::tensor::{Tensor, op};
@@ -45,12 +45,13 @@ impl Tensor {
     }
 
     /// This private result with `dim` made `times` as long, by repeating all that lies in the dimensions from `from`.
+    #[inline]
     fn repeated(self, dim: usize, from: usize, times: usize) -> Result<Tensor> {
         if times == 1 {
             return Ok(self);
         }
         let mut shape = Shape::from_slice(self.shape());
-        let (outer, inner) = (shape[..from].iter().product(), shape[from..].iter().product());
+        let (outer, inner) = (numel(&shape[..from]), numel(&shape[from..]));
         shape[dim] = shape[dim].saturating_mul(times);
         check_shape(&shape)?;
         self.reshape([outer, 1, inner])?.expand([outer, times, inner])?.into_shape(&shape)
@@ -76,18 +77,20 @@ impl Tensor {
     }
 
     /// Turns `[.., channels * factor², height, width]` into `[.., channels, height * factor, width * factor]`.
+    #[inline]
     #[track_caller]
     pub fn pixel_shuffle(&self, factor: usize) -> Result<Tensor> {
         op("pixel_shuffle", || {
             let ((batch, [channels, height, width]), area) = (self.as_images(factor)?, factor.saturating_mul(factor));
             ensure!(channels.is_multiple_of(area), "{channels} channels can't fill blocks of {factor} by {factor}");
             let image = [channels / area, height.saturating_mul(factor), width.saturating_mul(factor)];
-            let blocks = self.reshape([batch.iter().product::<usize>() * image[0], factor, factor, height, width])?;
+            let blocks = self.reshape([numel(batch) * image[0], factor, factor, height, width])?;
             blocks.permute([0, 3, 1, 4, 2])?.into_shape(&[batch, &image].concat())
         })
     }
 
     /// The inverse of [`pixel_shuffle`](Tensor::pixel_shuffle).
+    #[inline]
     #[track_caller]
     pub fn pixel_unshuffle(&self, factor: usize) -> Result<Tensor> {
         op("pixel_unshuffle", || {
@@ -96,12 +99,13 @@ impl Tensor {
                 height.is_multiple_of(factor) && width.is_multiple_of(factor),
                 "an image of {height} by {width} can't be cut into blocks of {factor} by {factor}"
             );
-            let (planes, rows, columns) = (batch.iter().product::<usize>() * channels, height / factor, width / factor);
+            let (planes, rows, columns) = (numel(batch) * channels, height / factor, width / factor);
             let blocks = self.reshape([planes, rows, factor, columns, factor])?;
             blocks.permute([0, 2, 4, 1, 3])?.into_shape(&[batch, &[channels * factor * factor, rows, columns]].concat())
         })
     }
 
+    #[inline]
     fn as_images(&self, factor: usize) -> Result<(&[usize], [usize; 3])> {
         ensure!(factor > 0, "the factor can't be 0");
         let refusal = || invalid!("the input must be [.., channels, height, width], not shape {:?}", self.shape());

@@ -6,42 +6,49 @@ use crate::tensor::{Tensor, op};
 
 impl Tensor {
     /// The sine of each element.
+    #[inline]
     #[track_caller]
     pub fn sin(&self) -> Result<Tensor> {
         self.saving_input("sin", |grad, x| grad * x.cos())
     }
 
     /// The cosine of each element.
+    #[inline]
     #[track_caller]
     pub fn cos(&self) -> Result<Tensor> {
         self.saving_input("cos", |grad, x| grad * x.sin()?.neg())
     }
 
     /// The tangent of each element.
+    #[inline]
     #[track_caller]
     pub fn tan(&self) -> Result<Tensor> {
         self.saving_result("tan", |grad, y| grad * (y.square()? + 1.0))
     }
 
     /// The angle whose sine is each element.
+    #[inline]
     #[track_caller]
     pub fn asin(&self) -> Result<Tensor> {
         self.saving_input("asin", |grad, x| grad * (1.0 - x.square()?)?.rsqrt())
     }
 
     /// The angle whose cosine is each element.
+    #[inline]
     #[track_caller]
     pub fn acos(&self) -> Result<Tensor> {
         self.saving_input("acos", |grad, x| grad * (1.0 - x.square()?)?.rsqrt()?.neg())
     }
 
     /// The angle whose tangent is each element.
+    #[inline]
     #[track_caller]
     pub fn atan(&self) -> Result<Tensor> {
         self.saving_input("atan", |grad, x| grad / (x.square()? + 1.0))
     }
 
     /// The angle of each point `(x, self)`, between -π and π.
+    #[inline]
     #[track_caller]
     pub fn atan2(&self, x: &Tensor) -> Result<Tensor> {
         op("atan2", || {
@@ -57,24 +64,28 @@ impl Tensor {
     }
 
     /// The hyperbolic sine of each element.
+    #[inline]
     #[track_caller]
     pub fn sinh(&self) -> Result<Tensor> {
         self.saving_input("sinh", |grad, x| grad * x.cosh())
     }
 
     /// The hyperbolic cosine of each element.
+    #[inline]
     #[track_caller]
     pub fn cosh(&self) -> Result<Tensor> {
         self.saving_input("cosh", |grad, x| grad * x.sinh())
     }
 
     /// The hyperbolic tangent of each element.
+    #[inline]
     #[track_caller]
     pub fn tanh(&self) -> Result<Tensor> {
         self.saving_result("tanh", |grad, y| grad * (1.0 - y.square()?))
     }
 
     /// The number whose hyperbolic tangent is each element.
+    #[inline]
     #[track_caller]
     pub fn atanh(&self) -> Result<Tensor> {
         self.saving_input("atanh", |grad, x| grad / (1.0 - x.square()?))

@@ -62,6 +62,7 @@ impl GradScalerBuilder {
     }
 
     /// Makes the scaler.
+    #[inline]
     #[track_caller]
     pub fn build(self, device: &Device) -> Result<GradScaler> {
         op("GradScaler", || {
@@ -76,6 +77,7 @@ impl GradScalerBuilder {
 
 impl GradScaler {
     /// A scaler with PyTorch's defaults.
+    #[inline]
     #[track_caller]
     pub fn new(device: &Device) -> Result<GradScaler> {
         GradScaler::builder().build(device)
@@ -92,6 +94,7 @@ impl GradScaler {
     }
 
     /// `loss` times the scale, as `f32`.
+    #[inline]
     #[track_caller]
     pub fn scale(&self, loss: &Tensor) -> Result<Tensor> {
         op("GradScaler::scale", || loss.to_dtype(DType::F32)? * &self.scale)
@@ -120,6 +123,7 @@ impl GradScaler {
     }
 
     /// Adjusts the scale for the next iteration. Call it once, after every optimizer's `step`.
+    #[inline]
     #[track_caller]
     pub fn update(&mut self) -> Result<()> {
         op("GradScaler::update", || {
@@ -135,6 +139,7 @@ impl GradScaler {
         })
     }
 
+    #[inline]
     pub(crate) fn visit_state(&mut self, state: &mut State<'_>) -> Result<()> {
         state.tensor("scale", &self.scale);
         state.tensor("growth_tracker", &self.streak);

@@ -12,7 +12,7 @@ use crate::error::{Result, ensure, invalid};
 use crate::executor::Device;
 use crate::generator::Generator;
 use crate::graph::{Function, Op};
-use crate::layout::{Layout, check_shape};
+use crate::layout::{Layout, check_shape, numel};
 
 /// Where a new tensor goes, and optionally its dtype and the generator that fills it.
 ///
@@ -140,7 +140,7 @@ impl Tensor {
         op("from_slice", || {
             let (shape, TensorOptions { device, dtype, .. }) = (shape.as_ref(), options.into());
             check_shape(shape)?;
-            let count: usize = shape.iter().product();
+            let count = numel(shape);
             ensure!(
                 count == elements.len(),
                 "shape {shape:?} holds {count} elements, and {} were given",

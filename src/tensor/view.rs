@@ -4,7 +4,7 @@ use super::args::{Dims, Int, Ints, Tensors};
 use super::{Reduced, Tensor, op};
 use crate::dtype::DType;
 use crate::error::{Result, ensure, invalid};
-use crate::layout::{Layout, Shape, check_shape, resolve_dim, resolve_dims, wrap};
+use crate::layout::{Layout, Shape, check_shape, numel, resolve_dim, resolve_dims, wrap};
 use crate::sort::sort_by_key;
 
 impl Tensor {
@@ -46,7 +46,7 @@ impl Tensor {
             let shape = if self.ndim() == 0 { &[1] } else { self.shape() };
             let (first, last) = (resolve_dim(start, shape)?, resolve_dim(end, shape)?);
             ensure!(first <= last, "dimension {start} comes after dimension {end} in shape {shape:?}");
-            self.reshape([&shape[..first], &[shape[first..=last].iter().product()], &shape[last + 1..]].concat())
+            self.reshape([&shape[..first], &[numel(&shape[first..=last])], &shape[last + 1..]].concat())
         })
     }
 
@@ -294,6 +294,7 @@ impl Tensor {
     }
 
     /// This tensor if it has `dtype`, or else a converted copy. Floats become integers by dropping their fraction.
+    #[inline(never)]
     #[track_caller]
     pub fn to_dtype(&self, dtype: DType) -> Result<Tensor> {
         op("to_dtype", || if dtype == self.dtype() { Ok(self.clone()) } else { self.converted(dtype) })
@@ -320,7 +321,7 @@ impl Tensor {
 
 /// `sizes` with its -1 worked out, so that it holds as many elements as `original`.
 fn infer(sizes: &[isize], original: &[usize]) -> Result<Shape> {
-    let count: usize = original.iter().product();
+    let count = numel(original);
     let refusal = || invalid!("shape {sizes:?} can't hold the {count} elements of shape {original:?}");
     let free = sizes.iter().position(|&size| size == -1);
     let size = |(dim, &size): (usize, &isize)| {
@@ -329,7 +330,7 @@ fn infer(sizes: &[isize], original: &[usize]) -> Result<Shape> {
     let mut shape: Shape = sizes.iter().enumerate().map(size).collect::<Result<_>>()?;
     check_shape(&shape)?;
     if let Some(dim) = free {
-        shape[dim] = count.checked_div(shape.iter().product()).ok_or_else(refusal)?;
+        shape[dim] = count.checked_div(numel(&shape)).ok_or_else(refusal)?;
     }
-    if shape.iter().product::<usize>() == count { Ok(shape) } else { Err(refusal()) }
+    if numel(&shape) == count { Ok(shape) } else { Err(refusal()) }
 }

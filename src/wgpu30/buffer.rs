@@ -5,7 +5,7 @@ use std::num::NonZeroU64;
 use super::backend;
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
-use crate::layout::check_shape;
+use crate::layout::{check_shape, numel};
 use crate::tensor::{Tensor, TensorOptions, op};
 
 /// Where the elements of a tensor lie. See [`lend`].
@@ -47,7 +47,7 @@ pub fn from_buffer<'a>(
         let dtype = dtype.unwrap_or(DType::F32);
         check_shape(shape)?;
         device.check_size(shape, dtype)?;
-        let len = shape.iter().product();
+        let len = numel(shape);
         let memory = backend(device)?.wrap(buffer, offset, len as u64 * dtype.size() as u64)?;
         Ok(Tensor::at_home(device, device.at_home_in(memory, dtype, len), shape))
     })

@@ -50,13 +50,22 @@ impl Health {
 
     /// Runs `calls` inside error scopes, since an error outside one panics.
     pub fn scoped<T>(&self, calls: impl FnOnce() -> T) -> Result<T, wgpu::Error> {
+        let scopes = self.open_scopes();
+        let result = calls();
+        self.close_scopes(scopes).map_or(Ok(result), Err)
+    }
+
+    /// The innermost comes first, since that is the order in which they must close.
+    fn open_scopes(&self) -> [Option<wgpu::ErrorScopeGuard>; 3] {
         use wgpu::ErrorFilter::{Internal, OutOfMemory, Validation};
         // wgpu panics when a browser reports an internal error.
         let internal = (!cfg!(target_family = "wasm")).then(|| self.device.push_error_scope(Internal));
         let [validation, memory] = [Validation, OutOfMemory].map(|filter| self.device.push_error_scope(filter));
-        let result = calls();
-        let popped = [Some(memory), Some(validation), internal].map(|scope| self.outcome(scope?.pop()));
-        popped.into_iter().flatten().next().map_or(Ok(result), Err)
+        [Some(memory), Some(validation), internal]
+    }
+
+    fn close_scopes(&self, scopes: [Option<wgpu::ErrorScopeGuard>; 3]) -> Option<wgpu::Error> {
+        scopes.map(|scope| self.outcome(scope?.pop())).into_iter().flatten().next()
     }
 
     #[cfg(not(target_family = "wasm"))]

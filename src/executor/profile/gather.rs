@@ -30,6 +30,7 @@ pub(super) struct Studied<'a> {
 }
 
 /// `times` holds the start and the end of each span.
+#[inline]
 pub(super) fn profile(device: &Device, runs: &[Run], times: &[Duration]) -> Profile {
     let (mut plans, mut plan_of) = (Vec::new(), FxHashMap::default());
     let (mut kernels, mut row_of) = (Vec::new(), FxHashMap::default());
@@ -65,6 +66,7 @@ pub(super) fn profile(device: &Device, runs: &[Run], times: &[Duration]) -> Prof
 }
 
 impl KernelProfile {
+    #[inline]
     fn add(&mut self, other: &KernelProfile) {
         self.time += other.time;
         self.calls += other.calls;
@@ -74,6 +76,7 @@ impl KernelProfile {
 }
 
 impl<'a> Studied<'a> {
+    #[inline]
     fn new(executable: &'a Executable, device: &Device) -> Self {
         let (lowered, actions) = (compiler::lower(&executable.program, &device.0.limits), &executable.actions);
         let mut covered: Vec<Vec<Id>> = (0..actions.len()).map(|action| lowered.covers(action)).collect();
@@ -90,6 +93,7 @@ impl<'a> Studied<'a> {
     }
 
     /// A row for one call, and the identities of its origins.
+    #[inline]
     fn call(&self, run: &Run, span: &Span, time: Duration) -> (KernelProfile, Vec<Identity>) {
         let covered = &self.covered[span.action];
         let identity = |Origin { site, backward }: &Origin| (site.op, site.location(), site.module(), *backward);
@@ -112,6 +116,7 @@ impl<'a> Studied<'a> {
 }
 
 /// The operands and the result of the heaviest op among `covered`, or else the largest result.
+#[inline]
 fn shapes(program: &Program, covered: &[Id]) -> String {
     let weight = |inst: &&Inst| match inst.op {
         Op::Map(_) | Op::Input | Op::Empty => (1, inst.len()),

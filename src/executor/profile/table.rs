@@ -9,6 +9,7 @@ use crate::site::Origin;
 const LINES: usize = 6;
 
 impl fmt::Display for Profile {
+    #[inline]
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let total = self.time().as_secs_f64();
         let clock = if self.timestamps { "timestamps" } else { "the host's clock" };
@@ -39,6 +40,7 @@ impl fmt::Display for Profile {
 }
 
 /// One text for each source line among `origins`, with the ops that it called.
+#[inline]
 pub(super) fn lines(origins: &[Origin]) -> Vec<String> {
     let mut lines: Vec<(String, Vec<String>)> = Vec::new();
     for Origin { site, backward } in origins {
@@ -54,6 +56,7 @@ pub(super) fn lines(origins: &[Origin]) -> Vec<String> {
     lines.into_iter().map(|(place, ops)| place + &ops.join(", ")).collect()
 }
 
+#[inline]
 pub(super) fn size(bytes: u64) -> String {
     match [("GiB", 30), ("MiB", 20), ("KiB", 10)].into_iter().find(|(_, shift)| bytes >> shift > 0) {
         Some((unit, shift)) => format!("{:.1} {unit}", bytes as f64 / f64::from(1u32 << shift)),

@@ -133,7 +133,7 @@ impl Scratch {
     fn probe(&self, device: &Device, kernel: Kernel, places: &[usize]) -> Result<()> {
         let built = device.build_aside(kernel)?;
         device.0.plans.remember(&built);
-        let buffers: SmallVec<[&Memory; 3]> = places.iter().map(|&place| &*self.memory[place]).collect();
+        let buffers: SmallVec<[&Memory; 8]> = places.iter().map(|&place| &*self.memory[place]).collect();
         self.launch(&built, &buffers, &[])
     }
 

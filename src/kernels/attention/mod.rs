@@ -11,6 +11,7 @@ use super::hooks::Width;
 use super::shader::{Launch, Shader};
 use super::{Anchor, Argument, Kernel, Offset, Prologue};
 use crate::graph::{Flash, FlashOperand, FlashPart, FlashPass, Id, Op};
+use crate::layout::numel;
 
 /// The widest keys and values whose outputs fit an invocation's registers.
 pub(crate) const MAX_WIDTH: usize = 256;
@@ -33,7 +34,7 @@ pub(super) fn build(mut shader: Shader<'_>, anchor: &Anchor, flash: &Flash) -> K
             [FlashOperand::Query, FlashOperand::Key, FlashOperand::Value, FlashOperand::Rows].map(shape);
         let (batch, rank) = (&rows[..rows.len() - 2], rows.len());
         let problem = Problem {
-            batch: batch.iter().product(),
+            batch: numel(batch),
             own: rows[rank - 2],
             others: if flash.pass == FlashPass::KeyGradient { query[rank - 2] } else { key[rank - 2] },
             widths: [key[rank - 1], value[rank - 1]],

@@ -3,7 +3,7 @@
 use crate::graph::{ConvPass, Form, View, Window};
 use crate::kernels::Offset;
 use crate::kernels::shader::Shader;
-use crate::layout::coalesce;
+use crate::layout::{coalesce, numel};
 
 /// `batch` products of `[rows, depth]` by `[depth, columns]`.
 #[derive(Clone, Copy)]
@@ -18,15 +18,10 @@ impl Problem {
     pub fn new(form: &Form, a: &[usize], b: &[usize], result: &[usize]) -> Problem {
         let Form::Conv { pass, window, groups } = *form else {
             let (batch, matrix) = a.split_at(a.len() - 2);
-            return Problem {
-                batch: batch.iter().product(),
-                rows: matrix[0],
-                depth: matrix[1],
-                columns: b[b.len() - 1],
-            };
+            return Problem { batch: numel(batch), rows: matrix[0], depth: matrix[1], columns: b[b.len() - 1] };
         };
         let pixels = |shape: &[usize]| shape[0] * shape[2] * shape[3];
-        let taps = |weight: &[usize]| weight[1..].iter().product();
+        let taps = |weight: &[usize]| numel(&weight[1..]);
         match pass {
             ConvPass::Forward => {
                 Problem { batch: groups, rows: a[0] / groups, columns: pixels(result), depth: taps(a) }
@@ -182,7 +177,7 @@ fn conv(
         }
         ConvPass::WeightGradient => {
             let source = include_str!("../../../shaders/forms/conv_weight_gradient.wgsl");
-            (source, [runs(2), Side::scattered(Along::Depth)], weight[1..].iter().product())
+            (source, [runs(2), Side::scattered(Along::Depth)], numel(&weight[1..]))
         }
         ConvPass::InputGradient => {
             let strided = window.stride != [1, 1];

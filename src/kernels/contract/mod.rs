@@ -24,6 +24,7 @@ use super::shader::{Launch, Shader, wgsl_type};
 use super::{Anchor, Kernel, Output};
 use crate::dtype::DType;
 use crate::graph::Contract;
+use crate::layout::numel;
 
 /// The templates' names for the two operands.
 const SIDES: [&str; 2] = ["a", "b"];
@@ -49,7 +50,7 @@ pub(super) fn build(mut shader: Shader<'_>, anchor: &Anchor, &Contract { form, p
     let (dtype, limits, forced) = (expr.steps()[expr.result].1, shader.context.limits, shader.group.forced);
     shader.define("T", wgsl_type(dtype)).define("floats", dtype.is_float());
     shader.define("add_product", if dtype.is_float() { "fma" } else { "add_product" });
-    shader.size_or_one("parts", parts).size("results", result.iter().product());
+    shader.size_or_one("parts", parts).size("results", numel(result));
 
     let presented = form::present(&mut shader, &form, operands, result);
     let (sides, can_store_quads) =

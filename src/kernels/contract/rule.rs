@@ -6,6 +6,7 @@ use super::{register, vector, workgroup};
 use crate::backend::Limits;
 use crate::graph::{Form, View};
 use crate::kernels::Variant::{self, *};
+use crate::layout::numel;
 
 /// The longest sum that one invocation takes.
 const MAX_DEPTH: usize = 8192;
@@ -78,6 +79,6 @@ pub(crate) fn parts(form: &Form, operands: [&View; 2], result: &[usize], limits:
         }
         Schedule::Register => (filling(16, register::workgroups(&problem), 1024), MAX_DEPTH),
     };
-    let room = limits.binding_bytes as usize / (4 * result.iter().product::<usize>());
+    let room = limits.binding_bytes as usize / (4 * numel(result));
     wanted.max(depth.div_ceil(longest)).min(room.max(1))
 }

@@ -27,6 +27,7 @@ pub(super) struct Declared {
     pub dtype: Option<DType>,
 }
 
+#[inline]
 pub(super) fn parse(name: &'static str, text: &str) -> Result<(Wgsl, Interface)> {
     // Browsers need this line, and naga refuses it.
     let text = text.trim_start_matches('\u{feff}').replace("enable subgroups;", "");
@@ -71,6 +72,7 @@ pub(super) fn parse(name: &'static str, text: &str) -> Result<(Wgsl, Interface)>
     Ok((Wgsl { name, text, digest, writable, words, invocations }, interface))
 }
 
+#[inline]
 fn numbers(module: &Module, ty: Handle<Type>, word: usize, found: &mut Vec<(usize, ScalarKind)>) -> Option<()> {
     let (count, scalar) = match &module.types[ty].inner {
         TypeInner::Scalar(scalar) => (1, scalar),
@@ -85,6 +87,7 @@ fn numbers(module: &Module, ty: Handle<Type>, word: usize, found: &mut Vec<(usiz
     (scalar.width == 4).then(|| found.extend((word..word + count).map(|word| (word, scalar.kind))))
 }
 
+#[inline]
 fn dtype(module: &Module, ty: Handle<Type>) -> Option<DType> {
     match module.types[ty].inner {
         TypeInner::Array { base, .. } => dtype(module, base),
@@ -98,6 +101,7 @@ fn dtype(module: &Module, ty: Handle<Type>) -> Option<DType> {
 }
 
 /// The bits of `value` as the type that is declared for it.
+#[inline]
 pub(super) fn word(value: Scalar, kind: ScalarKind) -> Result<u32> {
     let number = value.to_f64();
     let (name, bits) = match kind {

@@ -16,6 +16,7 @@ impl Tensor {
         self.factors(method, N, failure).map(|results| std::array::from_fn(|index| results[index].clone()))
     }
 
+    #[inline]
     fn factors(&self, method: Method, wanted: usize, failure: Option<&'static str>) -> Result<Vec<Tensor>> {
         let (device, (batch, [m, n])) = (self.device(), self.matrix_shape()?);
         let parts = method.parts(m, n);
