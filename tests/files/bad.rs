@@ -39,6 +39,14 @@ fn inflating(name: &str, stream: &[u8], size: u32) -> Vec<u8> {
     bytes
 }
 
+/// An archive with one byte of its only member's record in the directory replaced.
+fn with_record_byte(place: usize, byte: u8) -> Vec<u8> {
+    let mut bytes = archive(&[("x/data.pkl", b"")]);
+    let directory = bytes.windows(4).rposition(|window| window == b"PK\x01\x02").unwrap();
+    bytes[directory + place] = byte;
+    bytes
+}
+
 /// PyTorch's archive of a pickle, with one storage of 16 bytes.
 fn pickled(parts: &[&[u8]]) -> Vec<u8> {
     archive(&[("x/data.pkl", &[b"\x80\x02", &parts.concat()[..], b"."].concat()), ("x/data/0", &[0; 16])])
@@ -97,6 +105,11 @@ fn bad_pickles() -> Vec<Case> {
     vec![
         (whole[..whole.len() / 2].into(), "truncated zip archive"),
         (flipped, "checksum"),
+        (with_record_byte(0, 0), "damaged zip archive"),
+        (with_record_byte(8, 1), "\"x/data.pkl\" is encrypted"),
+        (with_record_byte(10, 12), "a method other than deflate"),
+        (with_record_byte(25, 1), "\"x/data.pkl\" goes past its end"),
+        (with_record_byte(42, 1), "damaged zip archive"),
         (read("whole_model.pt"), "torch.nn.modules.linear.Linear, and only tensors"),
         (read("namespace.pt"), "convert it in Python"),
         (read("legacy.pt"), "before version 1.6. If you trust the file, convert it"),

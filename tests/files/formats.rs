@@ -86,6 +86,24 @@ fn a_nested_pickle_gives_dotted_names_views_and_metadata() -> Result<()> {
 }
 
 #[test]
+fn an_archive_that_another_tool_packed_again_holds_the_same() -> Result<()> {
+    let mut original = zip::ZipArchive::new(fs::File::open(fixture("nested.pt"))?).unwrap();
+    let mut packed = zip::ZipWriter::new(std::io::Cursor::new(Vec::new()));
+    let wide = zip::write::SimpleFileOptions::default().large_file(true);
+    packed.set_comment("-".repeat(0xffff)).unwrap();
+    packed.add_directory("größe", wide).unwrap();
+    packed.start_file("__MACOSX/data.pkl", wide).unwrap();
+    for index in (0..original.len()).rev() {
+        let mut member = original.by_index(index).unwrap();
+        packed.start_file(member.name().replacen("nested", "größe", 1), wide).unwrap();
+        std::io::copy(&mut member, &mut packed)?;
+    }
+    let again = StateDict::from_bytes(packed.finish().unwrap().into_inner())?;
+    assert_eq!(again.to_bytes()?, StateDict::open(fixture("nested.pt"))?.to_bytes()?);
+    Ok(())
+}
+
+#[test]
 fn shards_load_from_their_index_or_their_folder() -> Result<()> {
     let device = device();
     for path in ["sharded", "sharded/model.safetensors.index.json"] {
