@@ -6,77 +6,102 @@
 //!   reliably unroll loops, and an array that a loop indexes leaves the registers.
 
 use std::borrow::Cow;
+use std::str::Lines;
 use std::sync::LazyLock;
 
 use rustc_hash::FxHashMap;
 
 pub(super) type Names = FxHashMap<Cow<'static, str>, String>;
 
+/// A line, with what it governs if it is a directive.
+struct Piece<'a> {
+    line: &'a str,
+    /// The pieces before its `#else`, and those from there to its `#end`.
+    branches: Option<[Vec<Piece<'a>>; 2]>,
+}
+
 /// Appends the expansion of `source`. A name without a value stays as it is, for the shader compiler to report.
 pub(super) fn expand(source: &str, names: &Names, out: &mut String) {
-    expand_lines(&source.lines().map(Cow::from).collect::<Vec<_>>(), names, out);
+    let [pieces, _] = parse(&mut source.lines());
+    Expansion { names, variables: Vec::new() }.append(&pieces, out);
 }
 
-fn expand_lines(mut lines: &[Cow<'_, str>], names: &Names, out: &mut String) {
-    while let Some((line, rest)) = lines.split_first() {
-        lines = rest;
-        let line = substitute(line, names);
-        let Some((directive, argument)) = line.trim_start().strip_prefix('#').and_then(|line| line.split_once(' '))
-        else {
-            out.push_str(&line);
-            out.push('\n');
-            continue;
-        };
-        let (body, otherwise);
-        (body, otherwise, lines) = split_block(rest);
-        if directive == "if" {
-            let flag = argument.trim_start_matches('!');
-            let holds = names.get(flag).is_some_and(|value| value == "true") == (flag == argument);
-            expand_lines(if holds { body } else { otherwise }, names, out);
-        } else if let Some((variable, items)) = argument.split_once(" in ") {
-            let pattern = format!("{{{variable}}}");
-            let items: Vec<String> =
-                match items.strip_prefix("0..").map(|end| end.trim_end_matches('u').parse::<usize>()) {
-                    Some(Ok(count)) => (0..count).map(|item| item.to_string()).collect(),
+/// Reads up to the end of the block that is open.
+fn parse<'a>(lines: &mut Lines<'a>) -> [Vec<Piece<'a>>; 2] {
+    let (mut branches, mut branch) = ([Vec::new(), Vec::new()], 0);
+    while let Some(line) = lines.next() {
+        match line.as_bytes().trim_ascii() {
+            b"#end" => break,
+            b"#else" => branch = 1,
+            [b'#', ..] => branches[branch].push(Piece { line, branches: Some(parse(lines)) }),
+            _ => branches[branch].push(Piece { line, branches: None }),
+        }
+    }
+    branches
+}
+
+struct Expansion<'a> {
+    names: &'a Names,
+    /// Each open loop's variable and its item, outermost first.
+    variables: Vec<(String, String)>,
+}
+
+impl Expansion<'_> {
+    fn append(&mut self, pieces: &[Piece<'_>], out: &mut String) {
+        for Piece { line, branches } in pieces {
+            let Some([body, otherwise]) = branches else {
+                self.fill(line, out);
+                out.push('\n');
+                continue;
+            };
+            let mut directive = String::new();
+            self.fill(line.trim_ascii_start(), &mut directive);
+            if let Some(condition) = directive.strip_prefix("#if ") {
+                let flag = condition.trim_start_matches('!');
+                let holds = self.names.get(flag).is_some_and(|value| value == "true") == (flag == condition);
+                self.append(if holds { body } else { otherwise }, out);
+            } else if let Some((variable, items)) = directive.trim_start_matches("#for ").split_once(" in ") {
+                let items: Vec<String> = match items.strip_prefix("0..").map(|end| end.trim_end_matches('u').parse()) {
+                    Some(Ok(count)) => (0..count).map(|item: usize| item.to_string()).collect(),
                     _ => items.split(' ').map(String::from).collect(),
                 };
-            for item in items {
-                let copy: Vec<_> = body.iter().map(|line| Cow::from(line.replace(&pattern, &item))).collect();
-                expand_lines(&copy, names, out);
+                for item in items {
+                    self.variables.push((variable.to_owned(), item));
+                    self.append(body, out);
+                    self.variables.pop();
+                }
             }
         }
     }
-}
 
-/// The lines before a block's `#else`, those from there to its `#end`, and those after.
-fn split_block<T: AsRef<str>>(lines: &[T]) -> (&[T], &[T], &[T]) {
-    let (mut depth, mut middle) = (0, None);
-    for (index, line) in lines.iter().enumerate() {
-        match line.as_ref().split_whitespace().next() {
-            Some("#if" | "#for") => depth += 1,
-            Some("#else") if depth == 0 => middle = Some(index),
-            Some("#end") if depth > 0 => depth -= 1,
-            Some("#end") => {
-                let otherwise = middle.map_or(&lines[..0], |middle| &lines[middle + 1..index]);
-                return (&lines[..middle.unwrap_or(index)], otherwise, &lines[index + 1..]);
+    /// Loop variables come first, since they may be a part of a name.
+    fn fill(&self, line: &str, out: &mut String) {
+        let line = self.with_items(line);
+        let mut pieces = line.split('$');
+        out.push_str(pieces.next().unwrap_or_default());
+        for piece in pieces {
+            let (name, rest) = piece.split_at(piece.find(|c| !is_word(c)).unwrap_or(piece.len()));
+            match self.names.get(name) {
+                Some(value) => out.extend([value, rest]),
+                None => out.extend(["$", piece]),
             }
-            _ => {}
         }
     }
-    (lines, &[], &[])
-}
 
-fn substitute(line: &str, names: &Names) -> String {
-    let mut pieces = line.split('$');
-    let mut result = pieces.next().unwrap_or_default().to_owned();
-    for piece in pieces {
-        let (name, rest) = piece.split_at(piece.find(|c| !is_word(c)).unwrap_or(piece.len()));
-        match names.get(name) {
-            Some(value) => result.extend([value, rest]),
-            None => result.extend(["$", piece]),
+    fn with_items<'a>(&self, line: &'a str) -> Cow<'a, str> {
+        if self.variables.is_empty() {
+            return line.into();
         }
+        let mut pieces = line.split('{');
+        let mut result = pieces.next().unwrap_or_default().to_owned();
+        for piece in pieces {
+            let replaced = self.variables.iter().find_map(|(variable, item)| {
+                Some([item.as_str(), piece.strip_prefix(variable.as_str())?.strip_prefix('}')?])
+            });
+            result.extend(replaced.unwrap_or(["{", piece]));
+        }
+        result.into()
     }
-    result
 }
 
 fn is_word(c: char) -> bool {
