@@ -5,6 +5,9 @@
 # shellcheck disable=SC2034
 without_models=(--workspace --exclude gpt2 --exclude resnet --exclude rushlight-hub --exclude rushlight-api --exclude 'rushlight-web*')
 
+# With RUST_BACKTRACE set, a debug build of wgpu would capture one for each lock that it takes. Panics still show theirs.
+export RUST_LIB_BACKTRACE=0
+
 as_root() {
     if [ "$(id -u)" -eq 0 ]; then "$@"; else sudo "$@"; fi
 }
