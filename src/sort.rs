@@ -1,4 +1,5 @@
 //! Sorting on the host. Each use of the standard library's sorts compiles kilobytes of code, so all of ours share one.
+//! Collecting a `BTreeMap` is such a use, and extending one is not.
 
 /// Up to this many are sorted by insertion, without an allocation.
 const FEW: usize = 16;
