@@ -6,6 +6,10 @@ fn main() -> Result<()> {
     for (index, adapter) in Device::adapters().iter().enumerate() {
         println!("{index}: {adapter}");
     }
-    println!("in use: {}", Device::new()?.info());
+    let device = Device::new()?;
+    println!("in use: {}", device.info());
+    for fallback in device.fallbacks() {
+        println!("  {fallback}");
+    }
     Ok(())
 }

@@ -1,11 +1,11 @@
 # shellcheck shell=bash
-# Sourced by scripts/compare, and by the command that scripts/gpu-check builds: runs workloads and tabulates their times.
+# Sourced by scripts/compare: runs workloads and tabulates their times.
 
 # shellcheck disable=SC2034
 {
     small_workloads=(matmul_512 matmul_1024 matvec chain softmax bilinear bilinear_backward tiny_ops mlp_step cnn_step gpt_step)
     large_workloads=(gpt_step_large cnn_step_large mlp_step_large matmul_4096 chain_large bilinear_large
-        bilinear_backward_large softmax_large matvec_large tiny_ops matmul_8192)
+        bilinear_backward_large softmax_large matvec_large tiny_ops matmul_8192 {gpt2,resnet50}_step_{f32,f16,bf16})
 }
 
 # measure SCRATCH RUNNER WORKLOAD COMMAND...: runs COMMAND WORKLOAD, and adds its times to SCRATCH/times.
@@ -54,9 +54,4 @@ tabulate() {
             }
             printf "\n"
         }' "$1/times"
-}
-
-# torch_device PYTHON: the device on which its PyTorch runs. Fails without PyTorch.
-torch_device() {
-    "$1" -c 'import torch; print("cuda" if torch.cuda.is_available() else "cpu")' 2>/dev/null
 }

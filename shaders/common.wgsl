@@ -2,7 +2,10 @@
 
 @group(0) @binding(0) var<uniform> args: Args;
 
-// Workgroups are spread over two axes when one can't hold them all.
+// Workgroups are spread over two axes when one can't hold them all, and over several dispatches when they take long.
 fn workgroup_number(id: vec3<u32>) -> u32 {
-    return id.y * $grid_columns + id.x;
+    return $first_workgroup + id.y * $grid_columns + id.x;
 }
+
+// The same bits, of which a compiler then knows nothing: it can't tell that the first argument is always zero.
+fn opaque(bits: u32) -> u32 { return bits ^ args.w0; }

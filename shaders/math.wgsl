@@ -1,15 +1,20 @@
 // Scalar functions that behave alike on every driver. A kernel is given only those that it calls.
 //
 // The op `name` calls `name_f32` or `name_i32`, by the type of its first operand. Truth values are the i32s 0 and 1.
-// Drivers assume that NaN and infinity don't occur, and their built-ins are inaccurate near zero, so special values
-// are recognised by their bits and small arguments take a series.
-
-// Special values. WGSL refuses them as constants, but not as the bits of a parameter.
+// Built-ins are inaccurate near zero, so small arguments take a series.
+//
+// Metal, DirectX and browsers compile with fast math. They assume that NaN and infinity don't occur, and regroup sums and
+// products. So special values are made and recognised by `opaque` bits, and a value that must be rounded before its next
+// use is `settled`.
 
 fn from_bits(bits: u32) -> f32 { return bitcast<f32>(bits); }
-fn infinity() -> f32 { return from_bits(0x7f800000u); }
-fn nan() -> f32 { return from_bits(0x7fc00000u); }
-fn magnitude_bits(x: f32) -> u32 { return bitcast<u32>(x) & 0x7fffffffu; }
+fn settled(x: f32) -> f32 { return from_bits(opaque(bitcast<u32>(x))); }
+
+// Special values.
+
+fn infinity() -> f32 { return from_bits(opaque(0x7f800000u)); }
+fn nan() -> f32 { return from_bits(opaque(0x7fc00000u)); }
+fn magnitude_bits(x: f32) -> u32 { return bitcast<u32>(x) & opaque(0x7fffffffu); }
 fn is_nan(x: f32) -> bool { return magnitude_bits(x) > 0x7f800000u; }
 fn is_infinite(x: f32) -> bool { return magnitude_bits(x) == 0x7f800000u; }
 fn is_finite(x: f32) -> bool { return magnitude_bits(x) < 0x7f800000u; }
@@ -43,7 +48,8 @@ fn ceil_f32(x: f32) -> f32 { return ceil(x); }
 fn round_f32(x: f32) -> f32 { return round(x); }
 fn trunc_f32(x: f32) -> f32 { return trunc(x); }
 fn reciprocal_f32(x: f32) -> f32 { return 1.0 / x; }
-fn sqrt_f32(x: f32) -> f32 { return select(sqrt(x), nan(), x < 0.0); }
+// A fast square root is x * rsqrt(x), which is NaN for infinity.
+fn sqrt_f32(x: f32) -> f32 { return select(select(x, sqrt(x), is_finite(x)), nan(), x < 0.0); }
 fn rsqrt_f32(x: f32) -> f32 { return 1.0 / sqrt_f32(x); }
 
 // The quotient, rounded down. Division by zero gives 0.
@@ -72,7 +78,7 @@ fn fmod_f32(a: f32, b: f32) -> f32 {
     for (var left = i32(exponents.x) - i32(exponents.y); left > 0; left -= 8) {
         rest = (rest << u32(min(left, 8))) % divisor;
     }
-    let fraction = from_bits(bitcast<u32>(f32(rest) * 0x1p-23f));
+    let fraction = settled(f32(rest) * 0x1p-23f);
     let result = select(copysign_f32(fraction * from_bits(exponents.y << 23u), a), a, bits.x < bits.y);
     return select(result, nan(), !is_finite(a) || is_nan(b) || bits.y == 0u);
 }
@@ -120,7 +126,7 @@ fn zero_f32() -> f32 { return 0.0; }
 fn zero_i32() -> i32 { return 0; }
 fn one_f32() -> f32 { return 1.0; }
 fn one_i32() -> i32 { return 1; }
-fn lowest_f32() -> f32 { return from_bits(0xff800000u); }
+fn lowest_f32() -> f32 { return from_bits(opaque(0xff800000u)); }
 fn lowest_i32() -> i32 { return -2147483647 - 1; }
 fn highest_f32() -> f32 { return infinity(); }
 fn highest_i32() -> i32 { return 2147483647; }
@@ -144,13 +150,11 @@ fn sort_key_f32(x: f32) -> i32 {
 fn scaled_exp(r: f32, k: f32) -> f32 {
     let series = 1.0 + r * (1.0 + r * (0.5 + r * (0.166666667 + r * (0.0416666667 + r * (8.33333333e-3 + r * 1.38888889e-3)))));
     let low = i32(k) >> 1u;
-    let scaled = series * from_bits(u32(low + 127) << 23u);
-    return from_bits(bitcast<u32>(scaled)) * from_bits(u32(i32(k) - low + 127) << 23u);
+    return settled(series * from_bits(u32(low + 127) << 23u)) * from_bits(u32(i32(k) - low + 127) << 23u);
 }
 
-// x - k * piece. A constant is taken out in pieces, the first of which multiply exactly. The bound stops drivers from
-// adding the pieces up again.
-fn take_out(x: f32, k: f32, piece: f32) -> f32 { return min(fma(k, -piece, x), 3e38); }
+// x - k * piece. A constant is taken out in pieces, the first of which multiply exactly.
+fn take_out(x: f32, k: f32, piece: f32) -> f32 { return settled(fma(k, -piece, x)); }
 fn less_log_twos(x: f32, k: f32) -> f32 { return take_out(take_out(x, k, 0.693359375), k, -2.12194440e-4); }
 
 fn exp_f32(x: f32) -> f32 {
@@ -274,7 +278,7 @@ fn erf_f32(x: f32) -> f32 {
 
 // A step of Newton's method towards the y >= 0 with erf(y) = x. Near 1 the complements keep the accuracy.
 fn refine_erfinv(y: f32, x: f32) -> f32 {
-    let excess = select((1.0 - x) - erfc_positive(y), erf_f32(y) - x, x < 0.5);
+    let excess = select(settled(1.0 - x) - erfc_positive(y), erf_f32(y) - x, x < 0.5);
     return y - excess * 0.886226925 * exp_f32(y * y);
 }
 

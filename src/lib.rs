@@ -83,7 +83,7 @@ pub use autograd::{
     BackwardContext, BackwardOptions, ForwardContext, Function, GradcheckOptions, Hook, autocast, checkpoint,
     detect_anomaly, enable_grad, grad, grad_with, gradcheck, gradcheck_with, is_grad_enabled, no_grad, preserve_saved,
 };
-pub use backend::{AdapterInfo, AdapterKind};
+pub use backend::{AdapterInfo, AdapterKind, Platform};
 pub use dtype::{DType, Element, Scalar};
 pub use error::{Error, Mismatch, Misshapen, Result, VersionConflict};
 pub use executor::{

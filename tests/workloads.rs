@@ -8,6 +8,7 @@ mod steps;
 use common::*;
 use rushlight::prelude::*;
 use rushlight::{Variant, with_variants};
+use steps::models::{Gpt, GptSize};
 
 fn check_step(name: &str, most_dispatches: u64) -> Result<()> {
     let [eager, compiled] = [false, true].map(|compiled| {
@@ -61,7 +62,7 @@ fn check_batch_sizes(model: &dyn Layer, device: &Device, batch: impl Fn(usize) -
 fn a_hundred_batch_sizes_share_the_kernels_of_an_mlp() -> Result<()> {
     let device = device();
     let batch = |size| Ok([Tensor::rand([size, 784], &device)?, Tensor::randint(0..10, [size], &device)?]);
-    check_batch_sizes(&steps::mlp(32, &device)?, &device, batch)
+    check_batch_sizes(&steps::models::mlp(32, &device)?, &device, batch)
 }
 
 #[test]
@@ -80,7 +81,8 @@ fn a_hundred_batch_sizes_share_the_kernels_of_a_cnn() -> Result<()> {
 fn a_hundred_batch_sizes_share_the_kernels_of_a_gpt() -> Result<()> {
     let device = device();
     let ids = |shape: &[usize]| Tensor::randint(0..64, shape, &device);
-    check_batch_sizes(&steps::Gpt::new(4, 16, 1, 64, &device)?, &device, |size| {
+    let size = GptSize { length: 4, width: 16, heads: 1, layers: 2, vocabulary: 64 };
+    check_batch_sizes(&Gpt::new(size, &device)?, &device, |size| {
         Ok([ids(&[size, 4])?, ids(&[size * 4])?])
     })
 }

@@ -6,7 +6,7 @@ use rushlight::prelude::*;
 use crate::measure::Amount::{Bytes, Flops};
 use crate::measure::Contest;
 
-type Maker = fn(&Device, bool) -> Result<Contest>;
+pub type Maker = fn(&Device, bool) -> Result<Contest>;
 
 pub const ALL: &[(&str, Maker)] = &[
     ("matmul", |device, large| matmul(device, large, DType::F32, [false, false])),

@@ -3,6 +3,7 @@
 mod chart;
 mod contests;
 mod measure;
+mod tables;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -11,8 +12,6 @@ use std::time::Duration;
 use clap::{Parser, ValueEnum};
 use rushlight::AdapterKind;
 use rushlight::prelude::*;
-
-use crate::measure::{Amount, Outcome};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Size {
@@ -52,36 +51,9 @@ fn run(arguments: Arguments) -> Result<()> {
         return Err(Error::other(format!("no contest has that in its name. They are: {}", names.join(", "))));
     }
 
-    let clock = if device.has_timestamps() { "the device's timestamps" } else { "wall time" };
-    println!("adapter: {}\nclock:   {clock}", device.info());
-    let peak = |contest: Result<_>| Ok::<_, Error>(measure::run("peak", contest?, &device, budget)?.best_rate());
-    let (arithmetic, copy) = (peak(contests::arithmetic(&device, large))?, peak(contests::copy(&device, large))?);
-    println!("peaks:   {arithmetic:.1} GFLOP/s in f32 multiply-adds, {copy:.1} GB/s in a copy");
-    let peak = |amount| if let Amount::Flops(_) = amount { arithmetic } else { copy };
-
-    let mut outcomes = Vec::new();
-    for (name, contest) in chosen {
-        let outcome = measure::run(name, contest(&device, large)?, &device, budget)?;
-        print_table(&outcome, peak(outcome.amount));
-        outcomes.push(outcome);
-        device.empty_cache();
-    }
-    let path =
+    let chart =
         arguments.chart.unwrap_or_else(|| Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("out/kernels.png"));
-    chart::draw(&path, &device.info().to_string(), &outcomes, peak)
-        .map_err(|error| Error::other(format!("{} can't be written: {error}", path.display())))?;
-    println!("\nchart: {}", path.display());
-    Ok(())
-}
-
-fn print_table(outcome: &Outcome, peak: f64) {
-    println!("\n{}: {}", outcome.name, outcome.shapes);
-    let (baseline, slowest) = &outcome.entries[0];
-    for (label, seconds) in &outcome.entries {
-        let (rate, unit) = (outcome.amount.rate(*seconds), outcome.amount.unit());
-        let (time, share, ratio) = (1e3 * seconds, 100.0 * rate / peak, slowest / seconds);
-        println!("  {label:<24} {time:>10.3} ms {rate:>9.2} {unit:<7} {share:>4.0}% of peak {ratio:>7.2}x {baseline}");
-    }
+    tables::print(&chosen, &device, large, budget, &chart)
 }
 
 fn main() -> ExitCode {

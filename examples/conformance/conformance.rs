@@ -4,7 +4,7 @@
 
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::Instant;
+use std::time::Duration;
 
 use clap::Parser;
 
@@ -59,19 +59,5 @@ fn run(arguments: &Arguments) -> Result<bool> {
     }
     let device = Device::builder().default_limits(arguments.default_limits).build()?;
     eprintln!("adapter: {}", device.info());
-    if arguments.seconds.is_some() {
-        let mut numbered: Vec<_> = cases.into_iter().enumerate().collect();
-        numbered.sort_by_key(|(number, _)| number.reverse_bits());
-        cases = numbered.into_iter().map(|(_, case)| case).collect();
-    }
-    let (start, mut run, mut failed) = (Instant::now(), 0, 0);
-    for case in cases.chunks(1).take_while(|_| arguments.seconds.is_none_or(|limit| start.elapsed().as_secs() < limit))
-    {
-        run += 1;
-        failed +=
-            runner::failures(case, &device, arguments.kernels).inspect(|failure| println!("FAILED {failure}")).count();
-    }
-    let rest = if run < cases.len() { format!(", {} not run in time", cases.len() - run) } else { String::new() };
-    println!("{} passed, {failed} failed{rest}", run - failed);
-    Ok(failed == 0)
+    Ok(runner::print_results(&cases, &device, arguments.kernels, arguments.seconds.map(Duration::from_secs)))
 }

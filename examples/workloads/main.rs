@@ -1,10 +1,10 @@
 //! Times one of the workloads of `benches/peers/README.md`, by its rules, and prints one line of JSON.
 
 mod steps;
+mod timing;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::time::{Duration, Instant};
 
 use clap::builder::PossibleValuesParser;
 use clap::{Parser, ValueEnum};
@@ -40,12 +40,6 @@ struct Arguments {
     wgsl: bool,
 }
 
-fn milliseconds(step: &mut steps::Step) -> Result<f64> {
-    let start = Instant::now();
-    step()?;
-    Ok(1e3 * start.elapsed().as_secs_f64())
-}
-
 /// Profiles one more step, if any of its reports is asked for.
 fn report(arguments: &Arguments, device: &Device, step: &mut steps::Step) -> Result<()> {
     if !(arguments.profile || arguments.plan || arguments.wgsl || arguments.trace.is_some()) {
@@ -72,30 +66,10 @@ fn run(arguments: Arguments) -> Result<()> {
     let Arguments { mode, workload, .. } = &arguments;
     let device = Device::new()?;
     let mut step = steps::workload(workload, *mode == Mode::Compiled, &device)?;
-    device.synchronize()?;
-    let first = milliseconds(&mut step)?;
-    (0..3).try_for_each(|_| step())?;
+    println!("{}", timing::measure(workload, &mut step, &device, arguments.tune)?);
     if arguments.tune {
-        device.tune()?;
         eprintln!("{:?}", device.tuning_stats());
     }
-
-    let (start, mut times) = (Instant::now(), Vec::new());
-    while times.len() < 5 || start.elapsed() < Duration::from_secs(2) {
-        times.push(milliseconds(&mut step)?);
-    }
-    times.sort_by(f64::total_cmp);
-    let median = times[times.len() / 2];
-
-    device.reset_peak_bytes();
-    let before = device.stats();
-    step()?;
-    let stats = device.stats().since(&before);
-    let (dispatches, moved, peak) = (stats.dispatches, stats.bytes_read + stats.bytes_written, stats.peak_bytes);
-    println!(
-        "{{\"workload\": \"{workload}\", \"first_ms\": {first:.3}, \"median_ms\": {median:.3}, \
-         \"dispatches\": {dispatches}, \"bytes_moved\": {moved}, \"peak_bytes\": {peak}}}"
-    );
     report(&arguments, &device, &mut step)
 }
 

@@ -1,12 +1,20 @@
 //! The workloads, written as a user would write them.
 
+#[path = "models.rs"]
+pub mod models;
+#[path = "trainer.rs"]
+pub mod trainer;
+
 use rushlight::prelude::*;
+
+use self::models::{GPT2, Gpt, GptSize, cnn, mlp, resnet};
+use self::trainer::{Trainer, in_mode};
 
 /// Does a workload's work once, and returns when the device has finished.
 pub type Step = Box<dyn FnMut() -> Result<()>>;
 
 /// Those from `matmul_4096` on fill a large GPU.
-pub const NAMES: [&str; 21] = [
+pub const NAMES: [&str; 27] = [
     "matmul_512",
     "matmul_1024",
     "matvec",
@@ -28,6 +36,12 @@ pub const NAMES: [&str; 21] = [
     "mlp_step_large",
     "cnn_step_large",
     "gpt_step_large",
+    "gpt2_step_f32",
+    "gpt2_step_f16",
+    "gpt2_step_bf16",
+    "resnet50_step_f32",
+    "resnet50_step_f16",
+    "resnet50_step_bf16",
 ];
 
 pub fn workload(name: &str, compiled: bool, device: &Device) -> Result<Step> {
@@ -39,7 +53,14 @@ pub fn workload(name: &str, compiled: bool, device: &Device) -> Result<Step> {
     let size = |small: usize, large: usize| if name.ends_with("_large") { large } else { small };
     let (images, side) = (size(8, 16), size(128, 512));
     let bilinear = move |x: &Tensor| x.interpolate(Resize::to([2 * side, 2 * side]).bilinear());
-    match name.trim_end_matches("_large") {
+    let (job, precision) = match name.rsplit_once('_') {
+        Some((job, "large" | "f32")) => (job, DType::F32),
+        Some((job, "f16")) => (job, DType::F16),
+        Some((job, "bf16")) => (job, DType::BF16),
+        _ => (name, DType::F32),
+    };
+    let step = |mut trainer: Trainer| Box::new(move || trainer.step(compiled).map(drop)) as Step;
+    match job {
         "matmul_512" => matmul(512, 512, 512),
         "matmul_1024" => matmul(1024, 1024, 1024),
         "matmul_4096" => matmul(4096, 4096, 4096),
@@ -72,24 +93,36 @@ pub fn workload(name: &str, compiled: bool, device: &Device) -> Result<Step> {
         }
         "mlp_step" => {
             let (model, batch) = (mlp(size(128, 2048), device)?, size(128, 8192));
-            training(compiled, model, uniform(&[batch, 784])?, classes(batch, 10, device)?)
+            Trainer::new(model, uniform(&[batch, 784])?, classes(batch, 10, device)?).map(step)
         }
         "cnn_step" => {
             let (model, batch) = (cnn(size(16, 64), device)?, size(64, 1024));
-            training(compiled, model, uniform(&[batch, 1, 28, 28])?, classes(batch, 10, device)?)
+            Trainer::new(model, uniform(&[batch, 1, 28, 28])?, classes(batch, 10, device)?).map(step)
         }
         "gpt_step" => {
             let (length, vocabulary) = (size(64, 1024), size(256, 8192));
-            let model = Gpt::new(length, size(128, 768), size(4, 12), vocabulary, device)?;
+            let size = GptSize { length, width: size(128, 768), heads: size(4, 12), layers: 2, vocabulary };
             let ids = classes(8 * length, vocabulary, device)?;
-            training(compiled, model, ids.view([8, length])?, ids)
+            Trainer::new(Gpt::new(size, device)?, ids.view([8, length])?, ids).map(step)
+        }
+        "gpt2_step" => {
+            let ids = classes(8 * GPT2.length, GPT2.vocabulary, device)?;
+            let trainer = Trainer::new(Gpt::like_gpt2(GPT2, device)?, ids.view([8, GPT2.length])?, ids)?;
+            trainer.in_precision(precision).map(step)
+        }
+        "resnet50_step" => {
+            let model = resnet(&[3, 4, 6, 3], 64, 1000, device)?;
+            let trainer = Trainer::new(model, uniform(&[64, 3, 224, 224])?, classes(64, 1000, device)?)?;
+            trainer.with_sgd()?.in_precision(precision).map(step)
         }
         _ => Err(Error::other(format!("there is no workload {name}"))),
     }
 }
 
-fn in_mode<T>(compiled: bool, work: impl FnOnce() -> Result<T>) -> Result<T> {
-    if compiled { compile(work) } else { work() }
+/// Whether a workload was refused for its size, as it should be on a small device.
+#[allow(dead_code, reason = "the programs that run every workload use it")]
+pub fn is_too_large(error: &Error) -> bool {
+    matches!(error, Error::OutOfMemory { .. }) || error.to_string().contains("this device's buffers hold at most")
 }
 
 /// The result is held until the device has finished, so that none of the work can be dropped.
@@ -97,71 +130,6 @@ fn kernel(compiled: bool, work: impl Fn() -> Result<Tensor> + 'static) -> Step {
     Box::new(move || in_mode(compiled, &work)?.device().synchronize())
 }
 
-fn training(compiled: bool, model: impl Layer, x: Tensor, targets: Tensor) -> Result<Step> {
-    let mut optimizer = AdamW::new(model.parameters(), 1e-3)?;
-    Ok(Box::new(move || {
-        let loss = in_mode(compiled, || {
-            optimizer.zero_grad();
-            let loss = model.forward(&x)?.cross_entropy(&targets)?;
-            loss.backward()?;
-            optimizer.step()?;
-            Ok(loss)
-        })?;
-        // A read waits for all of the work before it.
-        let loss = loss.item::<f32>()?;
-        if loss.is_finite() { Ok(()) } else { Err(Error::other(format!("the loss is {loss}"))) }
-    }))
-}
-
-fn classes(count: usize, below: usize, device: &Device) -> Result<Tensor> {
+pub fn classes(count: usize, below: usize, device: &Device) -> Result<Tensor> {
     Tensor::new((0..count).map(|i| (i * 7919 % below) as i32).collect::<Vec<_>>(), device)
-}
-
-pub fn mlp(width: usize, device: &Device) -> Result<Sequential> {
-    let linear = |inputs, outputs| Linear::new(inputs, outputs, device);
-    let hidden = Sequential::new().push(linear(784, 2 * width)?).push(Relu).push(linear(2 * width, width)?).push(Relu);
-    Ok(hidden.push(linear(width, 10)?))
-}
-
-pub fn cnn(channels: usize, device: &Device) -> Result<Sequential> {
-    let stage = |inputs, outputs| {
-        let conv = Conv2d::builder(inputs, outputs, 3).padding(1).build(device)?;
-        Ok::<_, Error>(Sequential::new().push(conv).push(Relu).push(MaxPool2d::new(2)))
-    };
-    let head = Linear::new(2 * channels * 7 * 7, 10, device)?;
-    Ok(Sequential::new().push(stage(1, channels)?).push(stage(channels, 2 * channels)?).push(Flatten).push(head))
-}
-
-pub struct Gpt {
-    tokens: Embedding,
-    positions: Embedding,
-    blocks: Vec<TransformerEncoderLayer>,
-    norm: LayerNorm,
-    head: Linear,
-}
-
-module!(Gpt { tokens, positions, blocks, norm, head });
-
-impl Gpt {
-    pub fn new(length: usize, width: usize, heads: usize, vocabulary: usize, device: &Device) -> Result<Gpt> {
-        let block = TransformerEncoderLayer::builder(width, heads).dim_feedforward(4 * width).activation(Tensor::gelu);
-        let block = block.dropout(0.0).norm_first(true).batch_first(true);
-        Ok(Gpt {
-            tokens: Embedding::new(vocabulary, width, device)?,
-            positions: Embedding::new(length, width, device)?,
-            blocks: vec![block.clone().build(device)?, block.build(device)?],
-            norm: LayerNorm::new(width, device)?,
-            head: Linear::new(width, vocabulary, device)?,
-        })
-    }
-}
-
-impl Layer for Gpt {
-    fn forward(&self, ids: &Tensor) -> Result<Tensor> {
-        let mut x = (self.tokens.forward(ids)? + &self.positions.weight)?;
-        for block in &self.blocks {
-            x = block.forward_with(&x, MaskOptions::new().causal(true))?;
-        }
-        self.head.forward(&self.norm.forward(&x)?)?.flatten(0, 1)
-    }
 }

@@ -2,7 +2,7 @@
 
 fn each(i: u32) {
     let row = i / $width;
-    var peak = NO_PEAK;
+    var peak = no_peak();
     for (var part = 0u; part < $parts; part++) {
         peak = max(peak, $totals_read(2u * (part * $part_rows + row)));
     }

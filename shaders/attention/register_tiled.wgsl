@@ -29,7 +29,7 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) l
     var sums{i}_{s}: array<vec4<f32>, ${s}_quads + 1u>;
     #end
     #if forward
-    var peak{i} = NO_PEAK;
+    var peak{i} = no_peak();
     var total{i} = 0.0;
     #end
     #if summarizes_v

@@ -1,7 +1,8 @@
 // The arithmetic of a softmax that is taken a few scores at a time.
 
-// A running maximum starts at the least finite number, so that a score of minus infinity never meets itself.
-const NO_PEAK = -0x1.fffffep127f;
+// A running maximum starts at the least finite number, so that a score of minus infinity never meets itself. Fast math
+// would drop a maximum with that constant.
+fn no_peak() -> f32 { return settled(-0x1.fffffep127f); }
 
 // exp(x - peak). The built-in is accurate where the result matters, and is kept away from NaN and infinity.
 fn decay(x: f32, peak: f32) -> f32 {

@@ -136,7 +136,7 @@ fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) l
     #end
     #end
     #if forward
-    var peaks = vec4(NO_PEAK);
+    var peaks = vec4(no_peak());
     // Until the end, only the invocation's own share.
     var totals = vec4(0.0);
     #end

@@ -8,8 +8,8 @@ fn mirror(k: u32, i: u32) -> f32 { return select(cell($work + i * $n + k), 1.0, 
 // Applies reflection k to the columns from `first` on of a matrix.
 fn reflect_columns(k: u32, start: u32, columns: u32, first: u32) {
     let tau = cell($taus + k);
-    for (var chunk = first; chunk < columns; chunk += $across) {
-        let j = chunk + lane % $across;
+    for (var chunk = 0u; chunk < columns; chunk += $across) {
+        let j = first + chunk + lane % $across;
         let moves = j < columns && magnitude_bits(tau) != 0u;
         var along = 0.0;
         if moves {
@@ -35,17 +35,17 @@ fn eliminate(k: u32) {
     let scale = binade(winner(vec2(peak, 0u)).x);
     var squares = 0.0;
     for (var i = k + 1u + lane; i < $m; i += $lanes) {
-        let x = cell($work + i * $n + k) * scale.y;
+        let x = settled(cell($work + i * $n + k) * scale.y);
         squares += x * x;
     }
     squares = total(vec3(squares), 1u).x;
-    let head = cell($work + k * $n + k) * scale.y;
+    let head = settled(cell($work + k * $n + k) * scale.y);
     let image = -copysign_f32(sqrt(head * head + squares), head);
     let is_clear = magnitude_bits(squares) == 0u;
     sync();
     if !is_clear {
         for (var i = k + 1u + lane; i < $m; i += $lanes) {
-            put($work + i * $n + k, cell($work + i * $n + k) * scale.y / (head - image));
+            put($work + i * $n + k, settled(cell($work + i * $n + k) * scale.y) / (head - image));
         }
     }
     if lane == 0u {

@@ -15,7 +15,7 @@ fn prepare(_k: u32) {
     }
     peak = winner(vec2(peak, 0u)).x;
     for (var i = lane; i < $m * $n; i += $lanes) {
-        put($rotated + i, select(0.0, cell($rotated + i) * binade(peak).y, is_finite(from_bits(peak))));
+        put($rotated + i, select(0.0, settled(cell($rotated + i) * binade(peak).y), is_finite(from_bits(peak))));
     }
     #if accumulates
     put_identity($vectors, $n, $n);

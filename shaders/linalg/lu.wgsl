@@ -73,16 +73,16 @@ fn emit_determinant() {
     for (var k = 0u; k < $n; k++) {
         let pivot = cell($work + k * $n + k);
         let own = binade(magnitude_bits(pivot));
-        product *= pivot * own.y;
+        product *= settled(pivot * own.y);
         let carry = binade(magnitude_bits(product));
-        product *= carry.y;
+        product = settled(product * carry.y);
         exponent += (bitcast<i32>(own.x) >> 23u) + (bitcast<i32>(carry.x) >> 23u) - 254;
         signs *= sign_f32(pivot);
         singular = singular || eq_f32(pivot, 0.0) != 0;
     }
     let bounded = clamp(exponent, -252, 254);
     let low = bounded >> 1u;
-    let halfway = from_bits(bitcast<u32>(product * from_bits(u32(low + 127) << 23u)));
+    let halfway = settled(product * from_bits(u32(low + 127) << 23u));
     store_determinant(matrix, halfway * from_bits(u32(bounded - low + 127) << 23u));
     store_sign(matrix, signs);
     store_logarithm(matrix, log_f32(abs(product)) + 0.693147181 * f32(exponent));

@@ -1,7 +1,10 @@
 // For `f16` on GPUs with cooperative matrices. It stages two slabs as the workgroup-tiled schedule does, so whatever
-// was fused into the loads runs first, and edges become zeros. Each subgroup keeps `$a_matrices` by `$b_matrices`
-// matrices of `f32` sums. They leave through workgroup memory too, since an invocation can't tell which elements it
-// holds.
+// was fused into the loads runs first, and edges become zeros. The tile is cut into `$shares` shares of `$a_matrices` by
+// `$b_matrices` matrices of `f32` sums, and a subgroup keeps one share. They leave through workgroup memory too, since
+// an invocation can't tell which elements it holds.
+//
+// Where the driver may pick subgroups twice as wide, there are then half as many, and each keeps a second set of sums
+// for the share to its right. A driver knows the width as it compiles, and drops the set if it is not needed.
 
 const SLAB_HALVES = $a_slab_halves + $b_slab_halves;
 const a_START = 0u;
@@ -13,7 +16,7 @@ alias a_Matrix = $matrix<f16, A>;
 alias b_Matrix = $matrix<f16, B>;
 
 var<workgroup> staged: array<f16, 2u * SLAB_HALVES>;
-var<workgroup> finished: array<f32, $subgroups * AREA>;
+var<workgroup> finished: array<f32, $shares * AREA>;
 
 #for s in a b
 // Where the element at a row and a step is kept. A slab lies as its operand does.
@@ -36,9 +39,9 @@ fn {s}_stage(slab: u32, place: vec2<u32>, quad: vec4<f16>) {
 }
 #end
 
-// The first row and column, within the tile, of a subgroup's sums.
-fn corner(subgroup: u32) -> vec2<u32> {
-    return vec2(subgroup / $b_subgroups * $a_matrices, subgroup % $b_subgroups * $b_matrices) * $side;
+// The first row and column of a share, within the tile.
+fn corner(share: u32) -> vec2<u32> {
+    return vec2(share / $b_shares * $a_matrices, share % $b_shares * $b_matrices) * $side;
 }
 
 @compute @workgroup_size($workgroup)
@@ -46,13 +49,21 @@ fn main(
     @builtin(workgroup_id) id: vec3<u32>,
     @builtin(local_invocation_index) local: u32,
     @builtin(subgroup_id) subgroup: u32,
+    #if may_be_wide
+    @builtin(subgroup_size) width: u32,
+    #end
 ) {
     let job = take_job(workgroup_number(id));
     if !job.needed {
         return;
     }
-    let a_mine = corner(subgroup).x;
-    let b_mine = corner(subgroup).y;
+    #if may_be_wide
+    let sets = select(1u, 2u, width > $width);
+    #else
+    let sets = 1u;
+    #end
+    let share = subgroup * sets;
+    let mine = corner(share);
     #for s in a b
     #for r in 0..${s}_rounds
     let {s}_has{r} = {s}_has(local + {r}u * $workgroup);
@@ -66,9 +77,11 @@ fn main(
     #end
     workgroupBarrier();
 
+    #for t in 0..$sets
     #for i in 0..$a_matrices
     #for j in 0..$b_matrices
-    var sum{i}_{j} = $matrix<f32, C>();
+    var sum{t}_{i}_{j} = $matrix<f32, C>();
+    #end
     #end
     #end
     var current = 0u;
@@ -79,18 +92,24 @@ fn main(
         #end
         #end
 
-        if subgroup < $subgroups {
+        if share < $shares {
             for (var depth = 0u; depth < $slab; depth += $side) {
-                #for s in a b
-                #for i in 0..${s}_matrices
-                let {s}_from{i} = current + {s}_home(vec2({s}_mine + {i}u * $side, depth));
-                let {s}{i} = ${s}_loader<{s}_Matrix>(&staged[{s}_from{i}], ${s}_pitch);
-                #end
-                #end
                 #for i in 0..$a_matrices
-                #for j in 0..$b_matrices
-                sum{i}_{j} = coopMultiplyAdd(a{i}, b{j}, sum{i}_{j});
+                let a_from{i} = current + a_home(vec2(mine.x + {i}u * $side, depth));
+                let a{i} = $a_loader<a_Matrix>(&staged[a_from{i}], $a_pitch);
                 #end
+                #for t in 0..$sets
+                if {t}u < sets {
+                    #for j in 0..$b_matrices
+                    let b_from{j} = current + b_home(vec2(mine.y + ({t}u * $b_matrices + {j}u) * $side, depth));
+                    let b{j} = $b_loader<b_Matrix>(&staged[b_from{j}], $b_pitch);
+                    #end
+                    #for i in 0..$a_matrices
+                    #for j in 0..$b_matrices
+                    sum{t}_{i}_{j} = coopMultiplyAdd(a{i}, b{j}, sum{t}_{i}_{j});
+                    #end
+                    #end
+                }
                 #end
             }
         }
@@ -109,15 +128,17 @@ fn main(
     // A loop, so that a fused epilogue is compiled once.
     for (var turn = 0u; turn < MATRICES; turn++) {
         let matrix = vec2(turn / $b_matrices, turn % $b_matrices);
+        #for t in 0..$sets
         #for i in 0..$a_matrices
         #for j in 0..$b_matrices
-        if subgroup < $subgroups && turn == {i}u * $b_matrices + {j}u {
-            coopStoreT(sum{i}_{j}, &finished[subgroup * AREA], $side);
+        if {t}u < sets && share < $shares && turn == {i}u * $b_matrices + {j}u {
+            coopStoreT(sum{t}_{i}_{j}, &finished[(share + {t}u) * AREA], $side);
         }
         #end
         #end
+        #end
         workgroupBarrier();
-        for (var i = 4u * local; i < $subgroups * AREA; i += 4u * $workgroup) {
+        for (var i = 4u * local; i < $shares * AREA; i += 4u * $workgroup) {
             let place = corner(i / AREA) + matrix * $side + vec2(i % AREA / $side, i % $side);
             let quad = vec4(finished[i], finished[i + 1u], finished[i + 2u], finished[i + 3u]);
             put_four(job, job.a_first + place.x, job.b_first + place.y, quad);

@@ -8,6 +8,7 @@ mod cuda;
 mod open;
 mod pool;
 mod product;
+mod quirks;
 pub(crate) mod wgpu;
 
 use std::any::Any;
@@ -18,7 +19,8 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-pub(crate) use open::{Api, open};
+pub use self::wgpu::platforms::Platform;
+pub(crate) use open::{Api, Opened, open};
 pub(crate) use pool::{Buffer, Pool};
 pub(crate) use product::{Library, Matrices, Product};
 
@@ -45,9 +47,14 @@ pub(crate) struct Request {
     /// Which of the equally good adapters to take, counted round and round, if no index is given.
     pub turn: usize,
     pub default_limits: bool,
+    /// What the adapter should pose as.
+    pub platform: Option<Platform>,
     /// A lower limit for a binding, so that small tensors are bound in windows.
     #[cfg(test)]
     pub binding_bytes: Option<u64>,
+    /// Changes what the compiler is told of the device.
+    #[cfg(test)]
+    pub adjust: Option<fn(Limits) -> Limits>,
     /// The folder for what is kept between runs, if there is one. It need not exist, or be writable.
     pub cache: Option<PathBuf>,
     /// Whether a library may round the operands of `f32` products to TF32.
@@ -101,6 +108,10 @@ pub(crate) trait Backend: Any + Send + Sync {
     fn health(&self) -> Result<()>;
     /// Uninitialised memory, or `None` if there is no room.
     fn allocate(&self, bytes: u64) -> Result<Option<Box<Memory>>>;
+    /// By how much `bytes` more would pass the system's budget for video memory. Zero if it tells of none.
+    fn excess(&self, _bytes: u64) -> u64 {
+        0
+    }
     fn free(&self, memory: Vec<Box<Memory>>);
     /// Writes `bytes` from `offset` on, which is a multiple of 4.
     fn upload(&self, to: &Memory, offset: u64, bytes: &[u8]) -> Result<()>;
@@ -111,6 +122,10 @@ pub(crate) trait Backend: Any + Send + Sync {
         None
     }
     fn launch(&self, dispatch: &Dispatch<'_>) -> Result<()>;
+    /// The most work that one dispatch should have for now. It is at least [`Limits::long_work`].
+    fn longest_dispatch(&self) -> u64 {
+        self.limits().long_work
+    }
     /// These two surround the commands of one plan, which may well come again with other buffers and words.
     fn begin_plan(&self) {}
     fn end_plan(&self) {}
@@ -164,13 +179,24 @@ pub(crate) trait Clock {
     fn mark(&self) -> Result<Mark>;
     /// Queues dispatches between two marks, with nothing else among them.
     fn launch_between_marks(&self, dispatches: &[Dispatch<'_>]) -> Result<[Mark; 2]>;
-    /// Starts reading how long after the first of `marks` each of them was passed.
-    fn read(&self, marks: &[Mark]) -> Result<Box<dyn Download<Duration>>>;
+    /// Starts reading when each of `marks` was passed.
+    fn read(&self, marks: &[Mark]) -> Result<Box<dyn Download<Moment>>>;
+}
+
+/// How long after the earliest of some marks one of them was passed, unless the device failed to note it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Moment(pub Option<Duration>);
+
+impl Moment {
+    /// `None` if either is missing, or if the clock ran backwards.
+    pub fn until(self, end: Moment) -> Option<Duration> {
+        end.0?.checked_sub(self.0?)
+    }
 }
 
 /// What is on its way to the host. Bytes are those of the ranges that were asked for, one after another.
 pub(crate) trait Download<T = u8>: Send {
-    /// Blocks until `poll` is ready.
+    /// Blocks until `poll` can get further. For bytes, it is then ready.
     fn wait(&mut self);
     /// Asks the driver, without waiting, so that a `poll` that can't be woken learns of it.
     fn look(&mut self) {}
@@ -182,7 +208,7 @@ pub(crate) trait Download<T = u8>: Send {
 pub(crate) struct Limits {
     /// Whether a CPU runs the kernels.
     pub software: bool,
-    /// Whether its compiler takes minutes and gigabytes over a large unrolled kernel, as that of SwiftShader does.
+    /// Whether its compiler takes minutes and gigabytes over a large unrolled kernel.
     pub needs_short_kernels: bool,
     pub bindings: usize,
     pub binding_bytes: u64,
@@ -190,14 +216,16 @@ pub(crate) struct Limits {
     pub buffer_bytes: u64,
     pub workgroup_bytes: usize,
     pub grid_axis: usize,
+    /// A kernel with more work than this may have to be launched in pieces, to stay clear of a driver's watchdog.
+    pub long_work: u64,
     /// Whether kernels may use subgroup operations.
     pub subgroups: bool,
+    /// The fewest and the most invocations in a subgroup.
+    pub subgroup_widths: [usize; 2],
     /// The side of the square cooperative matrices that multiply `f16` into `f32`, if there are any.
     pub matrix_side: Option<usize>,
-    /// Whether a kernel with those may use atomics. naga 30 writes invalid SPIR-V for one that does.
+    /// Whether a kernel with those may use atomics.
     pub matrices_allow_atomics: bool,
-    /// The most invocations in a subgroup.
-    pub widest_subgroup: usize,
     /// Whether kernels should move elements two at a time, as 64-bit integers. A software adapter pays by the access.
     pub pairs: bool,
     /// Its library of matrix products, if it has one that may be used.

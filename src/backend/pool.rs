@@ -180,6 +180,13 @@ impl Pool {
     fn allocate(&self, capacity: u64) -> Result<Box<Memory>> {
         let allowance = IDLE_ALLOWANCE.max(2 * self.state.lock().highest);
         self.make_room(0);
+        // Some systems page when video memory is full, so no failure would ever tell that idle buffers are in the way.
+        if let idle @ 1.. = self.usage().idle
+            && let excess @ 1.. = self.backend.excess(capacity)
+        {
+            self.trim(idle.saturating_sub(excess));
+            self.backend.reclaim();
+        }
         for keep in [allowance, 0] {
             self.trim(keep);
             if keep == 0 {

@@ -13,12 +13,12 @@ use super::plans::Plans;
 use super::read::Faults;
 use super::tune::Tuner;
 use crate::backend::wgpu::adapter::{self, Adopted};
-use crate::backend::{self, AdapterInfo, Api, Backend, Limits, Pool, Request};
+use crate::backend::{self, AdapterInfo, Api, Backend, Limits, Opened, Platform, Pool, Request};
 use crate::disk;
 use crate::error::{Error, Result};
 use crate::generator::Generator;
 use crate::graph::Capture;
-use crate::kernels::Variant;
+use crate::kernels::{Feature, Variant};
 use crate::platform::{CAN_BLOCK, check_can_block};
 use crate::site::in_op;
 
@@ -46,6 +46,8 @@ pub(super) struct Shared {
     /// How many calls are timing or profiling work now.
     pub measurements: AtomicUsize,
     info: AdapterInfo,
+    /// What was passed over when it was opened.
+    fallbacks: Vec<String>,
     generator: Generator,
 }
 
@@ -67,7 +69,7 @@ impl Device {
     /// part of its name, and `RUSHLIGHT_DEVICE=wgpu:1` picks one by its place in [`Device::adapters`].
     ///
     /// With the feature `cuda` and none of these set, it first tries CUDA's card 0. `RUSHLIGHT_DEVICE=cuda:1` insists on
-    /// a card, and `RUSHLIGHT_DEVICE=wgpu` on wgpu.
+    /// a card, and `RUSHLIGHT_DEVICE=wgpu` on wgpu. [`Device::fallbacks`] tells why CUDA was passed over.
     #[track_caller]
     pub fn new() -> Result<Device> {
         Device::builder().build()
@@ -97,6 +99,18 @@ impl Device {
     /// The adapter that this device runs on.
     pub fn info(&self) -> &AdapterInfo {
         &self.0.info
+    }
+
+    /// What this device does without, and why, in a sentence each: CUDA or cuBLAS if they could not be used, and subgroups
+    /// or cooperative matrices once they have failed the check that comes before their first use.
+    pub fn fallbacks(&self) -> Vec<String> {
+        let mut all = self.0.fallbacks.clone();
+        for (feature, name) in [(Feature::Subgroups, "subgroups"), (Feature::Matrices, "cooperative matrices")] {
+            if self.has_failed(feature) {
+                all.push(format!("{name} are not used: a kernel with them did not give the plain kernel's results"));
+            }
+        }
+        all
     }
 
     /// The generator that random ops and initialisers use when they are given none. It starts from seed 0.
@@ -150,9 +164,10 @@ impl Device {
     /// # Ok::<(), Error>(())
     /// ```
     pub fn variants(&self, variants: &[Variant]) -> Vec<Variant> {
+        let limits = self.trusted_limits();
         let is_supported = |variant: &Variant| match variant {
-            Variant::MatmulCooperative => self.0.limits.matrix_side.is_some(),
-            Variant::ReduceSubgroup => self.0.limits.subgroups,
+            Variant::MatmulCooperative => limits.matrix_side.is_some(),
+            Variant::ReduceSubgroup => limits.subgroups,
             _ => true,
         };
         variants.iter().copied().filter(is_supported).collect()
@@ -188,6 +203,28 @@ impl DeviceBuilder {
     /// Asks only for wgpu's default limits and no optional feature, to see how a program runs on a modest device.
     pub fn default_limits(mut self, default_limits: bool) -> Self {
         self.request.default_limits = default_limits;
+        self
+    }
+
+    /// Poses as another kind of adapter, to see on this machine whether a program fits that one.
+    ///
+    /// The device gets the platform's limits, features and kernels, as far as its own adapter has them. Its times say
+    /// nothing about the platform. `RUSHLIGHT_PLATFORM` is the default. A CUDA device and an adopted one never pose.
+    ///
+    /// ```
+    /// # use rushlight::{prelude::*, Platform};
+    /// let browser = Device::builder().platform(Platform::WebGpu).build()?;
+    /// assert!(browser.max_tensor_bytes() <= 256 << 20);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn platform(mut self, platform: Platform) -> Self {
+        self.request.platform = Some(platform);
+        self
+    }
+
+    #[cfg(test)]
+    pub(crate) fn adjust(mut self, adjust: fn(Limits) -> Limits) -> Self {
+        self.request.adjust = Some(adjust);
         self
     }
 
@@ -235,7 +272,7 @@ impl DeviceBuilder {
     pub async fn build_async(mut self) -> Result<Device> {
         let autotune = self.autotune.map_or_else(autotune_by_default, Ok)?;
         self.request.cache = self.cache.unwrap_or_else(disk::default_folder).filter(|_| CAN_BLOCK);
-        let (info, backend) = backend::open(self.request.clone()).await?;
+        let Opened { info, backend, fallbacks } = backend::open(self.request.clone()).await?;
         Ok(Device(Arc::new(Shared {
             pool: Pool::new(backend.clone(), self.poison_buffers),
             limits: backend.limits(),
@@ -247,6 +284,7 @@ impl DeviceBuilder {
             counters: Mutex::default(),
             measurements: AtomicUsize::new(0),
             info,
+            fallbacks,
             generator: Generator::new(0),
         })))
     }

@@ -1,6 +1,7 @@
 //! The device handle, each thread's pending work, the plan cache, running plans, and counters.
 
 mod device;
+mod launch;
 mod pace;
 mod pending;
 mod pin;

@@ -46,7 +46,10 @@ impl Device {
     #[track_caller]
     pub fn pace(&self) -> Result<Pacer> {
         in_op("pace", std::panic::Location::caller(), || {
-            ensure!(self.pacing()?.start(), "the device is paced already: drop its Pacer first");
+            let pacing = self.pacing()?;
+            // A trial waits for the device, which would hold up a frame.
+            self.finish_trials()?;
+            ensure!(pacing.start(), "the device is paced already: drop its Pacer first");
             Ok(Pacer { device: self.clone() })
         })
     }

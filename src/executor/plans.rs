@@ -138,13 +138,14 @@ impl Device {
         words: &[u32],
         compiled: bool,
     ) -> Result<Arc<Executable>> {
-        let (plans, limits) = (&self.0.plans, &self.0.limits);
+        let plans = &self.0.plans;
         let replaced = plans.get(key, compiled).map_or(0, |plan| plan.replaced + 1);
         let assumes = compiled && replaced < ASSUMING_PLANS;
         let (program, assumed) = if assumes { compiler::assume_equal(program, words) } else { (program, Vec::new()) };
         let specialize = compiled && plans.has_first_sizes(&program);
-        let mut plan = compiler::plan(&program, limits, specialize);
-        let untuned = self.0.tuner.recall(&mut plan.actions, || compiler::lower(&program, limits), specialize);
+        let mut plan = self.trusted_plan(&program, specialize)?;
+        let lower = || compiler::lower(&program, &self.trusted_limits());
+        let untuned = self.0.tuner.recall(&mut plan.actions, lower, specialize);
         self.0.counters.lock().plans_built += 1;
         let mut work = 0u64;
         let mut link = |kernel: Kernel| {

@@ -10,11 +10,10 @@ use smallvec::SmallVec;
 use super::plans::{Built, Executable};
 use super::profile::{Run, Span};
 use super::{Device, warm};
-use crate::backend::{Buffer, Dispatch, Mark, Memory};
+use crate::backend::{Buffer, Mark, Memory};
 use crate::compiler::Action;
 use crate::error::{Error, Result};
 use crate::graph::{Capture, WeakValue};
-use crate::kernels::Kernel;
 
 /// What one of a plan's buffers holds. The error is boxed, since a plan has a slot for each of its instructions.
 #[derive(Default)]
@@ -124,9 +123,9 @@ impl Device {
                     let built = launch.current();
                     let kernel = &built.kernel;
                     match self.launch(slots, built, words, timed) {
-                        Ok(marks) => {
+                        Ok((count, marks)) => {
                             log(marks, Some(built));
-                            dispatches += kernel.passes as u64;
+                            dispatches += count as u64;
                             bytes_read += kernel.bytes_read;
                             bytes_written += kernel.bytes_written;
                         }
@@ -160,7 +159,8 @@ impl Device {
         start.map(|start| self.mark().map(|end| [start, end])).transpose()
     }
 
-    fn launch(&self, slots: &[Slot], built: &Built, words: &[u32], timed: bool) -> Result<Option<[Mark; 2]>> {
+    /// Returns how many dispatches it took, and its marks.
+    fn launch(&self, slots: &[Slot], built: &Built, words: &[u32], timed: bool) -> Result<(usize, Option<[Mark; 2]>)> {
         let mut temporaries = Vec::new();
         for &bytes in &built.kernel.sequence.temporaries {
             temporaries.push(self.0.pool.take(bytes).inspect_err(|error| self.report(error.clone()))?);
@@ -170,64 +170,14 @@ impl Device {
             buffers.push(slots[buffer].buffer()?.memory());
         }
         buffers.extend(temporaries.iter().map(Buffer::memory));
-        built.dispatch(&buffers, words, |passes| {
+        built.dispatch(self.backend(), &buffers, words, |dispatches| {
             if timed {
-                return self.launch_between_marks(passes).map(Some);
+                return Ok((dispatches.len(), Some(self.launch_between_marks(dispatches)?)));
             }
-            passes.iter().try_for_each(|pass| self.0.backend.launch(pass)).map(|()| None)
+            dispatches.iter().try_for_each(|dispatch| self.0.backend.launch(dispatch))?;
+            Ok((dispatches.len(), None))
         })
     }
-}
-
-impl Built {
-    /// Gives `launch` the dispatch of each pass, for a run of the plan with `words`.
-    pub(super) fn dispatch<T>(
-        &self,
-        buffers: &[&Memory],
-        words: &[u32],
-        launch: impl FnOnce(&[Dispatch<'_>]) -> T,
-    ) -> T {
-        let Built { kernel, pipeline, stages, .. } = self;
-        if !stages.is_empty() {
-            return dispatch_stages(stages, buffers, words, launch);
-        }
-        let mut arguments: SmallVec<[u32; 64]> = SmallVec::new();
-        for pass in 0..kernel.passes {
-            arguments.extend(kernel.arguments.iter().map(|argument| argument.evaluate(words, pass)));
-        }
-        let count = kernel.arguments.len();
-        let of_pass = |pass: usize| {
-            let words = &arguments[pass * count..][..count];
-            Dispatch { pipeline, buffers, sizes: &kernel.sizes, words, grid: kernel.grid, work: kernel.work }
-        };
-        if kernel.passes == 1 {
-            launch(&[of_pass(0)])
-        } else {
-            launch(&(0..kernel.passes).map(of_pass).collect::<Vec<_>>())
-        }
-    }
-}
-
-fn dispatch_stages<T>(
-    stages: &[Arc<Built>],
-    buffers: &[&Memory],
-    words: &[u32],
-    launch: impl FnOnce(&[Dispatch<'_>]) -> T,
-) -> T {
-    let inputs = |kernel: &Kernel| {
-        let bound: SmallVec<[&Memory; 8]> = kernel.buffers.iter().map(|&place| buffers[place]).collect();
-        (bound, kernel.arguments.iter().map(|argument| argument.evaluate(words, 0)).collect::<SmallVec<[u32; 32]>>())
-    };
-    let inputs: SmallVec<[_; 2]> = stages.iter().map(|stage| inputs(&stage.kernel)).collect();
-    let dispatches = stages.iter().zip(&inputs).map(|(stage, (buffers, words))| Dispatch {
-        pipeline: &stage.pipeline,
-        buffers,
-        sizes: &[],
-        words,
-        grid: stage.kernel.grid,
-        work: stage.kernel.work,
-    });
-    launch(&dispatches.collect::<SmallVec<[_; 2]>>())
 }
 
 #[cfg(test)]

@@ -3,12 +3,12 @@
 use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use super::{Device, pending};
-use crate::backend::{Dispatch, Download, Mark};
-use crate::error::{Result, ensure};
+use crate::backend::{Dispatch, Download, Mark, Moment};
+use crate::error::{Error, Result, ensure};
 use crate::platform::{CAN_BLOCK, Instant, check_can_block};
 use crate::site::OnExit;
 
@@ -22,12 +22,12 @@ pub(super) fn is_timing() -> bool {
 }
 
 /// Times that the host has taken itself.
-struct Known(Vec<Duration>);
+struct Known(Vec<Moment>);
 
-impl Download<Duration> for Known {
+impl Download<Moment> for Known {
     fn wait(&mut self) {}
 
-    fn poll(&mut self, _: &mut Context<'_>) -> Poll<Result<Vec<Duration>>> {
+    fn poll(&mut self, _: &mut Context<'_>) -> Poll<Result<Vec<Moment>>> {
         Poll::Ready(Ok(std::mem::take(&mut self.0)))
     }
 }
@@ -35,8 +35,17 @@ impl Download<Duration> for Known {
 /// Blocks until a download has arrived.
 pub(super) fn wait_for<T>(mut download: Box<dyn Download<T>>) -> Result<Vec<T>> {
     check_can_block()?;
-    download.wait();
-    pollster::block_on(std::future::poll_fn(|context| download.poll(context)))
+    loop {
+        download.wait();
+        if let Poll::Ready(outcome) = download.poll(&mut Context::from_waker(Waker::noop())) {
+            return outcome;
+        }
+    }
+}
+
+fn span(moments: &[Moment]) -> Result<Duration> {
+    let missing = || Error::Backend { reason: "the work has run, but the device's clock gave no time for it".into() };
+    moments[0].until(moments[1]).ok_or_else(missing)
 }
 
 impl Device {
@@ -50,7 +59,8 @@ impl Device {
     ///
     /// The time runs from the end of all earlier work to the end of the closure's, so it includes any time in which the
     /// device waited for the host or served another thread. Run the closure once beforehand, to compile its kernels.
-    /// Return its results from it: work on a tensor that nothing holds is never done.
+    /// Return its results from it: work on a tensor that nothing holds is never done. It is an error if the device
+    /// fails to write a timestamp.
     ///
     /// ```
     /// # use rushlight::prelude::*;
@@ -67,7 +77,7 @@ impl Device {
         let (result, marks) = self.between_marks(body)?;
         let times = wait_for(self.read_marks(&marks)?)?;
         self.synchronize()?;
-        Ok((result, times[1]))
+        Ok((result, span(&times)?))
     }
 
     /// The async twin of [`Device::time`]. The closure runs at the call. A device without timestamps blocks there too.
@@ -82,7 +92,7 @@ impl Device {
             let (result, mut times, faults) = started?;
             let times = std::future::poll_fn(|context| times.poll(context)).await?;
             faults.bytes().await?;
-            Ok((result, times[1]))
+            Ok((result, span(&times)?))
         }
     }
 
@@ -134,12 +144,12 @@ impl Device {
         Ok([start, self.mark()?])
     }
 
-    /// Starts reading how long after the first of `marks` each of them was passed.
-    pub(super) fn read_marks(&self, marks: &[Mark]) -> Result<Box<dyn Download<Duration>>> {
+    /// Starts reading when each of `marks` was passed.
+    pub(super) fn read_marks(&self, marks: &[Mark]) -> Result<Box<dyn Download<Moment>>> {
         if let Some(clock) = self.0.backend.clock() {
             return clock.read(marks);
         }
         let moments: Vec<Instant> = marks.iter().filter_map(|mark| mark.downcast_ref().copied()).collect();
-        Ok(Box::new(Known(moments.iter().map(|moment| moment.duration_since(moments[0])).collect())))
+        Ok(Box::new(Known(moments.iter().map(|moment| Moment(Some(moment.duration_since(moments[0])))).collect())))
     }
 }

@@ -147,14 +147,14 @@ impl<'a, 'b> Hook<'a, 'b> {
                     terms[*position].iter().map(|at| format!("{read}(min(u32({at}), {last}))")).collect()
                 }
                 Step::Cast(term) if dtype.is_float() && is_computed_integer(&expr.steps()[*term]) => {
-                    self.hide(&terms[*term], dtype_of(*term)).iter().map(|x| cast(x, dtype_of(*term), *dtype)).collect()
+                    hide(&terms[*term], dtype_of(*term)).iter().map(|x| cast(x, dtype_of(*term), *dtype)).collect()
                 }
                 Step::Cast(term) => terms[*term].iter().map(|x| cast(x, dtype_of(*term), *dtype)).collect(),
                 Step::Apply(name, arguments) => {
                     let ty = wgsl_type(dtype_of(arguments[0]));
                     let mut given: Vec<Vec<String>> = arguments.iter().map(|&term| terms[term].clone()).collect();
                     if matches!(arguments[..], [a, b] if a == b) && ty == "f32" && *name != "mul" {
-                        given[1] = self.hide(&given[1], DType::F32);
+                        given[1] = hide(&given[1], DType::F32);
                     }
                     let list = |lane: usize| given.iter().map(|lanes| lanes[lane].as_str()).collect::<Vec<_>>();
                     lanes.clone().map(|lane| wrap(format!("{name}_{ty}({})", list(lane).join(", ")), *dtype)).collect()
@@ -163,13 +163,6 @@ impl<'a, 'b> Hook<'a, 'b> {
             terms.push(self.bind_lanes(texts));
         }
         terms
-    }
-
-    /// The same lanes, in a form that a driver can't see through. If it knows a float to be 0 or 1, or two operands to be
-    /// equal, it simplifies `0 * x` and `x - x` to 0, which loses NaN.
-    fn hide(&mut self, lanes: &[String], dtype: DType) -> Vec<String> {
-        let (zero, ty) = (self.shader.argument(Argument::Fixed(0), "u32"), wgsl_type(dtype));
-        lanes.iter().map(|x| format!("bitcast<{ty}>(bitcast<u32>({x}) | {zero})")).collect()
     }
 
     pub fn store(&mut self, output: &Output, lanes: &[String]) {
@@ -245,6 +238,12 @@ impl<'a, 'b> Hook<'a, 'b> {
         }
         self.bind(sum.trim_start_matches("0u + "))
     }
+}
+
+/// The same lanes, in a form that a driver can't see through. If it knows a float to be 0 or 1, or two operands to be
+/// equal, it simplifies `0 * x` and `x - x` to 0, which loses NaN.
+fn hide(lanes: &[String], dtype: DType) -> Vec<String> {
+    lanes.iter().map(|x| format!("bitcast<{}>(opaque(bitcast<u32>({x})))", wgsl_type(dtype))).collect()
 }
 
 fn is_computed_integer((step, dtype): &(Step, DType)) -> bool {

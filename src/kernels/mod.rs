@@ -60,7 +60,11 @@ pub(crate) struct Kernel {
     pub grid: [u32; 3],
     /// How many times it is launched, one after another, on the same buffers.
     pub passes: usize,
+    /// Of one pass.
     pub work: u64,
+    /// Whether its work passes [`Limits::long_work`]. It can then be launched on any range of its workgroups.
+    pub is_long: bool,
+    pub relies_on: Option<Feature>,
     pub bytes_read: u64,
     pub bytes_written: u64,
     /// In how many ways it can be built, on the same buffers, for the autotuner to try.
@@ -78,6 +82,20 @@ impl Kernel {
     }
 }
 
+/// What not every device has, or has in working order.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Feature {
+    Subgroups,
+    Matrices,
+}
+
+/// Which of a launch's dispatches is meant.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Position {
+    pub pass: usize,
+    pub first_workgroup: u32,
+}
+
 /// A word that a kernel is given at run time.
 pub(crate) enum Argument {
     Fixed(u32),
@@ -87,16 +105,18 @@ pub(crate) enum Argument {
     Past(Offset, u32),
     /// A word for each pass.
     PerPass(Vec<u32>),
+    FirstWorkgroup,
 }
 
 impl Argument {
-    pub fn evaluate(&self, words: &[u32], pass: usize) -> u32 {
+    pub fn evaluate(&self, words: &[u32], position: Position) -> u32 {
         match self {
             Argument::Fixed(word) => *word,
             Argument::Word(slot) => words[*slot],
             Argument::Offset(offset) => offset.evaluate(words),
             Argument::Past(offset, elements) => offset.evaluate(words).wrapping_add(*elements),
-            Argument::PerPass(words) => words[pass],
+            Argument::PerPass(words) => words[position.pass],
+            Argument::FirstWorkgroup => position.first_workgroup,
         }
     }
 }
@@ -112,7 +132,12 @@ pub(crate) fn build(groups: &[Group], context: &Context<'_>) -> Kernel {
     let in_bounds = matches!(heavy, None | Some((Op::Reduce(_), 1) | (Op::Contract(_), _)));
     let for_software = context.limits.software || Variant::among(Variant::FOR_SOFTWARE, groups[0].forced).is_some();
     let trust = if in_bounds && !for_software { Trust::InBounds } else { Trust::Ours };
-    Kernel { trust, ..write(Shader::new(groups, context)) }
+    let mut kernel = Kernel { trust, ..write(Shader::new(groups, context)) };
+    if trust == Trust::InBounds {
+        // Pipelines are cached by their sources, and whoever reads or compiles one elsewhere needs to know too.
+        kernel.source.push_str("\n// Compiled without bounds checks.\n");
+    }
+    kernel
 }
 
 fn write(shader: Shader<'_>) -> Kernel {

@@ -4,7 +4,7 @@ use super::access::Quad;
 use super::hooks::Width;
 use super::shader::{Launch, Shader, wgsl_type};
 use super::sweep::Sweep;
-use super::{Anchor, Kernel, Variant};
+use super::{Anchor, Feature, Kernel, Variant};
 use crate::backend::Limits;
 use crate::graph::{Axis, Fold, Reduce, Scan};
 
@@ -97,7 +97,10 @@ pub(super) fn build(mut shader: Shader<'_>, anchor: &Anchor, &Reduce { axis, .. 
 
     describe_axis(&mut shader, &axis);
     shader.size("results", group.len).constant("lanes", lanes).constant("workgroup", workgroup);
-    shader.define("team", lanes > 1).define("subgroups", lanes > 1 && limits.subgroups && !tree);
+    shader.define("team", lanes > 1);
+    if lanes > 1 && limits.subgroups && !tree {
+        shader.rely_on(Feature::Subgroups).define("subgroups", true);
+    }
     shader
         .define("rows", rows)
         .define("vectors", vectors)

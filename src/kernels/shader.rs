@@ -5,7 +5,7 @@ use std::fmt::Write;
 
 use super::binding::{Binding, Touch};
 use super::template::{self, Names};
-use super::{Argument, Context, Group, Kernel, Offset, Output};
+use super::{Argument, Context, Feature, Group, Kernel, Offset, Output};
 use crate::dtype::DType;
 use crate::graph::{Id, View};
 
@@ -21,7 +21,7 @@ pub(super) struct Shader<'a> {
     pub code: String,
     specialize: bool,
     candidates: usize,
-    matrices: bool,
+    relies_on: Option<Feature>,
     names: Names,
     bindings: Vec<Binding>,
     /// Each with its WGSL type.
@@ -49,10 +49,11 @@ impl<'a> Shader<'a> {
             code: String::new(),
             specialize,
             candidates: 1,
-            matrices: false,
+            relies_on: None,
             names: Names::default(),
             bindings: vec![],
-            arguments: vec![],
+            // It is what `opaque` hides values behind.
+            arguments: vec![(Argument::Fixed(0), "u32")],
         }
     }
 
@@ -67,10 +68,10 @@ impl<'a> Shader<'a> {
         }
     }
 
-    /// Lets the kernel use cooperative matrices. It then reads `f16` with the device's own conversion, which cancels
-    /// against the one back to `f16`.
-    pub fn use_matrices(&mut self) -> &mut Self {
-        self.matrices = true;
+    /// Lets the kernel use a feature. With cooperative matrices it reads `f16` with the device's own conversion, which
+    /// cancels against the one back to `f16`.
+    pub fn rely_on(&mut self, feature: Feature) -> &mut Self {
+        self.relies_on = Some(feature);
         self
     }
 
@@ -138,16 +139,24 @@ impl<'a> Shader<'a> {
         let columns = if rows == 1 { "0u".into() } else { self.number(grid[0] as isize) };
         self.define("grid_columns", columns);
 
-        let mut source = String::from(if self.matrices { include_str!("../../shaders/matrices.wgsl") } else { "" });
+        let groups = self.groups;
+        let total = |measure: &dyn Fn(&Group) -> usize| groups.iter().map(measure).sum::<usize>() as u64;
+        let work = launch.work as u64 + total(&|group| group.len * (16 + group.body.steps().len()));
+        let is_long = work > self.context.limits.long_work;
+        let first = if is_long { self.argument(Argument::FirstWorkgroup, "u32") } else { "0u".into() };
+        self.define("first_workgroup", first);
+
+        let matrices = self.relies_on == Some(Feature::Matrices);
+        let mut source = String::from(if matrices { include_str!("../../shaders/matrices.wgsl") } else { "" });
         source.push_str("struct Args {\n");
         for (index, (_, ty)) in self.arguments.iter().enumerate() {
             let _ = writeln!(source, "    w{index}: {ty},");
         }
-        source.push_str(if self.arguments.is_empty() { "    unused: u32,\n}\n" } else { "}\n" });
+        source.push_str("}\n");
         template::expand(include_str!("../../shaders/common.wgsl"), &self.names, &mut source);
         let mut slot = 1;
         for (index, binding) in self.bindings.iter().enumerate() {
-            binding.declare(index + 1, slot, self.context.limits, self.matrices, &mut source);
+            binding.declare(index + 1, slot, self.context.limits, matrices, &mut source);
             slot += binding.windows;
         }
         source.push_str(&self.code);
@@ -156,7 +165,6 @@ impl<'a> Shader<'a> {
         }
         template::link(&mut source);
 
-        let total = |measure: &dyn Fn(&Group) -> usize| self.groups.iter().map(measure).sum::<usize>() as u64;
         let bytes_read = total(&|group| {
             let operands = group.anchor.iter().flat_map(|anchor| &anchor.operands);
             let prologues: usize = operands.map(|operand| operand.expr.bytes_read(distinct(&operand.view))).sum();
@@ -169,7 +177,6 @@ impl<'a> Shader<'a> {
             };
             group.outputs.iter().map(stored).sum()
         });
-        let work = launch.work as u64 + total(&|group| group.len * (16 + group.body.steps().len()));
         Kernel {
             name: launch.name,
             source,
@@ -181,6 +188,8 @@ impl<'a> Shader<'a> {
             passes: 1,
             candidates: self.candidates,
             work,
+            is_long,
+            relies_on: self.relies_on,
             bytes_read,
             bytes_written,
             ..Kernel::default()

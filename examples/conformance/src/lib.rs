@@ -6,6 +6,7 @@ mod ops;
 
 use std::collections::HashMap;
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use rushlight::prelude::*;
 use rushlight::{Variant, with_variants};
@@ -119,11 +120,36 @@ pub async fn failure(case: &Case, device: &Device, kernels: Kernels) -> Option<S
     Some(format!("{}: {}", case.name, problem.split_whitespace().collect::<Vec<_>>().join(" ")))
 }
 
-/// Runs a case compiled, for the sake of its kernels. It checks no values, and stops at a step that fails.
-pub fn run_once(case: &Case, device: &Device, kernels: Kernels) {
-    if let Ok(program) = &case.program {
-        drop(with_variants(kernels.variants(), || compile(|| program.run_in_its_scope(device))));
+/// Runs a case for the sake of its kernels. It checks no values, and stops at a step that fails.
+pub fn run_once(case: &Case, device: &Device, kernels: Kernels, compiled: bool) -> Result<()> {
+    let program = case.program.as_ref().map_err(|problem| Error::other(problem.clone()))?;
+    let steps = || program.run_in_its_scope(device);
+    with_variants(kernels.variants(), || if compiled { compile(steps) } else { steps() }).map(drop)
+}
+
+/// Runs cases from all over the list until `limit` has passed. Prints each failure and then the counts, and returns
+/// whether none failed.
+pub fn print_results(cases: &[Case], device: &Device, kernels: Kernels, limit: Option<Duration>) -> bool {
+    let mut order: Vec<usize> = (0..cases.len()).collect();
+    if limit.is_some() {
+        order.sort_by_key(|number| number.reverse_bits());
     }
+    let (start, mut run, mut failed) = (Instant::now(), 0, 0);
+    for number in order.into_iter().take_while(|_| limit.is_none_or(|limit| start.elapsed() < limit)) {
+        run += 1;
+        if let Some(failure) = pollster::block_on(failure(&cases[number], device, kernels)) {
+            println!("FAILED {failure}");
+            failed += 1;
+        }
+    }
+    let rest = if run < cases.len() { format!(", {} not run in time", cases.len() - run) } else { String::new() };
+    println!("{} passed, {failed} failed{rest}", run - failed);
+    failed == 0
+}
+
+/// Whether the driver or wgpu's validation gave the error. It keeps its kind on its way out of a case.
+pub fn is_from_device(error: &Error) -> bool {
+    matches!(error, Error::Backend { .. } | Error::DeviceLost { .. } | Error::OutOfMemory { .. })
 }
 
 impl Program {
@@ -151,6 +177,9 @@ impl Program {
     }
 
     fn at(&self, index: usize, error: Error) -> Error {
+        if is_from_device(&error) {
+            return error;
+        }
         Error::other(format!("step {index} ({}): {error}", self.steps[index]["op"]))
     }
 
@@ -198,10 +227,10 @@ fn run_step<'a>(step: &'a Json, values: &mut HashMap<&'a str, Value>, device: &D
         (Ok(results), None) => results,
         (Ok(_), Some(kind)) => return Err(Error::other(format!("it should have failed with {kind}"))),
         (Err(error), Some(kind)) if kind_of(&error) == kind => return call.check_all_used().map(|()| None),
-        (Err(error), Some(kind)) => {
+        (Err(error), Some(kind)) if !is_from_device(&error) => {
             return Err(Error::other(format!("it should have failed with {kind}, not: {error}")));
         }
-        (Err(error), None) => return Err(error),
+        (Err(error), _) => return Err(error),
     };
     call.check_all_used()?;
     let outputs = names(&step["out"]);

@@ -48,7 +48,7 @@ async function train(trainer) {
 }
 
 async function main() {
-  if (!(await navigator.gpu?.requestAdapter())) {
+  if (!(await navigator.gpu?.requestAdapter({ powerPreference: "high-performance" }))) {
     const cause = isSecureContext ? "This browser has no WebGPU, or has it switched off." : "WebGPU needs https or localhost.";
     return complain(`${cause}\nThis page needs it to train. A current Chrome, Edge, Firefox or Safari has it on most systems.`);
   }

@@ -2,7 +2,7 @@
 //!
 //! cuBLAS is column-major, and sees a row-major matrix as its transpose. So it is asked for `Cᵀ = Bᵀ Aᵀ`.
 
-use std::ffi::c_void;
+use std::ffi::{c_int, c_longlong, c_void};
 use std::ptr::{from_ref, null_mut};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
@@ -12,6 +12,7 @@ use cudarc::driver::sys::{CUstream, CUstream_st};
 
 use super::backend_error;
 use super::context::{Context, Handle};
+use super::libraries::{files, functions};
 use super::memory::Allocation;
 use crate::backend::{Matrices, Product};
 use crate::dtype::DType;
@@ -20,16 +21,22 @@ use crate::error::Result;
 /// What NVIDIA recommends for its newest cards. With a workspace of ours, a captured product allocates nothing.
 const WORKSPACE_BYTES: u64 = 32 << 20;
 
-const FUNCTIONS: [&str; 6] = [
-    "cublasCreate_v2",
-    "cublasDestroy_v2",
-    "cublasSetMathMode",
-    "cublasSetStream_v2",
-    "cublasSetWorkspace_v2",
-    "cublasGemmStridedBatchedEx",
-];
+functions!(Cublas -> sys::cublasStatus_t {
+    cublasCreate_v2(*mut sys::cublasHandle_t);
+    cublasDestroy_v2(sys::cublasHandle_t);
+    cublasSetMathMode(sys::cublasHandle_t, sys::cublasMath_t);
+    cublasSetStream_v2(sys::cublasHandle_t, CUstream);
+    cublasSetWorkspace_v2(sys::cublasHandle_t, *mut c_void, usize);
+    cublasGemmStridedBatchedEx(
+        sys::cublasHandle_t, Operation, Operation, c_int, c_int, c_int, *const c_void,
+        *const c_void, cudaDataType_t, c_int, c_longlong,
+        *const c_void, cudaDataType_t, c_int, c_longlong, *const c_void,
+        *mut c_void, cudaDataType_t, c_int, c_longlong, c_int, Compute, sys::cublasGemmAlgo_t
+    );
+});
 
 pub(super) struct Blas {
+    cublas: Cublas,
     handle: Handle<sys::cublasContext>,
     /// The stream that the handle was last given.
     stream: AtomicPtr<CUstream_st>,
@@ -48,23 +55,28 @@ pub(super) struct Gemm {
 }
 
 impl Blas {
-    /// `None` if the library is missing or won't start.
-    pub fn load(context: &Arc<Context>, tf32: bool) -> Option<Blas> {
-        // SAFETY: this loads NVIDIA's library and looks up names. cudarc would panic on a call if either were missing.
-        let present = unsafe {
-            sys::is_culib_present()
-                && FUNCTIONS.iter().all(|name| sys::culib().get::<*const ()>(name.as_bytes()).is_ok())
-        };
-        let _current = context.enter().ok().filter(|_| present)?;
+    /// The first version that starts, under a `driver` of that major version.
+    pub fn load(context: &Arc<Context>, driver: i32, tf32: bool) -> Option<Blas> {
+        files("cublas", driver, cfg!(windows)).iter().find_map(|file| Blas::start(Cublas::load(file)?, context, tf32))
+    }
+
+    fn start(cublas: Cublas, context: &Arc<Context>, tf32: bool) -> Option<Blas> {
+        let _current = context.enter().ok()?;
         let (workspace, mut handle) = (Allocation::new(context, WORKSPACE_BYTES).ok()??, null_mut());
         // SAFETY: cuBLAS writes one handle, which belongs to the current context.
-        check(unsafe { sys::cublasCreate_v2(&mut handle) }).ok()?;
-        let blas =
-            Blas { handle: Handle(handle), stream: AtomicPtr::default(), workspace, tf32, context: context.clone() };
+        check(unsafe { (cublas.cublasCreate_v2)(&mut handle) }).ok()?;
+        let blas = Blas {
+            cublas,
+            handle: Handle(handle),
+            stream: AtomicPtr::default(),
+            workspace,
+            tf32,
+            context: context.clone(),
+        };
         // Partial sums of a half-precision result stay in f32, as ours do.
         let mode = sys::cublasMath_t::CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION;
         // SAFETY: the handle is alive.
-        check(unsafe { sys::cublasSetMathMode(handle, mode) }).ok().map(|()| blas)
+        check(unsafe { (cublas.cublasSetMathMode)(handle, mode) }).ok().map(|()| blas)
     }
 
     fn use_stream(&self, stream: CUstream) -> Result<()> {
@@ -73,8 +85,8 @@ impl Blas {
             self.stream.store(null_mut(), Relaxed);
             // SAFETY: the stream and the workspace outlive the handle. Setting a stream forgets the workspace.
             unsafe {
-                check(sys::cublasSetStream_v2(handle, stream.cast()))?;
-                check(sys::cublasSetWorkspace_v2(handle, workspace, WORKSPACE_BYTES as usize))?;
+                check((self.cublas.cublasSetStream_v2)(handle, stream))?;
+                check((self.cublas.cublasSetWorkspace_v2)(handle, workspace, WORKSPACE_BYTES as usize))?;
             }
             self.stream.store(stream, Relaxed);
         }
@@ -87,7 +99,7 @@ impl Drop for Blas {
         self.context.clean_up(|| {
             let finished = self.context.finish();
             // SAFETY: nothing else holds the handle, and its work has finished.
-            unsafe { sys::cublasDestroy_v2(self.handle.0) };
+            unsafe { (self.cublas.cublasDestroy_v2)(self.handle.0) };
             finished
         });
     }
@@ -131,7 +143,7 @@ impl Gemm {
         self.blas.use_stream(stream)?;
         // SAFETY: all three lie within their buffers. With a beta of zero the result's old contents are not read.
         check(unsafe {
-            sys::cublasGemmStridedBatchedEx(
+            (self.blas.cublas.cublasGemmStridedBatchedEx)(
                 self.blas.handle.0,
                 operation(b),
                 operation(a),

@@ -12,13 +12,11 @@ use super::blas::Blas;
 use super::command::{Kernel, Routine};
 use super::context::{Context, call, check};
 use super::cubins::Cubins;
-use super::nvrtc::Compiler;
+use super::nvrtc::{Compiler, OLDEST_VERSION};
 use super::translate::{WARP, translate};
-use crate::backend::{AdapterInfo, AdapterKind, Library, Limits, Request};
+use crate::backend::{AdapterInfo, AdapterKind, Library, Limits, Opened, Request};
 use crate::error::{Error, Result};
 
-/// The first version of CUDA whose kernels take more than 4 KiB of parameters.
-const OLDEST_VERSION: (i32, i32) = (12, 1);
 /// The first architecture with tensor cores, and with threads that a warp schedules one by one.
 const OLDEST_ARCHITECTURE: i32 = 70;
 
@@ -31,10 +29,12 @@ const LIMITS: Limits = Limits {
     buffer_bytes: (1 << 32) - 256,
     workgroup_bytes: 48 << 10,
     grid_axis: i32::MAX as usize,
+    // Half a second on the slowest card, which may drive a display and so have a watchdog.
+    long_work: 1 << 39,
     subgroups: true,
+    subgroup_widths: [WARP as usize; 2],
     matrix_side: Some(16),
     matrices_allow_atomics: true,
-    widest_subgroup: WARP as usize,
     pairs: false,
     library: None,
 };
@@ -51,7 +51,7 @@ const DEFAULT_LIMITS: Limits = Limits {
     ..LIMITS
 };
 
-pub(crate) fn open(request: &Request) -> Result<(AdapterInfo, Cuda)> {
+pub(crate) fn open(request: &Request) -> Result<Opened> {
     let ordinal = request.index.unwrap_or(request.turn);
     open_card(request).map_err(|error| {
         let problem = match error {
@@ -62,7 +62,7 @@ pub(crate) fn open(request: &Request) -> Result<(AdapterInfo, Cuda)> {
     })
 }
 
-fn open_card(request: &Request) -> Result<(AdapterInfo, Cuda)> {
+fn open_card(request: &Request) -> Result<Opened> {
     let driver = start_driver()?;
     let (mut count, mut device, mut name) = (0, 0, [0u8; 256]);
     // SAFETY: the driver writes one number.
@@ -90,25 +90,28 @@ fn open_card(request: &Request) -> Result<(AdapterInfo, Cuda)> {
         )));
     }
 
-    let compiler = Compiler::new(architecture).map_err(missing)?;
+    let compiler = Compiler::find(driver, architecture).map_err(missing)?;
     let (major, minor) = compiler.version;
-    if compiler.version < OLDEST_VERSION || major > driver.0 {
-        return Err(missing(format!(
-            "NVRTC {major}.{minor} does not suit a driver for CUDA {}.{}. Install NVRTC {0}, from 12.1 on",
-            driver.0, driver.1
-        )));
-    }
     let context = Arc::new(Context::new(device, attribute(CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)? != 0)?);
     // NVRTC finds out only now whether its second library is there, and the driver whether it takes NVRTC's cubins.
     let trial = translate("trial", "@compute @workgroup_size(1) fn main() {}", true).map_err(missing)?;
-    Kernel::load(&context, &compiler.compile(&trial.code).map_err(missing)?.cubin, &trial)?;
+    Kernel::load(&context, &compiler.compile(&trial.code).map_err(missing)?.image, &trial)?;
 
     let (choice, is_ampere) =
         (request.library.map_or_else(library_by_default, |pinned| Ok(Some(pinned)))?, architecture >= 80);
     let tf32 = request.tf32 && is_ampere;
-    let blas = if choice == Some(false) { None } else { Blas::load(&context, tf32).map(Arc::new) };
+    let blas = if choice == Some(false) { None } else { Blas::load(&context, driver.0, tf32).map(Arc::new) };
     if choice == Some(true) && blas.is_none() {
         return Err(missing("cuBLAS was asked for, but it was not found or would not start"));
+    }
+    let mut fallbacks = Vec::new();
+    if choice.is_none() && blas.is_none() {
+        fallbacks.push(format!("cuBLAS is not used: none for CUDA {} was found, or it would not start", driver.0));
+    }
+    if compiler.gives_ptx {
+        fallbacks.push(format!(
+            "the driver compiles each kernel from PTX: NVRTC {major}.{minor} is older than sm_{architecture}"
+        ));
     }
     let library = Library { always: choice == Some(true), has_bf16: is_ampere, mantissa: if tf32 { 10 } else { 23 } };
     let library = blas.is_some().then_some(library);
@@ -133,7 +136,7 @@ fn open_card(request: &Request) -> Result<(AdapterInfo, Cuda)> {
         queue: Mutex::default(),
         submits: AtomicU64::new(0),
     };
-    Ok((info, backend))
+    Ok(Opened { info, backend: Arc::new(backend), fallbacks })
 }
 
 fn library_by_default() -> Result<Option<bool>> {

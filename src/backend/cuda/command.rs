@@ -50,7 +50,7 @@ impl Kernel {
     pub fn load(context: &Arc<Context>, cubin: &[u8], translation: &Translation) -> Result<Kernel> {
         let (_current, symbol) = (context.enter()?, CString::new(&*translation.symbol).map_err(backend_error)?);
         let mut module = null_mut();
-        // SAFETY: the image is a whole cubin, and the driver writes one handle.
+        // SAFETY: the image is a whole cubin or PTX that ends in zero, and the driver writes one handle.
         unsafe { call!(cuModuleLoadData(&mut module, cubin.as_ptr().cast())) }?;
         let mut kernel = Kernel {
             module: Handle(module),

@@ -40,7 +40,7 @@ impl Cubins {
         if let Some(loaded) = path.as_ref().and_then(|path| load(&read(path)?).ok()) {
             return Ok(loaded);
         }
-        let cubin = self.compiler.compile(code).map_err(backend_error)?.cubin;
+        let cubin = self.compiler.compile(code).map_err(backend_error)?.image;
         if let (Some(folder), Some(path)) = (&self.folder, path) {
             if WRITES.fetch_add(1, Relaxed).is_multiple_of(WRITES_PER_SURVEY) {
                 drop(prune(folder));

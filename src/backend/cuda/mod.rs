@@ -10,6 +10,7 @@ mod context;
 mod cubins;
 mod event;
 mod graph;
+mod libraries;
 mod memory;
 mod nvrtc;
 mod staging;
@@ -20,7 +21,6 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
 
@@ -34,7 +34,7 @@ use self::event::{Awaited, Event, Waiter};
 use self::graph::Graphs;
 use self::memory::Allocation;
 use self::staging::{Downloads, Uploads};
-use super::{Backend, Clock, Dispatch, Download, Limits, Mark, Memory, Module, Pipeline, Product, Trust};
+use super::{Backend, Clock, Dispatch, Download, Limits, Mark, Memory, Module, Moment, Pipeline, Product, Trust};
 use crate::error::{Error, Result};
 
 /// An event follows about this many commands, and the host may be `MAX_IN_FLIGHT` such events ahead. That is less than
@@ -224,10 +224,10 @@ impl Clock for Cuda {
         Ok([Arc::new(start), Arc::new(Event::timed(&self.context)?)])
     }
 
-    fn read(&self, marks: &[Mark]) -> Result<Box<dyn Download<Duration>>> {
+    fn read(&self, marks: &[Mark]) -> Result<Box<dyn Download<Moment>>> {
         let events: Vec<Event> = marks.iter().map(|mark| downcast(&**mark).cloned()).collect::<Result<_>>()?;
         let awaited = events.clone();
-        let times = move || events.iter().map(|event| event.since(&events[0])).collect();
+        let times = move || events.iter().map(|event| Ok(Moment(Some(event.since(&events[0])?)))).collect();
         Ok(Box::new(Awaited::new(&self.waiter, awaited, times)))
     }
 }

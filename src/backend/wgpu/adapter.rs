@@ -2,12 +2,15 @@
 
 use wgpu::Features;
 
-use super::Wgpu;
-use crate::backend::{AdapterInfo, AdapterKind, Request};
+use super::platforms::{Platform, matrices_of};
+use super::{Wgpu, speed};
+use crate::backend::quirks::Quirks;
+use crate::backend::{AdapterInfo, AdapterKind, Limits, Request};
 use crate::error::{Error, Result};
 use crate::sort::sort_by_key;
 
-const MATRICES: Features = Features::EXPERIMENTAL_COOPERATIVE_MATRIX.union(Features::SHADER_F16);
+const MATRICES: Features =
+    Features::EXPERIMENTAL_COOPERATIVE_MATRIX.union(Features::SHADER_F16).union(Features::SUBGROUP);
 
 /// An application's device. Its adapter tells which cooperative matrices there are.
 #[derive(Clone, Debug)]
@@ -41,7 +44,15 @@ pub(crate) async fn list() -> Vec<(AdapterInfo, wgpu::Adapter)> {
     if cfg!(target_family = "wasm") && !wgpu::util::is_browser_webgpu_supported().await {
         return Vec::new();
     }
-    let adapters = wgpu::Instance::new(descriptor).enumerate_adapters(backends).await;
+    let instance = wgpu::Instance::new(descriptor);
+    let adapters = if cfg!(target_family = "wasm") {
+        // A browser shows one adapter, which on a laptop is the integrated GPU unless the page asks for more.
+        let power_preference = wgpu::PowerPreference::HighPerformance;
+        let options = wgpu::RequestAdapterOptions { power_preference, ..Default::default() };
+        instance.request_adapter(&options).await.into_iter().collect()
+    } else {
+        instance.enumerate_adapters(backends).await
+    };
     let computes = |adapter: &wgpu::Adapter| {
         // Another crate may have built wgpu's `noop` back end in. It claims every feature and runs nothing.
         let is_wanted = adapter.get_info().backend != wgpu::Backend::Noop || backends == wgpu::Backends::NOOP;
@@ -53,22 +64,32 @@ pub(crate) async fn list() -> Vec<(AdapterInfo, wgpu::Adapter)> {
 }
 
 pub(crate) async fn open(request: &Request) -> Result<(AdapterInfo, Wgpu)> {
-    let (info, adapter) = choose(list().await, request)?;
-    let required_limits = if request.default_limits { wgpu::Limits::default() } else { adapter.limits() };
+    let (mut info, adapter) = choose(list().await, request)?;
+    let (mut limits, mut features) = (adapter.limits(), wanted_features(&adapter));
+    let (mut quirks, mut matrices) = (Quirks::of(&adapter.get_info()), matrices_of(&adapter));
+    if let Some(platform) = request.platform {
+        limits = platform.limits().or_worse_values_from(&limits);
+        features &= platform.features();
+        let is_offered = |shape: &[u32; 3]| quirks.runs_nothing || matrices.contains(shape);
+        matrices = platform.matrices().iter().copied().filter(is_offered).collect();
+        quirks = quirks.posing_as(Quirks::of(&platform.info()));
+        info.name += &format!(" posing as {platform}");
+    }
+    if request.default_limits {
+        (limits, features) = (wgpu::Limits::default(), Features::empty());
+    }
+    if matrix_side(&matrices, features | adapter.features() & Features::EXPERIMENTAL_COOPERATIVE_MATRIX).is_some() {
+        features |= Features::EXPERIMENTAL_COOPERATIVE_MATRIX;
+    }
     #[cfg(test)]
-    let required_limits = wgpu::Limits {
-        max_storage_buffer_binding_size: request
-            .binding_bytes
-            .unwrap_or(required_limits.max_storage_buffer_binding_size),
-        ..required_limits
-    };
-    let matrix_side = matrix_side(&adapter).filter(|_| !request.default_limits);
-    let mut required_features = if request.default_limits { Features::empty() } else { wanted_features(&adapter) };
-    required_features.set(Features::EXPERIMENTAL_COOPERATIVE_MATRIX, matrix_side.is_some());
+    if let Some(bytes) = request.binding_bytes {
+        limits.max_storage_buffer_binding_size = bytes;
+    }
+    check_limits(&info, &limits)?;
     let descriptor = wgpu::DeviceDescriptor {
         label: Some("rushlight"),
-        required_features,
-        required_limits,
+        required_features: features,
+        required_limits: limits,
         // SAFETY: the only experimental feature asked for is cooperative matrices, of a shape that the adapter lists,
         // and kernels load and store them within workgroup arrays of a fixed size.
         experimental_features: unsafe { wgpu::ExperimentalFeatures::enabled() },
@@ -78,18 +99,31 @@ pub(crate) async fn open(request: &Request) -> Result<(AdapterInfo, Wgpu)> {
         .request_device(&descriptor)
         .await
         .map_err(|error| Error::NoAdapter { reason: format!("{info} could not be opened: {error}") })?;
-    let backend = Wgpu::new(device, queue, matrix_side)?;
+    let kind = request.platform.map_or_else(|| adapter.get_info(), Platform::info).device_type;
+    let limits = limits_of(&device.limits(), device.features(), kind, &matrices, quirks);
+    #[cfg(test)]
+    let limits = request.adjust.map_or(limits, |adjust| adjust(limits));
+    let backend = Wgpu::new(device, queue, Some(adapter), limits, quirks)?;
     backend.stream.health.own_handlers();
     Ok((info, backend))
 }
 
 pub(crate) fn adopt(Adopted { device, queue, adapter }: Adopted) -> Result<(AdapterInfo, Wgpu)> {
-    let (info, granted, default) = (describe(&device.adapter_info()), device.limits(), wgpu::Limits::default());
+    let reported = device.adapter_info();
+    let (info, quirks) = (describe(&reported), Quirks::of(&reported));
+    check_limits(&info, &device.limits())?;
+    let matrices = adapter.as_ref().map(matrices_of).unwrap_or_default();
+    let limits = limits_of(&device.limits(), device.features(), reported.device_type, &matrices, quirks);
+    Ok((info, Wgpu::new(device, queue, adapter, limits, quirks)?))
+}
+
+fn check_limits(info: &AdapterInfo, granted: &wgpu::Limits) -> Result<()> {
+    let default = wgpu::Limits::default();
     macro_rules! require {
         ($($limit:ident)*) => {$(
             if granted.$limit < default.$limit {
                 let (name, has, needs) = (stringify!($limit), granted.$limit, default.$limit);
-                let reason = format!("{info} was opened with {name} = {has}, and kernels need wgpu's default, {needs}");
+                let reason = format!("{info} has {name} = {has}, and kernels need wgpu's default, {needs}");
                 return Err(Error::NoAdapter { reason });
             }
         )*};
@@ -98,8 +132,32 @@ pub(crate) fn adopt(Adopted { device, queue, adapter }: Adopted) -> Result<(Adap
         max_storage_buffers_per_shader_stage max_compute_workgroup_storage_size max_compute_invocations_per_workgroup
         max_compute_workgroup_size_x max_compute_workgroups_per_dimension
     );
-    let has_matrices = device.features().contains(MATRICES | Features::SUBGROUP);
-    Ok((info, Wgpu::new(device, queue, adapter.as_ref().and_then(matrix_side).filter(|_| has_matrices))?))
+    Ok(())
+}
+
+/// What kernels may count on, if they are chosen for an adapter of this `kind`.
+fn limits_of(granted: &wgpu::Limits, features: Features, kind: wgpu::DeviceType, matrices: &[[u32; 3]], quirks: Quirks) -> Limits {
+    let software = kind == wgpu::DeviceType::Cpu;
+    // Every kernel also binds a uniform, which these two limits count.
+    let with_uniform =
+        granted.max_buffers_and_acceleration_structures_per_shader_stage.min(granted.max_bindings_per_bind_group);
+    let binding_bytes = granted.max_storage_buffer_binding_size.min(granted.max_buffer_size).min(quirks.binding_bytes);
+    Limits {
+        software,
+        needs_short_kernels: quirks.needs_short_kernels,
+        bindings: granted.max_storage_buffers_per_shader_stage.min(with_uniform.saturating_sub(1)) as usize,
+        binding_bytes: binding_bytes / 256 * 256,
+        buffer_bytes: granted.max_buffer_size / 256 * 256,
+        workgroup_bytes: granted.max_compute_workgroup_storage_size as usize,
+        grid_axis: granted.max_compute_workgroups_per_dimension as usize,
+        long_work: 2 * speed::LEAST_WORK,
+        subgroups: features.contains(Features::SUBGROUP),
+        subgroup_widths: quirks.subgroup_widths,
+        matrix_side: matrix_side(matrices, features),
+        matrices_allow_atomics: !quirks.matrices_forbid_atomics,
+        pairs: software && features.contains(Features::SHADER_INT64) && binding_bytes <= 1 << 31,
+        library: None,
+    }
 }
 
 /// Those of an adapter's features that help, but for the experimental one.
@@ -109,15 +167,10 @@ pub(crate) fn wanted_features(adapter: &wgpu::Adapter) -> Features {
     adapter.features() & wanted
 }
 
-/// See [`Limits::matrix_side`](crate::backend::Limits::matrix_side).
-fn matrix_side(adapter: &wgpu::Adapter) -> Option<usize> {
-    use wgpu::CooperativeScalarType::{F16, F32};
-    let offered = adapter.cooperative_matrix_properties();
-    let has = |&side: &u32| {
-        offered.iter().any(|p| [p.m_size, p.n_size, p.k_size] == [side; 3] && (p.ab_type, p.cr_type) == (F16, F32))
-    };
-    let usable = adapter.features().contains(MATRICES | Features::SUBGROUP);
-    [16, 8].into_iter().find(has).filter(|_| usable).map(|side| side as usize)
+/// See [`Limits::matrix_side`].
+fn matrix_side(shapes: &[[u32; 3]], features: Features) -> Option<usize> {
+    let side = [16, 8].into_iter().find(|&side| shapes.contains(&[side; 3]))?;
+    features.contains(MATRICES).then_some(side as usize)
 }
 
 fn choose<A>(mut found: Vec<(AdapterInfo, A)>, request: &Request) -> Result<(AdapterInfo, A)> {
@@ -164,6 +217,14 @@ fn describe(info: &wgpu::AdapterInfo) -> AdapterInfo {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn on_metal_the_uniform_takes_one_of_29_places_and_a_binding_stays_under_4_gib() {
+        let (apple, info) = (Platform::Apple, Platform::Apple.info());
+        let limits = limits_of(&apple.limits(), apple.features(), info.device_type, apple.matrices(), Quirks::of(&info));
+        assert_eq!((limits.bindings, limits.binding_bytes, limits.buffer_bytes), (28, (4 << 30) - 256, 8 << 30));
+        assert!(limits.windows(5 << 30) > 1 && limits.window_bytes() < 4 << 30);
+    }
 
     #[test]
     fn ranks_take_turns_among_the_best_gpus_of_one_api() {

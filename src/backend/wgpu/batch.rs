@@ -8,6 +8,8 @@ use std::sync::{Arc, OnceLock};
 use futures_channel::oneshot;
 
 use super::clock::Query;
+use super::encode::Encoder;
+use super::ledger::{Expected, Ledger};
 
 /// The bytes of the buffer through which a submit's kernel arguments and small uploads reach the device.
 pub(super) const ARENA_BYTES: usize = 1 << 20;
@@ -15,8 +17,6 @@ pub(super) const ARENA_BYTES: usize = 1 << 20;
 pub(super) const ALIGNMENT: usize = 256;
 
 const MAX_COMMANDS: usize = 256;
-/// Keeps a submit to a fraction of a second on a slow GPU, well inside drivers' watchdogs.
-const MAX_WORK: u64 = 1 << 32;
 
 /// A buffer, and an offset in it.
 pub(super) type Place = (wgpu::Buffer, u64);
@@ -47,6 +47,11 @@ pub(super) enum Command {
         queries: std::ops::Range<u32>,
         to: Place,
     },
+    /// Copies the [ledger's](Ledger) total.
+    Receipt {
+        to: Place,
+        expected: Expected,
+    },
     After(After),
 }
 
@@ -68,7 +73,7 @@ pub(super) struct Entry {
     /// Whether it should share a submit with the next, because the two are timed together.
     pub tied: bool,
     /// The bytes that it takes in the arena.
-    staged: usize,
+    pub staged: usize,
 }
 
 #[derive(Default)]
@@ -89,8 +94,13 @@ impl Batch {
         self.taken
     }
 
-    pub fn is_full(&self) -> bool {
-        self.entries.len() >= MAX_COMMANDS || self.work >= MAX_WORK || self.staged.len() >= ARENA_BYTES * 3 / 4
+    pub fn work(&self) -> u64 {
+        self.work
+    }
+
+    /// `allowance` is the work that one submit may hold.
+    pub fn is_full(&self, allowance: u64) -> bool {
+        self.entries.len() >= MAX_COMMANDS || self.work >= allowance || self.staged.len() >= ARENA_BYTES * 3 / 4
     }
 
     pub fn push(&mut self, command: Command, work: u64) {
@@ -112,10 +122,10 @@ impl Batch {
     }
 
     /// How many of the first `most` commands one submit can take.
-    pub fn cut(&self, most: usize) -> usize {
+    pub fn cut(&self, most: usize, allowance: u64) -> usize {
         let (mut staged, mut work, mut dispatches) = (0, 0, 0);
         let fits = |entry: &&Entry| {
-            let is_long = entry.work > 0 && (work >= MAX_WORK || dispatches >= 2 * MAX_COMMANDS);
+            let is_long = entry.work > 0 && (work >= allowance || dispatches >= 2 * MAX_COMMANDS);
             (staged, work, dispatches) =
                 (staged + entry.staged, work + entry.work, dispatches + usize::from(entry.kind != 0));
             !is_long && staged <= ARENA_BYTES
@@ -136,8 +146,13 @@ impl Batch {
         device: &wgpu::Device,
         queue: &wgpu::Queue,
         arena: &wgpu::Buffer,
+        mut ledger: Option<&mut Ledger>,
     ) -> (wgpu::SubmissionIndex, Vec<After>) {
-        let mut encoder = Encoder { commands: device.create_command_encoder(&Default::default()), arena, offset: 0 };
+        if let Some(ledger) = &mut ledger {
+            ledger.begin_submit(queue);
+        }
+        let commands = device.create_command_encoder(&Default::default());
+        let mut encoder = Encoder { commands, arena, ledger, offset: 0 };
         encoder.encode(&self.entries.make_contiguous()[..count]);
         // This write lands after every earlier submit and before this one, so one arena serves them all.
         if encoder.offset > 0 {
@@ -153,90 +168,15 @@ impl Batch {
         (queue.submit([encoder.commands.finish()]), after)
     }
 
+    #[cfg(test)]
+    pub fn drain(&mut self) -> Vec<Entry> {
+        let entries = std::mem::take(&mut self.entries);
+        self.abandon();
+        entries.into()
+    }
+
     /// Drops every command, which tells the reads among them that they have failed.
     pub fn abandon(&mut self) {
         *self = Batch { taken: self.taken + self.entries.len() as u64, ..Batch::default() };
-    }
-}
-
-struct Encoder<'a> {
-    commands: wgpu::CommandEncoder,
-    arena: &'a wgpu::Buffer,
-    /// Where the next command's staged bytes lie.
-    offset: usize,
-}
-
-impl Encoder<'_> {
-    fn encode(&mut self, mut rest: &[Entry]) {
-        while let [first, others @ ..] = rest {
-            match &first.command {
-                Command::Dispatch { .. } => rest = self.pass(None, rest),
-                Command::Mark(query) => rest = self.pass(Some(query), others),
-                command => {
-                    self.transfer(command);
-                    (rest, self.offset) = (others, self.offset + first.staged);
-                }
-            }
-        }
-    }
-
-    fn transfer(&mut self, command: &Command) {
-        match command {
-            Command::Copy { from, to, bytes } => {
-                let from = from.as_ref().map_or((self.arena, self.offset as u64), |(buffer, at)| (buffer, *at));
-                self.commands.copy_buffer_to_buffer(from.0, from.1, &to.0, to.1, *bytes);
-            }
-            Command::Texels { texture, rows, pitch, to_texture } => {
-                copy_texels(&mut self.commands, texture, rows, *pitch, *to_texture);
-            }
-            Command::Resolve { set, queries, to } => self.commands.resolve_query_set(set, queries.clone(), &to.0, to.1),
-            Command::Dispatch { .. } | Command::Mark(_) | Command::After(_) => {}
-        }
-    }
-
-    /// Encodes the dispatches with which `entries` start as one pass, and returns the entries after it.
-    ///
-    /// Only the edges of a pass can be timed on every device, so a mark that follows the dispatches becomes its end.
-    fn pass<'a>(&mut self, start: Option<&Query>, entries: &'a [Entry]) -> &'a [Entry] {
-        let count = entries.iter().take_while(|entry| matches!(entry.command, Command::Dispatch { .. })).count();
-        let end = match entries.get(count).map(|entry| &entry.command) {
-            Some(Command::Mark(end)) if count > 0 && start.is_none_or(|start| start.set == end.set) => Some(end),
-            _ => None,
-        };
-        let timestamp_writes = start.or(end).map(|query| wgpu::ComputePassTimestampWrites {
-            query_set: &query.set,
-            beginning_of_pass_write_index: start.map(|query| query.index),
-            end_of_pass_write_index: end.map(|query| query.index),
-        });
-        let mut pass = self.commands.begin_compute_pass(&wgpu::ComputePassDescriptor { label: None, timestamp_writes });
-        for entry in &entries[..count] {
-            if let Command::Dispatch { pipeline, group, grid: [x, y, z] } = &entry.command {
-                pass.set_pipeline(pipeline);
-                pass.set_bind_group(0, group, &[self.offset as u32]);
-                pass.dispatch_workgroups(*x, *y, *z);
-                self.offset += entry.staged;
-            }
-        }
-        &entries[count + usize::from(end.is_some())..]
-    }
-}
-
-/// Copies the first layer of a texture's first level.
-pub(super) fn copy_texels(
-    encoder: &mut wgpu::CommandEncoder,
-    texture: &wgpu::Texture,
-    rows: &wgpu::Buffer,
-    pitch: u32,
-    to_texture: bool,
-) {
-    let layout = wgpu::TexelCopyBufferLayout { offset: 0, bytes_per_row: Some(pitch), rows_per_image: None };
-    let (rows, size) = (
-        wgpu::TexelCopyBufferInfo { buffer: rows, layout },
-        wgpu::Extent3d { depth_or_array_layers: 1, ..texture.size() },
-    );
-    if to_texture {
-        encoder.copy_buffer_to_texture(rows, texture.as_image_copy(), size);
-    } else {
-        encoder.copy_texture_to_buffer(texture.as_image_copy(), rows, size);
     }
 }

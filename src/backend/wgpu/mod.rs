@@ -4,16 +4,23 @@
 
 pub(crate) mod adapter;
 mod batch;
+mod budget;
 mod clock;
 mod costs;
+mod encode;
 mod health;
+mod ledger;
 mod pace;
 mod pipeline;
+pub(crate) mod platforms;
 mod poller;
 mod readback;
 mod share;
+mod speed;
 mod staging;
 mod stream;
+#[cfg(test)]
+mod tests;
 
 use std::any::Any;
 use std::ops::Range;
@@ -26,12 +33,13 @@ use smallvec::SmallVec;
 use wgpu::BufferUsages as Usages;
 
 use self::batch::{ARENA_BYTES, After, Batch, Command, Place};
+use self::budget::Budget;
 use self::clock::Query;
 use self::health::Health;
+use self::ledger::Ledger;
 use self::pipeline::Compiled;
-use self::readback::Readback;
-use self::staging::Shelf;
 use self::stream::Stream;
+use super::quirks::Quirks;
 use super::{Backend, Clock, Dispatch, Download, Limits, Memory, Module, Pacing, Pipeline};
 use crate::cache::Cache;
 use crate::error::{Error, Result};
@@ -44,6 +52,8 @@ const TENSOR_USAGE: Usages = Usages::STORAGE.union(Usages::COPY_SRC).union(Usage
 
 pub(crate) struct Wgpu {
     stream: Arc<Stream>,
+    /// Unless the device was adopted without it.
+    adapter: Option<wgpu::Adapter>,
     limits: Limits,
     /// Keyed by the size of the uniform, and each buffer's id and whether it is written. Pipelines with equal layouts
     /// share them.
@@ -88,32 +98,22 @@ impl Bound<'_> {
 }
 
 impl Wgpu {
-    fn new(device: wgpu::Device, queue: wgpu::Queue, matrix_side: Option<usize>) -> Result<Wgpu> {
-        let (health, info) = (Health::new(&device), device.adapter_info());
-        let (granted, software) = (device.limits(), info.device_type == wgpu::DeviceType::Cpu);
-        let limits = Limits {
-            software,
-            needs_short_kernels: software
-                && (info.backend == wgpu::Backend::BrowserWebGpu || info.name.contains("SwiftShader")),
-            bindings: granted.max_storage_buffers_per_shader_stage as usize,
-            binding_bytes: granted.max_storage_buffer_binding_size.min(granted.max_buffer_size) / 256 * 256,
-            buffer_bytes: granted.max_buffer_size / 256 * 256,
-            workgroup_bytes: granted.max_compute_workgroup_storage_size as usize,
-            grid_axis: granted.max_compute_workgroups_per_dimension as usize,
-            subgroups: device.features().contains(wgpu::Features::SUBGROUP),
-            matrix_side,
-            matrices_allow_atomics: info.backend != wgpu::Backend::Vulkan,
-            pairs: software
-                && device.features().contains(wgpu::Features::SHADER_INT64)
-                && granted.max_storage_buffer_binding_size <= 1 << 31,
-            library: None,
-            widest_subgroup: info.subgroup_max_size as usize,
-        };
+    fn new(
+        device: wgpu::Device,
+        queue: wgpu::Queue,
+        adapter: Option<wgpu::Adapter>,
+        limits: Limits,
+        quirks: Quirks,
+    ) -> Result<Wgpu> {
+        let health = Health::new(&device);
         let usage = Usages::UNIFORM | Usages::COPY_SRC | Usages::COPY_DST;
-        let arena =
-            create_buffer(&device, &health, ARENA_BYTES as u64, usage).map_err(|error| health.explain(error))?;
+        let arena = staging::create_buffer(&device, &health, ARENA_BYTES as u64, usage)?;
+        let needs_ledger = quirks.hides_failures && !quirks.runs_nothing;
+        let ledger = health.scoped(|| needs_ledger.then(|| Ledger::new(&device, &queue)));
+        let ledger = ledger.map_err(|error| health.explain(error))?;
         Ok(Wgpu {
-            stream: Arc::new(Stream::new(device, queue, arena, health)),
+            stream: Arc::new(Stream::new(device, queue, arena, health, ledger)),
+            adapter,
             limits,
             bind_groups: Mutex::new(Cache::new(MAX_BIND_GROUPS)),
             next_query: Mutex::default(),
@@ -124,24 +124,6 @@ impl Wgpu {
 
     fn tag(&self, buffer: wgpu::Buffer, offset: u64, bytes: u64) -> Tagged {
         Tagged { id: self.ids.fetch_add(1, Relaxed), resource: Arc::new(buffer), offset, bytes }
-    }
-
-    /// A buffer from `shelf`, or a new one, for a transfer of `bytes`.
-    fn staging(&self, shelf: &Shelf, bytes: u64, usage: Usages) -> Result<wgpu::Buffer> {
-        let capacity = staging::capacity(bytes);
-        shelf.take(capacity).map_or_else(|| self.create(capacity, usage), Ok).or_else(|_| {
-            self.reclaim();
-            self.create(bytes, usage)
-        })
-    }
-
-    fn create(&self, bytes: u64, usage: Usages) -> Result<wgpu::Buffer> {
-        let Stream { device, health, .. } = &*self.stream;
-        health.check()?;
-        create_buffer(device, health, bytes, usage).map_err(|error| match error {
-            wgpu::Error::OutOfMemory { .. } => Error::OutOfMemory { requested: bytes, in_use: 0 },
-            other => health.explain(other),
-        })
     }
 
     fn bind<'a>(&self, dispatch: &'a Dispatch<'a>) -> Result<Bound<'a>> {
@@ -167,26 +149,6 @@ impl Wgpu {
         let command = Command::Dispatch { pipeline: compiled.pipeline.clone(), group, grid: dispatch.grid };
         Ok(Bound { command, kind: compiled.id, dispatch })
     }
-
-    /// Starts reading so many bytes from each place, after all commands so far.
-    fn read_back(&self, mut sources: Vec<(Place, u64)>) -> Result<Readback> {
-        let (stream, total) = (&self.stream, sources.iter().map(|(_, bytes)| bytes).sum::<u64>());
-        let staging = self.staging(&stream.downloads, total.max(4), Usages::MAP_READ | Usages::COPY_DST)?;
-        // Even an empty download must wait for the work before it, so it takes a word from the arena.
-        sources.extend((total == 0).then(|| ((stream.arena.clone(), 0), 4)));
-        let (readback, map) = Readback::new(staging.clone(), total as usize, stream.clone());
-        stream.enqueue(|batch| {
-            let mut offset = 0;
-            for (from, bytes) in sources {
-                // A small copy goes with the work before it, whatever a budget says.
-                let work = if bytes > SMALL_UPLOAD as u64 { bytes } else { 0 };
-                batch.push(Command::Copy { from: Some(from), to: (staging.clone(), offset), bytes }, work);
-                offset += bytes;
-            }
-            batch.push(map, 0);
-        })?;
-        stream.submit().map(|()| readback)
-    }
 }
 
 impl Backend for Wgpu {
@@ -199,11 +161,17 @@ impl Backend for Wgpu {
     }
 
     fn allocate(&self, bytes: u64) -> Result<Option<Box<Memory>>> {
-        match self.create(bytes, TENSOR_USAGE) {
+        match self.stream.create(bytes, TENSOR_USAGE) {
             Ok(buffer) => Ok(Some(Box::new(self.tag(buffer, 0, bytes)))),
             Err(Error::OutOfMemory { .. }) => Ok(None),
             Err(error) => Err(error),
         }
+    }
+
+    fn excess(&self, bytes: u64) -> u64 {
+        // wgpu takes memory in blocks, and staging buffers and the application need some too.
+        let excess = |Budget { allowed, used }| (used + bytes).saturating_sub(allowed / 10 * 9);
+        budget::read(&self.stream.device, self.adapter.as_ref()).map_or(0, excess)
     }
 
     fn free(&self, memory: Vec<Box<Memory>>) {
@@ -219,7 +187,7 @@ impl Backend for Wgpu {
             let command = Command::Copy { from: None, to, bytes: padded };
             return stream.enqueue(|batch| batch.push_staged(command, 0, work, bytes));
         }
-        let staging = self.staging(&stream.uploads, padded, Usages::MAP_WRITE | Usages::COPY_SRC)?;
+        let staging = stream.staging(&stream.uploads, padded, Usages::MAP_WRITE | Usages::COPY_SRC)?;
         let mut view = staging.get_mapped_range_mut(..).map_err(|error| stream.health.explain(error))?;
         view.slice(..bytes.len()).copy_from_slice(bytes);
         drop(view);
@@ -247,11 +215,15 @@ impl Backend for Wgpu {
         self.stream.enqueue(|batch| bound.push(batch))
     }
 
+    fn longest_dispatch(&self) -> u64 {
+        self.limits.long_work * (self.stream.speed.allowance() / speed::LEAST_WORK)
+    }
+
     fn download(&self, ranges: &[(&Memory, Range<u64>)]) -> Result<Box<dyn Download>> {
         let source = |(memory, range): &(&Memory, Range<u64>)| {
             Ok((tagged(*memory)?.place(range.start), range.end - range.start))
         };
-        Ok(Box::new(self.read_back(ranges.iter().map(source).collect::<Result<_>>()?)?))
+        self.stream.read_back(ranges.iter().map(source).collect::<Result<_>>()?)
     }
 
     fn submit(&self) {
@@ -272,8 +244,7 @@ impl Backend for Wgpu {
     }
 
     fn empty_cache(&self) {
-        self.stream.uploads.clear();
-        self.stream.downloads.clear();
+        self.stream.empty_shelves();
     }
 
     fn reclaim(&self) {
@@ -293,16 +264,6 @@ impl Backend for Wgpu {
     fn pacing(&self) -> Option<&dyn Pacing> {
         Some(self)
     }
-}
-
-fn create_buffer(
-    device: &wgpu::Device,
-    health: &Health,
-    size: u64,
-    usage: Usages,
-) -> Result<wgpu::Buffer, wgpu::Error> {
-    let mapped_at_creation = usage.contains(Usages::MAP_WRITE);
-    health.scoped(|| device.create_buffer(&wgpu::BufferDescriptor { label: None, size, usage, mapped_at_creation }))
 }
 
 fn tagged(memory: &Memory) -> Result<&Tagged> {

@@ -7,7 +7,8 @@ use std::time::Duration;
 use super::Wgpu;
 use super::batch::{Batch, Entry};
 use super::costs::{Costs, Task};
-use super::poller::Moment;
+use super::poller::End;
+use super::speed::Speed;
 use super::stream::{State, Stream};
 use crate::backend::Pacing;
 use crate::error::Result;
@@ -36,7 +37,7 @@ struct Flight {
     estimate: f64,
     submitted: Instant,
     /// The ends of the work before it, which may be the application's, and of its own.
-    ends: [Moment; 2],
+    ends: [End; 2],
 }
 
 fn task(entry: &Entry) -> Option<Task> {
@@ -70,7 +71,7 @@ impl Pace {
     }
 
     /// How many commands the next submit takes. With `must`, that is at least one that has work, whatever it costs.
-    fn choose(&self, batch: &Batch, allowance: f64, must: bool) -> usize {
+    fn choose(&self, batch: &Batch, speed: &Speed, allowance: f64, must: bool) -> usize {
         let (mut spent, mut tasks, mut is_alone) = (0.0, 0, false);
         let fits = |entry: &&Entry| {
             task(entry).is_none_or(|task| {
@@ -79,15 +80,15 @@ impl Pace {
                 if tasks == 1 { must || spent <= allowance } else { !is_alone && spent <= allowance }
             })
         };
-        let count = batch.cut(batch.entries().iter().take_while(fits).count());
+        let count = batch.cut(batch.entries().iter().take_while(fits).count(), speed.allowance());
         if must { count } else { batch.untied(count).unwrap_or(0) }
     }
 }
 
 impl Stream {
-    fn moment(&self, moment: &Moment) {
-        let moment = moment.clone();
-        self.queue.on_submitted_work_done(move || _ = moment.set(Instant::now()));
+    fn note_end(&self, end: &End) {
+        let end = end.clone();
+        self.queue.on_submitted_work_done(move || _ = end.set(Instant::now()));
     }
 
     /// Submits for as long as the budget lasts, and returns the estimate for what it has submitted.
@@ -96,16 +97,16 @@ impl Stream {
         let running: f64 = pace.flights.iter().map(|flight| flight.estimate).sum();
         let (allowance, mut spent) = (pace.budget.min(BUDGETS_IN_FLIGHT * pace.budget - running), 0.0);
         while let Some(pace) = &state.pace
-            && let count @ 1.. = pace.choose(&state.batch, allowance - spent, pace.flights.is_empty())
+            && let count @ 1.. = pace.choose(&state.batch, &self.speed, allowance - spent, pace.flights.is_empty())
         {
             let tasks: Vec<Task> = state.batch.entries().iter().take(count).filter_map(task).collect();
             let estimate = tasks.iter().map(|&task| pace.charge(task)).sum();
-            let ends = [Moment::default(), Moment::default()];
-            self.moment(&ends[0]);
+            let ends = [End::default(), End::default()];
+            self.note_end(&ends[0]);
             self.poller.watch(&ends[1]);
             let submitted = Instant::now();
             self.submit_first(state, count)?;
-            self.moment(&ends[1]);
+            self.note_end(&ends[1]);
             let flight = Flight { tasks, estimate, submitted, ends };
             state.pace.as_mut().into_iter().zip([flight]).for_each(|(pace, flight)| pace.flights.push_back(flight));
             spent += estimate;

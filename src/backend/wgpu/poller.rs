@@ -13,7 +13,7 @@ const INTERVAL: Duration = Duration::from_micros(150);
 const STACK_BYTES: usize = 1 << 20;
 
 /// When the device finished all the work that it had at some point.
-pub(super) type Moment = Arc<OnceLock<Instant>>;
+pub(super) type End = Arc<OnceLock<Instant>>;
 
 enum Job {
     Wait(wgpu::SubmissionIndex),
@@ -39,9 +39,9 @@ impl Poller {
         }
     }
 
-    /// Polls until `moment` is known or dropped.
-    pub fn watch(&self, moment: &Moment) {
-        _ = CAN_BLOCK && self.give(Job::Watch(Arc::downgrade(moment)));
+    /// Polls until `end` is known or dropped.
+    pub fn watch(&self, end: &End) {
+        _ = CAN_BLOCK && self.give(Job::Watch(Arc::downgrade(end)));
     }
 
     fn give(&self, job: Job) -> bool {
@@ -57,8 +57,8 @@ impl Poller {
 fn serve(health: &Health, job: Job) {
     match job {
         Job::Wait(submission) => health.poll(Some(&submission)),
-        Job::Watch(moment) => {
-            while health.check().is_ok() && moment.upgrade().is_some_and(|moment| moment.get().is_none()) {
+        Job::Watch(end) => {
+            while health.check().is_ok() && end.upgrade().is_some_and(|end| end.get().is_none()) {
                 thread::sleep(INTERVAL);
                 health.poll(None);
             }

@@ -1,4 +1,4 @@
-//! Waits for a staging buffer to be mapped, by blocking or through a waker.
+//! Copies bytes to a staging buffer, and waits for that to be mapped, by blocking or through a waker.
 
 use std::pin::Pin;
 use std::sync::{Arc, OnceLock};
@@ -6,7 +6,9 @@ use std::task::{Context, Poll, Waker, ready};
 
 use futures_channel::oneshot;
 
-use super::batch::{After, Command};
+use super::SMALL_UPLOAD;
+use super::batch::{After, Command, Place};
+use super::ledger::{Expected, Proven};
 use super::stream::Stream;
 use crate::backend::Download;
 use crate::error::Result;
@@ -24,13 +26,48 @@ pub(super) struct Readback {
     stream: Arc<Stream>,
 }
 
+impl Stream {
+    /// Starts reading so many bytes from each place, after all commands so far.
+    pub fn read_back(self: &Arc<Self>, mut sources: Vec<(Place, u64)>) -> Result<Box<dyn Download>> {
+        let total = sources.iter().map(|(_, bytes)| bytes).sum::<u64>();
+        // Even an empty download must wait for the work before it, so it takes a word from the arena.
+        sources.extend((total == 0).then(|| ((self.arena.clone(), 0), 4)));
+        let (data, map) = Readback::new(self, total)?;
+        let receipt = self.gives_receipts.then(|| Readback::new(self, 4)).transpose()?;
+        let receipt = self.enqueue(|batch| {
+            let mut offset = 0;
+            for (from, bytes) in sources {
+                // A small copy goes with the work before it, whatever a budget says.
+                let work = if bytes > SMALL_UPLOAD as u64 { bytes } else { 0 };
+                batch.push(Command::Copy { from: Some(from), to: (data.staging.clone(), offset), bytes }, work);
+                offset += bytes;
+            }
+            batch.push(map, 0);
+            receipt.map(|(receipt, map)| {
+                let expected = Expected::default();
+                batch.push(Command::Receipt { to: (receipt.staging.clone(), 0), expected: expected.clone() }, 0);
+                batch.push(map, 0);
+                (receipt, expected)
+            })
+        })?;
+        self.submit()?;
+        Ok(match receipt {
+            Some(_) => Box::new(Proven { data, receipt, health: self.health.clone() }),
+            None => Box::new(data),
+        })
+    }
+}
+
 impl Readback {
-    /// The read of the first `bytes` of `staging`, and the command that must follow the copies into it.
-    pub fn new(staging: wgpu::Buffer, bytes: usize, stream: Arc<Stream>) -> (Readback, Command) {
+    /// The read of a staging buffer for `bytes`, and the command that must follow the copies into it.
+    fn new(stream: &Arc<Stream>, bytes: u64) -> Result<(Readback, Command)> {
+        let usage = wgpu::BufferUsages::MAP_READ | wgpu::BufferUsages::COPY_DST;
+        let staging = stream.staging(&stream.downloads, bytes.max(4), usage)?;
         let ((mapped, receiver), submission) = (oneshot::channel(), Arc::default());
         let map = After::Map { staging: staging.clone(), mapped, submission: Arc::clone(&submission) };
+        let (bytes, stream) = (bytes as usize, stream.clone());
         let readback = Readback { staging, bytes, receiver, received: None, submission, is_watched: false, stream };
-        (readback, Command::After(map))
+        Ok((readback, Command::After(map)))
     }
 }
 

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use wgpu::BufferUsages as Usages;
 
-use super::batch::{Command, copy_texels};
+use super::batch::Command;
+use super::encode::copy_texels;
 use super::pipeline::layout_entry;
 use super::{Tagged, Wgpu, tagged};
 use crate::backend::Memory;

@@ -1,9 +1,14 @@
-//! Keeps staging buffers for reuse, since making one costs more than a small transfer.
+//! Makes buffers, and keeps those for staging for reuse, since making one costs more than a small transfer.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
+use wgpu::BufferUsages as Usages;
+
+use super::health::Health;
+use super::stream::Stream;
+use crate::error::{Error, Result};
 
 /// Larger transfers get a buffer of their exact size, which is not kept.
 const LARGEST: u64 = 16 << 20;
@@ -21,13 +26,39 @@ struct Idle {
     mapped: Option<Arc<AtomicBool>>,
 }
 
-/// The size of the buffer for a transfer of `bytes`.
-pub(super) fn capacity(bytes: u64) -> u64 {
-    if bytes <= LARGEST { bytes.max(256).next_power_of_two() } else { bytes }
+pub(super) fn create_buffer(device: &wgpu::Device, health: &Health, size: u64, usage: Usages) -> Result<wgpu::Buffer> {
+    health.check()?;
+    let mapped_at_creation = usage.contains(Usages::MAP_WRITE);
+    let create = || device.create_buffer(&wgpu::BufferDescriptor { label: None, size, usage, mapped_at_creation });
+    health.scoped(create).map_err(|error| match error {
+        wgpu::Error::OutOfMemory { .. } => Error::OutOfMemory { requested: size, in_use: 0 },
+        other => health.explain(other),
+    })
+}
+
+impl Stream {
+    pub fn create(&self, bytes: u64, usage: Usages) -> Result<wgpu::Buffer> {
+        create_buffer(&self.device, &self.health, bytes, usage)
+    }
+
+    /// A buffer from `shelf`, or a new one, for a transfer of `bytes`.
+    pub fn staging(&self, shelf: &Shelf, bytes: u64, usage: Usages) -> Result<wgpu::Buffer> {
+        let capacity = if bytes <= LARGEST { bytes.max(256).next_power_of_two() } else { bytes };
+        shelf.take(capacity).map_or_else(|| self.create(capacity, usage), Ok).or_else(|_| {
+            self.empty_shelves();
+            self.finish();
+            self.create(bytes, usage)
+        })
+    }
+
+    pub fn empty_shelves(&self) {
+        self.uploads.clear();
+        self.downloads.clear();
+    }
 }
 
 impl Shelf {
-    pub fn take(&self, capacity: u64) -> Option<wgpu::Buffer> {
+    fn take(&self, capacity: u64) -> Option<wgpu::Buffer> {
         let mut idle = self.0.lock();
         let is_ready = |idle: &Idle| idle.mapped.as_ref().is_none_or(|mapped| mapped.load(Ordering::Acquire));
         let place = idle.iter().position(|idle| idle.buffer.size() == capacity && is_ready(idle))?;
@@ -52,7 +83,7 @@ impl Shelf {
         }
     }
 
-    pub fn clear(&self) {
+    fn clear(&self) {
         let idle = std::mem::take(&mut *self.0.lock());
         drop(idle);
     }

@@ -4,17 +4,20 @@
 //! frame, and fail a `Surface::configure` that it meets. Other threads then wait for the pump, and never poll.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use parking_lot::{Condvar, Mutex};
 
 use super::batch::{After, Batch};
 use super::health::Health;
+use super::ledger::Ledger;
 use super::pace::Pace;
 use super::poller::Poller;
+use super::speed::{Speed, WORTH_TIMING};
 use super::staging::Shelf;
 use crate::error::Result;
-use crate::platform::CAN_BLOCK;
+use crate::platform::{CAN_BLOCK, Instant};
 
 const MAX_IN_FLIGHT: usize = 8;
 /// The thread that pumps can't wait for itself, so it submits once it has queued this many commands.
@@ -28,6 +31,9 @@ pub(super) struct Stream {
     pub poller: Poller,
     pub uploads: Shelf,
     pub downloads: Shelf,
+    pub speed: Arc<Speed>,
+    /// Whether its state has a ledger.
+    pub gives_receipts: bool,
     pub state: Mutex<State>,
     /// Tells that commands have left a paced queue.
     pub progress: Condvar,
@@ -39,6 +45,7 @@ pub(super) struct State {
     pub batch: Batch,
     pub in_flight: VecDeque<wgpu::SubmissionIndex>,
     pub pace: Option<Pace>,
+    pub ledger: Option<Ledger>,
 }
 
 impl State {
@@ -49,8 +56,16 @@ impl State {
 }
 
 impl Stream {
-    pub fn new(device: wgpu::Device, queue: wgpu::Queue, arena: wgpu::Buffer, health: Health) -> Stream {
+    pub fn new(
+        device: wgpu::Device,
+        queue: wgpu::Queue,
+        arena: wgpu::Buffer,
+        health: Health,
+        ledger: Option<Ledger>,
+    ) -> Stream {
         Stream {
+            speed: Arc::new(Speed::new(device.adapter_info().device_type == wgpu::DeviceType::DiscreteGpu)),
+            gives_receipts: ledger.is_some(),
             device,
             queue,
             arena,
@@ -58,7 +73,7 @@ impl Stream {
             health,
             uploads: Shelf::default(),
             downloads: Shelf::default(),
-            state: Mutex::default(),
+            state: Mutex::new(State { ledger, ..State::default() }),
             progress: Condvar::new(),
             submits: AtomicU64::new(0),
         }
@@ -73,7 +88,7 @@ impl Stream {
         let mut state = self.state.lock();
         self.health.check()?;
         let result = record(&mut state.batch);
-        if state.pace.is_none() && state.batch.is_full() {
+        if state.pace.is_none() && state.batch.is_full(self.speed.allowance()) {
             self.submit_all(&mut state)?;
         }
         Ok(result)
@@ -120,7 +135,7 @@ impl Stream {
     }
 
     pub fn submit_all(&self, state: &mut State) -> Result<()> {
-        while let count @ 1.. = state.batch.cut(usize::MAX) {
+        while let count @ 1.. = state.batch.cut(usize::MAX, self.speed.allowance()) {
             self.submit_first(state, count)?;
         }
         self.health.check()
@@ -129,7 +144,13 @@ impl Stream {
     /// A submit that fails drops work that tensors count on, so the device is then as good as lost.
     pub fn submit_first(&self, state: &mut State, count: usize) -> Result<()> {
         let submit = || {
-            let (submission, after) = state.batch.submit(count, &self.device, &self.queue, &self.arena);
+            let (queued, start) = (state.batch.work(), Instant::now());
+            let (submission, after) =
+                state.batch.submit(count, &self.device, &self.queue, &self.arena, state.ledger.as_mut());
+            if let work @ WORTH_TIMING.. = queued - state.batch.work() {
+                let speed = self.speed.clone();
+                self.queue.on_submitted_work_done(move || speed.learn(work, start, Instant::now()));
+            }
             after.into_iter().for_each(|after| self.follow_up(after, &submission));
             submission
         };

@@ -8,6 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::listing::{self, dims};
 use super::{Call, KernelProfile, Profile, Run, Span};
+use crate::backend::Moment;
 use crate::compiler::{self, Action, Lowered};
 use crate::executor::Device;
 use crate::executor::plans::{Executable, Launch};
@@ -31,7 +32,7 @@ pub(super) struct Studied<'a> {
 
 /// `times` holds the start and the end of each span.
 #[inline]
-pub(super) fn profile(device: &Device, runs: &[Run], times: &[Duration]) -> Profile {
+pub(super) fn profile(device: &Device, runs: &[Run], times: &[Moment]) -> Profile {
     let (mut plans, mut plan_of) = (Vec::new(), FxHashMap::default());
     let (mut kernels, mut row_of) = (Vec::new(), FxHashMap::default());
     let (mut calls, mut times) = (Vec::new(), times.chunks_exact(2));
@@ -43,10 +44,14 @@ pub(super) fn profile(device: &Device, runs: &[Run], times: &[Duration]) -> Prof
         let plan = &mut plans[place];
         plan.runs += 1;
         for (span, edges) in run.spans.iter().zip(times.by_ref()) {
-            let (call, identities) = plan.call(run, span, edges[1].saturating_sub(edges[0]));
+            let (call, identities) = plan.call(run, span, edges[0].until(edges[1]));
             let row = *row_of.entry((call.source.clone(), call.shapes.clone(), identities)).or_insert(kernels.len());
             plan.rows[span.action].get_or_insert(row);
-            calls.push(Call { kernel: row, start: edges[0], time: call.time });
+            calls.extend(edges[0].0.filter(|_| call.untimed == 0).map(|start| Call {
+                kernel: row,
+                start,
+                time: call.time,
+            }));
             match kernels.get_mut(row) {
                 Some(total) => KernelProfile::add(total, &call),
                 None => kernels.push(call),
@@ -70,6 +75,7 @@ impl KernelProfile {
     fn add(&mut self, other: &KernelProfile) {
         self.time += other.time;
         self.calls += other.calls;
+        self.untimed += other.untimed;
         self.bytes_read += other.bytes_read;
         self.bytes_written += other.bytes_written;
     }
@@ -94,7 +100,7 @@ impl<'a> Studied<'a> {
 
     /// A row for one call, and the identities of its origins.
     #[inline]
-    fn call(&self, run: &Run, span: &Span, time: Duration) -> (KernelProfile, Vec<Identity>) {
+    fn call(&self, run: &Run, span: &Span, time: Option<Duration>) -> (KernelProfile, Vec<Identity>) {
         let covered = &self.covered[span.action];
         let identity = |Origin { site, backward }: &Origin| (site.op, site.location(), site.module(), *backward);
         let mut seen = FxHashSet::default();
@@ -108,10 +114,19 @@ impl<'a> Studied<'a> {
         let identities = origins.iter().map(identity).collect();
         let (shapes, source) =
             (shapes(&self.executable.program, covered), span.built.as_ref().map(|b| b.source.clone()));
-        (
-            KernelProfile { name: name.into(), shapes, time, calls: 1, bytes_read, bytes_written, origins, source },
-            identities,
-        )
+        let call = KernelProfile {
+            name: name.into(),
+            shapes,
+            time: time.unwrap_or_default(),
+            calls: 1,
+            untimed: time.is_none().into(),
+            workgroups: span.built.as_ref().map_or(0, |built| built.kernel.workgroups()),
+            bytes_read,
+            bytes_written,
+            origins,
+            source,
+        };
+        (call, identities)
     }
 }
 

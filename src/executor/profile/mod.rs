@@ -14,12 +14,12 @@ use std::time::Duration;
 pub(super) use self::log::{Run, Span};
 use super::time::wait_for;
 use super::{Device, pending};
-use crate::backend::{AdapterInfo, Download, Mark};
+use crate::backend::{AdapterInfo, Download, Mark, Moment};
 use crate::error::Result;
 use crate::platform::check_can_block;
 use crate::site::Origin;
 
-type Times = Box<dyn Download<Duration>>;
+type Times = Box<dyn Download<Moment>>;
 
 /// What a device did for a closure. See [`Device::profile`].
 ///
@@ -41,10 +41,14 @@ pub struct KernelProfile {
     pub name: String,
     /// The shapes that it works on, for people to read.
     pub shapes: String,
-    /// The device's time in all of its calls.
+    /// The device's time in all of its calls, but for those that are `untimed`.
     pub time: Duration,
     /// How often it ran.
     pub calls: u64,
+    /// Those of its calls for which the device failed to write a timestamp.
+    pub untimed: u64,
+    /// The workgroups of one call. A copy and a call of the device's library have none.
+    pub workgroups: u64,
     /// The bytes that all of its calls read, counted as in [`Stats`](crate::Stats).
     pub bytes_read: u64,
     /// The bytes that all of its calls wrote.
@@ -54,7 +58,7 @@ pub struct KernelProfile {
     source: Option<Arc<str>>,
 }
 
-/// One call of a kernel, by its place in the table.
+/// One timed call of a kernel, by its place in the table.
 #[derive(Clone, Debug)]
 struct Call {
     kernel: usize,

@@ -14,19 +14,20 @@ impl fmt::Display for Profile {
         let total = self.time().as_secs_f64();
         let clock = if self.timestamps { "timestamps" } else { "the host's clock" };
         writeln!(f, "{:.3} ms in {} calls, by {clock}, on {}", 1e3 * total, self.calls.len(), self.adapter)?;
+        if let untimed @ 1.. = self.kernels.iter().map(|kernel| kernel.untimed).sum::<u64>() {
+            writeln!(f, "The device gave no time for {untimed} more calls.")?;
+        }
         write!(f, "{:>4} {:>10} {:>6} {:>6} {:>10} {:>8}  kernel", "#", "ms", "share", "calls", "moved", "GB/s")?;
         for (row, kernel) in self.kernels.iter().enumerate() {
             let (time, moved) = (kernel.time.as_secs_f64(), kernel.bytes_read + kernel.bytes_written);
             // A coarse clock may give a short kernel no time at all.
             let over = |amount: f64, time: f64| if time > 0.0 { amount / time } else { 0.0 };
             let (share, rate) = (100.0 * over(time, total), 1e-9 * over(moved as f64, time));
-            write!(
-                f,
-                "\n{row:>4} {:>10.3} {share:>5.1}% {:>6} {:>10} {rate:>8.2}",
-                1e3 * time,
-                kernel.calls,
-                size(moved)
-            )?;
+            let [time, share, rate] = match kernel.untimed {
+                0 => [format!("{:.3}", 1e3 * time), format!("{share:.1}%"), format!("{rate:.2}")],
+                _ => ["?"; 3].map(String::from),
+            };
+            write!(f, "\n{row:>4} {time:>10} {share:>6} {:>6} {:>10} {rate:>8}", kernel.calls, size(moved))?;
             write!(f, "  {} {}", kernel.name, kernel.shapes)?;
             let mut lines = lines(&kernel.origins);
             if lines.len() > LINES && !f.alternate() {

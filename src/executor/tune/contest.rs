@@ -8,7 +8,7 @@ use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use super::scratch::{Operand, Scratch};
-use crate::backend::Download;
+use crate::backend::{Download, Moment};
 use crate::error::Result;
 use crate::executor::Device;
 use crate::executor::plans::Built;
@@ -20,6 +20,8 @@ const CLEAR_GAIN: f64 = 0.95;
 /// It takes over after so many wins, and is out after so many other rounds.
 const WINS: usize = 6;
 const LOSSES: usize = 2;
+/// A round for which the device's clock gave no time is run again, so many times in all.
+const UNTIMED_ROUNDS: usize = 4;
 /// A short kernel is repeated within a round, until it takes about this long.
 const ROUND: Duration = Duration::from_millis(1);
 const MAX_REPEATS: usize = 64;
@@ -43,6 +45,7 @@ pub(super) struct Contest {
     challenger: Option<Challenger>,
     /// Unknown until a first round has shown how long the kernel takes.
     repeats: Option<usize>,
+    untimed_rounds: usize,
     awaited: Option<Awaited>,
     scratch: Option<Scratch>,
     pub rejected: u64,
@@ -61,7 +64,7 @@ enum Awaited {
     Counts(Box<dyn Download>),
     /// The marks of the champion and of the challenger, or with `swapped`, the other way round.
     Times {
-        times: Box<dyn Download<Duration>>,
+        times: Box<dyn Download<Moment>>,
         swapped: bool,
     },
 }
@@ -71,7 +74,7 @@ pub(super) enum Progress {
     Going,
     /// The fastest candidate, and its number.
     Won(usize, Arc<Built>),
-    /// The kernel makes nothing of the made-up data by which a candidate could be checked.
+    /// The kernel makes nothing of the made-up data by which a candidate could be checked, or the clock doesn't work.
     Void,
 }
 
@@ -86,6 +89,7 @@ impl Contest {
             untried: candidates,
             challenger: None,
             repeats: None,
+            untimed_rounds: 0,
             awaited: None,
             scratch: None,
             rejected: 0,
@@ -120,10 +124,15 @@ impl Contest {
                 }
             }
             Some(Awaited::Times { times, swapped }) => {
-                if let Poll::Ready(marks) = times.poll(context) {
+                // Reading timestamps takes a second submit.
+                if let Poll::Ready(marks) = device.aside(|| times.poll(context)) {
                     let (marks, first) = (marks?, 2 * usize::from(*swapped));
                     self.awaited = None;
-                    self.judge_times([first, 2 - first].map(|start| marks[start + 1].saturating_sub(marks[start])));
+                    match [first, 2 - first].map(|start| marks[start].until(marks[start + 1])) {
+                        [Some(champion), Some(challenger)] => self.judge_times([champion, challenger]),
+                        _ if self.untimed_rounds == UNTIMED_ROUNDS => return Ok(Progress::Void),
+                        _ => self.untimed_rounds += 1,
+                    }
                 }
             }
             None if self.challenger.is_some() => self.awaited = device.aside(|| self.start(device))?,

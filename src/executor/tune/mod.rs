@@ -8,6 +8,7 @@ mod queue;
 mod scratch;
 #[cfg(test)]
 mod tests;
+mod trial;
 mod verdicts;
 
 use std::path::Path;
@@ -20,6 +21,7 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 use self::contest::{Candidate, Contest, Progress};
 use self::queue::{Entry, Queue};
 use self::scratch::Operand;
+use self::trial::Trials;
 pub(super) use self::verdicts::Key;
 use self::verdicts::{Verdict, Verdicts};
 use super::Device;
@@ -64,6 +66,7 @@ pub struct TuningStats {
 pub(super) struct Tuner {
     enabled: bool,
     verdicts: Verdicts,
+    trials: Trials,
     state: Mutex<State>,
     /// Tells that a slice has ended.
     released: Condvar,
@@ -80,7 +83,8 @@ struct State {
 
 impl Tuner {
     pub fn new(enabled: bool, adapter: &AdapterInfo, cache: Option<&Path>) -> Tuner {
-        Tuner { enabled, verdicts: Verdicts::new(adapter, cache), state: Mutex::default(), released: Condvar::new() }
+        let verdicts = Verdicts::new(adapter, cache.filter(|_| enabled));
+        Tuner { enabled, verdicts, trials: Trials::default(), state: Mutex::default(), released: Condvar::new() }
     }
 
     pub fn submits(&self) -> u64 {
@@ -238,7 +242,7 @@ impl Device {
     fn contest(&self, entry: &Entry) -> Option<Contest> {
         let (executable, action) = (entry.executable.upgrade()?, entry.action);
         let (rule, specialize) = (&executable.launch(action)?.rule, executable.specialize);
-        let lower = || compiler::lower(&executable.program, &self.0.limits);
+        let lower = || compiler::lower(&executable.program, &self.trusted_limits());
         if let Some(verdict) = self.0.tuner.verdicts.get(entry.key) {
             let winner = (verdict.candidate > 0).then(|| winner(&lower(), action, specialize, &rule.kernel, verdict));
             if !matches!(winner, Some(None)) {

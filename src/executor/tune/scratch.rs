@@ -114,7 +114,7 @@ impl Scratch {
         words: &[u32],
         repeats: usize,
     ) -> Result<[Mark; 2]> {
-        built.dispatch(&self.bind(&built.kernel, side)?, words, |passes| {
+        built.dispatch(&*self.backend, &self.bind(&built.kernel, side)?, words, |passes| {
             let all: Vec<_> = passes.iter().cycle().take(repeats * passes.len()).copied().collect();
             device.launch_between_marks(&all)
         })
@@ -138,7 +138,9 @@ impl Scratch {
     }
 
     fn launch(&self, built: &Built, buffers: &[&Memory], words: &[u32]) -> Result<()> {
-        built.dispatch(buffers, words, |passes| passes.iter().try_for_each(|pass| self.backend.launch(pass)))
+        built.dispatch(&*self.backend, buffers, words, |passes| {
+            passes.iter().try_for_each(|pass| self.backend.launch(pass))
+        })
     }
 }
 

@@ -51,6 +51,11 @@ impl Verdicts {
         stable_hash(&[self.adapter.as_bytes(), kernel.source.as_bytes(), &sizes])
     }
 
+    /// The key of a feature's [trial](super::trial), by the kernel that has the feature.
+    pub fn trial_key(&self, kernel: &Kernel) -> Key {
+        stable_hash(&[self.adapter.as_bytes(), kernel.source.as_bytes(), b"trial"])
+    }
+
     pub fn get(&self, key: Key) -> Option<Verdict> {
         let known = self.known.lock().get(&key).copied();
         known.or_else(|| {

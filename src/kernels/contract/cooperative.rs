@@ -2,6 +2,7 @@
 
 use super::form::{Along, Problem, Side};
 use super::{SIDES, Scheduled, workgroup};
+use crate::kernels::Feature;
 use crate::kernels::shader::Shader;
 
 /// The most invocations in a workgroup that every device allows.
@@ -28,9 +29,12 @@ const SHAPES: [Shape; 5] = [
 pub(super) fn schedule(shader: &mut Shader<'_>, problem: &Problem, sides: &[Side; 2]) -> Option<Scheduled> {
     let limits = shader.context.limits;
     let side = limits.matrix_side?;
-    // The driver chooses the width of a subgroup, so there are at least this many. Any others only help to load.
-    let subgroups = MAX_WORKGROUP.checked_div(limits.widest_subgroup).filter(|&count| count >= 2)?.min(8);
-    let grid = [2, subgroups / 2];
+    // The workgroup has a subgroup for each share of the tile, at the narrower of two widths. If the driver picks the
+    // wider, each takes two shares. If it picks a narrower still, those that are left over only help to load.
+    let [narrowest, widest] = limits.subgroup_widths;
+    let width = narrowest.max(widest / 2);
+    let (shares, may_be_wide) = (MAX_WORKGROUP.checked_div(width).filter(|&count| count >= 4)?.min(8), widest > width);
+    let grid = [2, shares / 2];
     // The rows of an operand's slab, and the distance between them.
     let layout = |shape: &Shape, index: usize| match sides[index].fastest {
         Along::Depth => (shape.tile[index] * side, shape.slab * side + PADDING),
@@ -38,21 +42,22 @@ pub(super) fn schedule(shader: &mut Shader<'_>, problem: &Problem, sides: &[Side
     };
     let fits = |shape: &Shape| {
         let halves: usize = [0, 1].map(|index| layout(shape, index)).iter().map(|(rows, pitch)| rows * pitch).sum();
-        let sums = shape.tile[0] * shape.tile[1] / subgroups;
-        sums <= 16 && 2 * 2 * halves + 4 * subgroups * side * side <= limits.workgroup_bytes
+        let sums = shape.tile[0] * shape.tile[1] / shares;
+        sums <= 16 && 2 * 2 * halves + 4 * shares * side * side <= limits.workgroup_bytes
     };
     let large = workgroup::is_large(problem);
     let chosen = SHAPES.into_iter().filter(fits).find(|shape| large || shape.tile == [4, 4])?;
     let shape = shader.candidate(chosen, SHAPES.into_iter().filter(fits));
 
     let tile = shape.tile.map(|matrices| matrices * side);
-    workgroup::stage(shader, tile, shape.slab * side, subgroups * limits.widest_subgroup, sides);
-    shader.use_matrices().define("matrix", format_args!("coop_mat{side}x{side}")).constant("side", side);
-    shader.constant("subgroups", subgroups);
+    workgroup::stage(shader, tile, shape.slab * side, shares * width, sides);
+    shader.rely_on(Feature::Matrices).define("matrix", format_args!("coop_mat{side}x{side}")).constant("side", side);
+    shader.constant("shares", shares).constant("width", width).define("may_be_wide", may_be_wide);
+    shader.define("sets", if may_be_wide { 2 } else { 1 });
     for (index, name) in SIDES.into_iter().enumerate() {
         let (rows, pitch) = layout(&shape, index);
         shader.constant(format!("{name}_pitch"), pitch).constant(format!("{name}_slab_halves"), rows * pitch);
-        shader.constant(format!("{name}_subgroups"), grid[index]);
+        shader.constant(format!("{name}_shares"), grid[index]);
         shader.constant(format!("{name}_matrices"), shape.tile[index] / grid[index]);
         // `a` is row-major if it runs along the sum, and `b` if it doesn't.
         let row_major = (sides[index].fastest == Along::Depth) == (index == 0);

@@ -9,7 +9,7 @@
 namespace {
 
 // A new card, an old one that can't allocate in stream order, and one that is too old.
-CUctx_st cards[] = {{90, true}, {75, false}, {61, false}};
+CUctx_st cards[] = {{atoi(setting("STAND_IN_ARCHITECTURE", "90")), true}, {75, false}, {61, false}};
 bool initialised = false;
 auto& big_lock = *new std::mutex;
 auto& counts = *new std::map<std::string, long>;

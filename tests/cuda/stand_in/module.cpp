@@ -64,8 +64,8 @@ CUresult cuModuleLoadData(CUmodule* module, const void* data) {
         require(memcmp(data, IMAGE_MAGIC, sizeof IMAGE_MAGIC) == 0, CUDA_ERROR_INVALID_IMAGE, "this is no cubin");
         memcpy(&image, data, sizeof image);
         const int card = current_context()->architecture;
-        require(image.architecture / 10 == card / 10 && image.architecture <= card, CUDA_ERROR_NO_BINARY_FOR_GPU,
-                "the cubin is for another architecture");
+        require((image.is_ptx || image.architecture / 10 == card / 10) && image.architecture <= card,
+                CUDA_ERROR_NO_BINARY_FOR_GPU, "the cubin is for another architecture");
         void* library = image.bytes ? open_library((const char*)data + sizeof image, image.bytes) : nullptr;
         const auto* manifest = library ? (const Manifest*)dlsym(library, "manifest") : nullptr;
         require(!manifest || size_t(manifest->shared_end - manifest->shared) <= MAX_STATIC_SHARED,

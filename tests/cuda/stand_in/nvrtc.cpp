@@ -10,7 +10,7 @@
 #include "stand_in.h"
 
 struct _nvrtcProgram {
-    std::string source, log, cubin;
+    std::string source, log, cubin, ptx;
 };
 
 namespace {
@@ -70,6 +70,8 @@ nvrtcResult compile(_nvrtcProgram& program, const std::vector<std::string>& opti
     memcpy(image.magic, IMAGE_MAGIC, sizeof IMAGE_MAGIC);
     for (const std::string& option : options) {
         if (option == "--std=c++17" || option == "--disable-warnings" || option == "--ptxas-options=-v") continue;
+        image.is_ptx = sscanf(option.c_str(), "--gpu-architecture=compute_%d", &image.architecture) == 1;
+        if (image.is_ptx) continue;
         if (sscanf(option.c_str(), "--gpu-architecture=sm_%d", &image.architecture) != 1) return NVRTC_ERROR_INVALID_OPTION;
     }
     if (!std::count(std::begin(ARCHITECTURES), std::end(ARCHITECTURES), image.architecture)) return NVRTC_ERROR_INVALID_OPTION;
@@ -82,7 +84,7 @@ nvrtcResult compile(_nvrtcProgram& program, const std::vector<std::string>& opti
     const std::string object = is_dry() ? "" : host_object(path, setting("STAND_IN_FLAGS", "-O0"), program.log);
     if (!is_dry() && object.empty()) return NVRTC_ERROR_COMPILATION;
     image.bytes = object.size();
-    program.cubin = std::string((const char*)&image, sizeof image) + object;
+    (image.is_ptx ? program.ptx : program.cubin) = std::string((const char*)&image, sizeof image) + object;
     return NVRTC_SUCCESS;
 }
 
@@ -121,7 +123,7 @@ nvrtcResult nvrtcGetSupportedArchs(int* architectures) {
 nvrtcResult nvrtcCreateProgram(nvrtcProgram* program, const char* source, const char*, int headers, const char* const*,
                                const char* const*) {
     if (headers != 0) return NVRTC_ERROR_INVALID_INPUT;
-    *program = new _nvrtcProgram{source, "", ""};
+    *program = new _nvrtcProgram{source, "", "", ""};
     return NVRTC_SUCCESS;
 }
 
@@ -144,6 +146,16 @@ nvrtcResult nvrtcGetCUBINSize(nvrtcProgram program, size_t* bytes) {
 
 nvrtcResult nvrtcGetCUBIN(nvrtcProgram program, char* cubin) {
     program->cubin.copy(cubin, program->cubin.size());
+    return NVRTC_SUCCESS;
+}
+
+nvrtcResult nvrtcGetPTXSize(nvrtcProgram program, size_t* bytes) {
+    *bytes = program->ptx.size();
+    return NVRTC_SUCCESS;
+}
+
+nvrtcResult nvrtcGetPTX(nvrtcProgram program, char* ptx) {
+    program->ptx.copy(ptx, program->ptx.size());
     return NVRTC_SUCCESS;
 }
 

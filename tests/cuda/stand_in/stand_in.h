@@ -105,10 +105,11 @@ inline unsigned long nanoseconds = 0;
 float float_from_bits16(unsigned short bits);
 unsigned short bits16_from_float(float x);
 
-// What the stand-in's NVRTC gives as a cubin: this, and then a shared object.
+// What the stand-in's NVRTC gives as a cubin or as PTX: this, and then a shared object.
 struct Image {
     char magic[8];
     int architecture;
+    bool is_ptx;
     size_t bytes;
 };
 constexpr char IMAGE_MAGIC[8] = "standin";

@@ -2,6 +2,8 @@
 //! the library path, and the others with the stand-in.
 
 mod backend;
+#[path = "../../../src/backend/cuda/libraries.rs"]
+mod libraries;
 mod missing;
 #[allow(dead_code)]
 #[path = "../../../src/backend/cuda/nvrtc.rs"]

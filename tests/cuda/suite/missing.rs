@@ -5,13 +5,13 @@ use std::process::Command;
 
 use rushlight::prelude::*;
 
-/// Runs the ignored test `name` with only some of the stand-in's libraries, and returns what it printed.
-///
-/// A library that is left out is an empty one if the machine has NVIDIA's, which would otherwise be found.
-pub fn child(name: &str, without: Option<&str>, variables: &[(&str, &str)]) -> String {
-    let folder =
-        Path::new(&std::env::var_os("STAND_IN").expect("run these tests through scripts/test-cuda")).to_owned();
-    let folder = without.map_or(folder.clone(), |library| folder.join(format!("without-{library}")));
+use crate::libraries::files;
+
+/// Runs the ignored test `name` with one of the installations that `scripts/test-cuda` lays out, and returns what it
+/// printed.
+pub fn child(name: &str, installation: Option<&str>, variables: &[(&str, &str)]) -> String {
+    let stand_in = std::env::var_os("STAND_IN").expect("run these tests through scripts/test-cuda");
+    let folder = Path::new(&stand_in).join(installation.unwrap_or_default());
     let mut command = Command::new(std::env::current_exe().unwrap());
     command.args(["--ignored", "--exact", name, "--nocapture"]).env("LD_LIBRARY_PATH", folder);
     let output = command.envs(variables.iter().copied()).output().unwrap();
@@ -26,21 +26,46 @@ fn report_the_devices() {
     for (call, device) in [("cuda", Device::cuda(0)), ("new", Device::new())] {
         println!("{call}: {}", device.map_or_else(|error| error.to_string(), |device| device.info().backend.clone()));
     }
+    if let Ok(device) = Device::new() {
+        let root = Tensor::new([9.0], &device).unwrap().sqrt().unwrap().item::<f32>().unwrap();
+        println!("{} gives {root}\nfallbacks: {:?}", device.info().driver, device.fallbacks());
+    }
 }
 
 #[test]
 fn the_error_says_what_is_missing_and_new_goes_on_to_wgpu() {
-    for (without, variables, why) in [
-        (Some("cuda"), &[][..], "NVIDIA's driver was not found"),
-        (Some("nvrtc"), &[], "NVRTC 12 or 13, NVIDIA's run-time compiler, was not found"),
+    for (installation, variables, why) in [
+        (Some("without-cuda"), &[][..], "NVIDIA's driver was not found"),
+        (Some("without-nvrtc"), &[], "NVRTC 12 or 13, NVIDIA's run-time compiler, was not found"),
         (None, &[("CUDA_VISIBLE_DEVICES", "")], "finds no card"),
         (None, &[("STAND_IN_DRIVER_VERSION", "11080")], "the driver is for CUDA 11.8"),
         (None, &[("STAND_IN_DRIVER_VERSION", "12040")], "NVRTC 13.0 does not suit a driver for CUDA 12.4"),
         (None, &[("CXX", "false")], "NVRTC_ERROR_COMPILATION"),
     ] {
-        let text = child("missing::report_the_devices", without, variables);
-        assert!(text.contains(why) && text.contains("new: vulkan"), "{text}");
+        let text = child("missing::report_the_devices", installation, variables);
+        let (errors, fallbacks) = text.split_once("fallbacks:").unwrap();
+        assert!(errors.contains(why) && errors.contains("new: vulkan") && fallbacks.contains(why), "{text}");
     }
+}
+
+#[test]
+fn of_two_compilers_the_newest_that_the_driver_runs_is_used() {
+    for (driver, want) in [("13000", "CUDA 13.0, NVRTC 13.0 gives 3"), ("12080", "CUDA 12.8, NVRTC 12.4 gives 3")] {
+        let text = child("missing::report_the_devices", Some("two-nvrtcs"), &[("STAND_IN_DRIVER_VERSION", driver)]);
+        assert!(text.contains(want) && text.contains("cuBLAS is not used"), "{text}");
+    }
+}
+
+#[test]
+fn a_card_that_is_newer_than_the_compiler_runs_ptx() {
+    let text = child("missing::report_the_devices", None, &[("STAND_IN_ARCHITECTURE", "130")]);
+    assert!(text.contains("cuBLAS gives 3") && text.contains("compiles each kernel from PTX"), "{text}");
+}
+
+#[test]
+fn windows_has_other_names_for_the_libraries() {
+    assert_eq!(files("nvrtc", 12, true), ["nvrtc64_120_0.dll", "nvrtc64_130_0.dll"]);
+    assert_eq!(files("cublas", 13, true), ["cublas64_13.dll", "cublas64_12.dll"]);
 }
 
 #[test]

@@ -164,14 +164,14 @@ fn multiply_as_the_environment_says() -> Result<()> {
 
 #[test]
 fn without_cublas_our_kernels_serve() {
-    for (without, choice, outcome) in [
-        (Some("cublas"), "", "NVRTC 13.0: [7.0, 10.0, 15.0, 22.0]\n0 calls"),
-        (Some("cublas"), "always", "cuBLAS was asked for, but it was not found"),
+    for (installation, choice, outcome) in [
+        (Some("without-cublas"), "", "NVRTC 13.0: [7.0, 10.0, 15.0, 22.0]\n0 calls"),
+        (Some("without-cublas"), "always", "cuBLAS was asked for, but it was not found"),
         (None, "always", "cuBLAS: [7.0, 10.0, 15.0, 22.0]\n1 calls"),
         (None, "never", "NVRTC 13.0: [7.0, 10.0, 15.0, 22.0]\n0 calls"),
         (None, "often", "is neither always nor never"),
     ] {
-        let text = child("products::multiply_as_the_environment_says", without, &[("RUSHLIGHT_CUBLAS", choice)]);
+        let text = child("products::multiply_as_the_environment_says", installation, &[("RUSHLIGHT_CUBLAS", choice)]);
         assert!(text.contains(outcome), "{text}");
     }
 }

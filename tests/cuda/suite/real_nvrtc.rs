@@ -5,8 +5,6 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::PathBuf;
 use std::sync::Mutex;
 
-use cudarc::nvrtc::sys;
-
 use crate::nvrtc::Compiler;
 use crate::semantics::{PROGRAMS, assemble};
 use crate::translate::translate;
@@ -37,9 +35,9 @@ fn compile(code: &str, architecture: i32) -> Result<Report, String> {
 
 /// A report for each of the kernels whose symbols start with `prefixes`.
 fn compile_all(code: &str, prefixes: &[String], architecture: i32) -> Result<Vec<Report>, String> {
-    let compiled = Compiler::new(architecture)?.compile(code)?;
-    assert!(compiled.cubin.starts_with(b"\x7fELF"), "this is not NVIDIA's compiler");
-    let (log, ptx) = (compiled.program.log(), compiled.program.output(sys::nvrtcGetPTXSize, sys::nvrtcGetPTX)?);
+    let compiled = Compiler::find((13, 0), architecture)?.compile(code)?;
+    assert!(compiled.image.starts_with(b"\x7fELF"), "this is not NVIDIA's compiler");
+    let (log, ptx) = (compiled.program.log(), compiled.program.ptx()?);
     let ptx = String::from_utf8_lossy(&ptx);
     let report = |prefix: &String| {
         let [log, ptx] = [(&*log, "Compiling entry function '"), (&*ptx, ".entry ")]
@@ -62,7 +60,7 @@ fn compile_all(code: &str, prefixes: &[String], architecture: i32) -> Result<Vec
 fn figures(codes: &[String], architecture: i32) -> Vec<Result<Figures, String>> {
     let path = |code: &String| {
         let (mut hasher, caller) = (DefaultHasher::new(), include_str!("../../../src/backend/cuda/nvrtc.rs"));
-        (code, architecture, Compiler::new(architecture).unwrap().version, caller).hash(&mut hasher);
+        (code, architecture, Compiler::find((13, 0), architecture).unwrap().version, caller).hash(&mut hasher);
         PathBuf::from(std::env::var_os("STAND_IN_CACHE").unwrap()).join(format!("{}.figures", hasher.finish()))
     };
     let kept = |code| bytemuck::try_pod_read_unaligned(&std::fs::read(path(code)).ok()?).ok();
@@ -96,6 +94,14 @@ fn the_semantic_programs_compile() {
         let code = translate(name, &assemble(program).0, false).unwrap().code;
         compile(&code, architecture).unwrap_or_else(|log| panic!("{name}: {log}"));
     }
+}
+
+#[test]
+fn a_card_that_is_newer_than_the_compiler_gets_ptx() {
+    let code = translate("test", "@compute @workgroup_size(1) fn main() {}", true).unwrap().code;
+    let image = Compiler::find((14, 0), 150).unwrap().compile(&code).unwrap().image;
+    let ptx = std::ffi::CStr::from_bytes_with_nul(&image).unwrap().to_string_lossy();
+    assert!(ptx.contains(".target sm_121") && ptx.contains(".entry rushlight_test"), "{ptx}");
 }
 
 #[test]

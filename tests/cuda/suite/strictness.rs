@@ -79,7 +79,7 @@ fn launches_have_limits() {
 
     let load = |architecture, wgsl: &str| {
         let code = crate::translate::translate("test", wgsl, true).unwrap().code;
-        let cubin = Compiler::new(architecture).unwrap().compile(&code).unwrap().cubin;
+        let cubin = Compiler::find((13, 0), architecture).unwrap().compile(&code).unwrap().image;
         unsafe { cuModuleLoadData(&mut null_mut(), cubin.as_ptr().cast()) }
     };
     let large = shader(1, "data[0] = tile[n];").replace("u32, 64", "u32, 12289");
