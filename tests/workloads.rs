@@ -82,7 +82,5 @@ fn a_hundred_batch_sizes_share_the_kernels_of_a_gpt() -> Result<()> {
     let device = device();
     let ids = |shape: &[usize]| Tensor::randint(0..64, shape, &device);
     let size = GptSize { length: 4, width: 16, heads: 1, layers: 2, vocabulary: 64 };
-    check_batch_sizes(&Gpt::new(size, &device)?, &device, |size| {
-        Ok([ids(&[size, 4])?, ids(&[size * 4])?])
-    })
+    check_batch_sizes(&Gpt::new(size, &device)?, &device, |size| Ok([ids(&[size, 4])?, ids(&[size * 4])?]))
 }

@@ -37,8 +37,10 @@ impl Amd {
     pub fn compile(&self, source: &str) -> Result<()> {
         let device = &self.device;
         let entries = layout_entries(&naga::front::wgsl::parse_str(source).map_err(Error::other)?);
-        let scopes = [wgpu::ErrorFilter::Internal, wgpu::ErrorFilter::Validation].map(|kind| device.push_error_scope(kind));
-        let group = device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label: None, entries: &entries });
+        let scopes =
+            [wgpu::ErrorFilter::Internal, wgpu::ErrorFilter::Validation].map(|kind| device.push_error_scope(kind));
+        let group =
+            device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label: None, entries: &entries });
         let layout = wgpu::PipelineLayoutDescriptor { bind_group_layouts: &[Some(&group)], ..Default::default() };
         let checks = wgpu::ShaderRuntimeChecks {
             bounds_checks: has_bounds_checks(source),
@@ -53,7 +55,10 @@ impl Amd {
             // SAFETY: it is never run.
             module: &unsafe { device.create_shader_module_trusted(shader, checks) },
             entry_point: Some("main"),
-            compilation_options: wgpu::PipelineCompilationOptions { constants: &[], zero_initialize_workgroup_memory: false },
+            compilation_options: wgpu::PipelineCompilationOptions {
+                constants: &[],
+                zero_initialize_workgroup_memory: false,
+            },
             cache: None,
         });
         let errors: Vec<_> = scopes.into_iter().rev().filter_map(|scope| pollster::block_on(scope.pop())).collect();

@@ -19,7 +19,8 @@ fn posing_as(platform: Platform) -> DeviceBuilder {
 fn an_optimizer_and_a_long_sum_stay_within_each_platforms_bindings() -> Result<()> {
     for &platform in Platform::ALL {
         let device = &posing_as(platform).build()?;
-        let leaves: Vec<Tensor> = (0..70).map(|_| Tensor::randn([32], device)?.requires_grad_(true)).collect::<Result<_>>()?;
+        let leaves: Vec<Tensor> =
+            (0..70).map(|_| Tensor::randn([32], device)?.requires_grad_(true)).collect::<Result<_>>()?;
         compile(|| leaves.iter().try_fold(leaves[0].clone(), |sum, leaf| sum + leaf)?.sum(..)?.backward())?;
         clip_grad_norm_(&leaves, 1.0)?;
         AdamW::new(&leaves, 1e-3)?.step()?;

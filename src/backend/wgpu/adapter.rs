@@ -136,7 +136,13 @@ fn check_limits(info: &AdapterInfo, granted: &wgpu::Limits) -> Result<()> {
 }
 
 /// What kernels may count on, if they are chosen for an adapter of this `kind`.
-fn limits_of(granted: &wgpu::Limits, features: Features, kind: wgpu::DeviceType, matrices: &[[u32; 3]], quirks: Quirks) -> Limits {
+fn limits_of(
+    granted: &wgpu::Limits,
+    features: Features,
+    kind: wgpu::DeviceType,
+    matrices: &[[u32; 3]],
+    quirks: Quirks,
+) -> Limits {
     let software = kind == wgpu::DeviceType::Cpu;
     // Every kernel also binds a uniform, which these two limits count.
     let with_uniform =
@@ -221,7 +227,8 @@ mod tests {
     #[test]
     fn on_metal_the_uniform_takes_one_of_29_places_and_a_binding_stays_under_4_gib() {
         let (apple, info) = (Platform::Apple, Platform::Apple.info());
-        let limits = limits_of(&apple.limits(), apple.features(), info.device_type, apple.matrices(), Quirks::of(&info));
+        let limits =
+            limits_of(&apple.limits(), apple.features(), info.device_type, apple.matrices(), Quirks::of(&info));
         assert_eq!((limits.bindings, limits.binding_bytes, limits.buffer_bytes), (28, (4 << 30) - 256, 8 << 30));
         assert!(limits.windows(5 << 30) > 1 && limits.window_bytes() < 4 << 30);
     }

@@ -199,7 +199,8 @@ mod tests {
     #[test]
     #[ignore = "it needs cooperative matrices: scripts/test-validated runs it"]
     fn cooperative_kernels_are_right_at_either_width_that_a_driver_may_pick() -> Result<()> {
-        let narrow = |limits: Limits| Limits { subgroup_widths: [1, 2].map(|n| limits.subgroup_widths[0] * n), ..limits };
+        let narrow =
+            |limits: Limits| Limits { subgroup_widths: [1, 2].map(|n| limits.subgroup_widths[0] * n), ..limits };
         let wide = |limits: Limits| Limits { subgroup_widths: [2, 1].map(|n| limits.subgroup_widths[0] / n), ..limits };
         for adjust in [narrow, wide] {
             let device = Device::builder().index(0).adjust(adjust).build()?;

@@ -58,7 +58,8 @@ impl Card {
 
     pub fn kernel(&self, wgsl: &str, trusted: bool) -> Kernel {
         let translation = translate("test", wgsl, trusted).unwrap_or_else(|refusal| panic!("{refusal}"));
-        let compiled = Compiler::find((13, 0), 90).unwrap().compile(&translation.code).unwrap_or_else(|log| panic!("{log}"));
+        let compiled =
+            Compiler::find((13, 0), 90).unwrap().compile(&translation.code).unwrap_or_else(|log| panic!("{log}"));
         let symbol = CString::new(&*translation.symbol).unwrap();
         let module = made(|module| unsafe { cuModuleLoadData(module, compiled.image.as_ptr().cast()) });
         Kernel { module, function: made(|f| unsafe { cuModuleGetFunction(f, module, symbol.as_ptr()) }), translation }

@@ -56,15 +56,18 @@ impl Compiler {
             return Ok(source.into());
         }
         let module = naga::front::wgsl::parse_str(source).map_err(Error::other)?;
-        let info = Validator::new(ValidationFlags::all(), Capabilities::all()).validate(&module).map_err(Error::other)?;
+        let info =
+            Validator::new(ValidationFlags::all(), Capabilities::all()).validate(&module).map_err(Error::other)?;
         if self == Compiler::Metal {
-            let policy = if has_bounds_checks(source) { BoundsCheckPolicy::Restrict } else { BoundsCheckPolicy::Unchecked };
+            let policy =
+                if has_bounds_checks(source) { BoundsCheckPolicy::Restrict } else { BoundsCheckPolicy::Unchecked };
             let options = msl::Options {
                 lang_version: (2, 3),
                 bounds_check_policies: BoundsCheckPolicies { index: policy, buffer: policy, ..Default::default() },
                 ..Default::default()
             };
-            let (text, written) = msl::write_string(&module, &info, &options, &Default::default()).map_err(Error::other)?;
+            let (text, written) =
+                msl::write_string(&module, &info, &options, &Default::default()).map_err(Error::other)?;
             return written.entry_point_names[0].clone().map(|_| text).map_err(Error::other);
         }
         let options = hlsl::Options {
@@ -75,7 +78,8 @@ impl Compiler {
             ..Default::default()
         };
         let (mut text, pipeline) = (String::new(), Default::default());
-        let written = hlsl::Writer::new(&mut text, &options, &pipeline).write(&module, &info, None).map_err(Error::other)?;
+        let written =
+            hlsl::Writer::new(&mut text, &options, &pipeline).write(&module, &info, None).map_err(Error::other)?;
         written.entry_point_names[0].clone().map(|_| text).map_err(Error::other)
     }
 }
@@ -143,7 +147,8 @@ impl Process<'_> {
             Some(running) => running,
             None => {
                 let (program, words) = self.command.split_first().ok_or(io::ErrorKind::InvalidInput)?;
-                let mut child = Command::new(program).args(words).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+                let mut child =
+                    Command::new(program).args(words).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
                 let answers = BufReader::new(child.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?);
                 (child, answers)
             }

@@ -20,7 +20,8 @@ fn ensure(holds: bool, problem: String) -> Result<()> {
 /// Posing takes the lesser of each limit, so a row that claims too little, or the wrong matrices, shows here.
 fn the_profile_chooses_the_drivers_own_kernels() -> Result<()> {
     let kernels = |device: Device| {
-        let (_, profile): (_, Profile) = device.profile(|| gpu_check::steps::workload("resnet50_step_f16", true, &device)?())?;
+        let (_, profile): (_, Profile) =
+            device.profile(|| gpu_check::steps::workload("resnet50_step_f16", true, &device)?())?;
         let mut sources: Vec<String> = profile.kernels().iter().filter_map(|k| k.wgsl()).map(String::from).collect();
         sources.sort();
         Ok::<_, Error>((sources, device.max_tensor_bytes()))

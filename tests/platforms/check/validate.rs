@@ -64,14 +64,16 @@ impl Run<'_> {
         let (outcome, profile) = device.profile(|| {
             let outcome = work(device);
             // Verdicts on indices and matrices mean nothing, since no kernel has written them.
-            let finished = device.synchronize().or_else(|error| if is_from_device(&error) { Err(error) } else { Ok(()) });
+            let finished =
+                device.synchronize().or_else(|error| if is_from_device(&error) { Err(error) } else { Ok(()) });
             Ok(finished.and(outcome))
         })?;
         for kernel in profile.kernels() {
             let Some(source) = kernel.wgsl() else { continue };
             let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one(source);
             if self.gathered.insert(hash) {
-                fs::write(self.folder.join(format!("{}-{hash:016x}.wgsl", kernel.name)), source).map_err(Error::other)?;
+                fs::write(self.folder.join(format!("{}-{hash:016x}.wgsl", kernel.name)), source)
+                    .map_err(Error::other)?;
             }
         }
         outcome
@@ -156,7 +158,9 @@ impl Run<'_> {
                 self.check(format_args!("{name}, compiled: {compiled}"), |device| {
                     match steps::workload(name, compiled, device).and_then(|mut step| step()) {
                         // GPT-2's logits take 1.6 GB.
-                        Err(error) if has_small_buffers && name.starts_with("gpt2") && steps::is_too_large(&error) => Ok(()),
+                        Err(error) if has_small_buffers && name.starts_with("gpt2") && steps::is_too_large(&error) => {
+                            Ok(())
+                        }
                         outcome => outcome,
                     }
                 })?;

@@ -20,7 +20,8 @@ pub fn run(arguments: &Arguments, tally: &Tally) -> Result<()> {
     share_out(Platform::ALL, |platforms| {
         for &platform in platforms {
             let device = &open().platform(platform).build()?;
-            let unfinished = std::fs::read_to_string(arguments.folder(platform).join(UNFINISHED)).map_err(Error::other)?;
+            let unfinished =
+                std::fs::read_to_string(arguments.folder(platform).join(UNFINISHED)).map_err(Error::other)?;
             for (number, case) in cases.iter().enumerate() {
                 let every = if arguments.quick { 360 } else { 18 };
                 if is_sampled(number, every, platform) || unfinished.lines().any(|name| name == case.name) {

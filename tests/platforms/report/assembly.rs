@@ -57,7 +57,11 @@ impl Assembly {
             assembly.instructions.push(Instruction {
                 is_multiply_add: name.starts_with("v_") && ["fma", "v_dot2"].iter().any(|part| name.contains(part)),
                 is_matrix: name.contains("wmma"),
-                traffic: Traffic { starts: is_load.into(), awaits: spares.is_some().into(), spares: spares.unwrap_or(0) },
+                traffic: Traffic {
+                    starts: is_load.into(),
+                    awaits: spares.is_some().into(),
+                    spares: spares.unwrap_or(0),
+                },
                 target: name.contains("branch").then(|| code[name.len()..].trim().into()),
             });
         }
@@ -71,7 +75,8 @@ impl Assembly {
             if let Some(label) = line.strip_suffix(':') {
                 assembly.labels.insert(label.into(), assembly.instructions.len());
             }
-            let Some((code, _)) = line.strip_prefix("/*").and_then(|line| line.split_once("*/")?.1.split_once(';')) else {
+            let Some((code, _)) = line.strip_prefix("/*").and_then(|line| line.split_once("*/")?.1.split_once(';'))
+            else {
                 continue;
             };
             let second_word = lines.next().unwrap_or_default().trim_start_matches("/* 0x").trim_end_matches(" */");
@@ -84,7 +89,10 @@ impl Assembly {
                 is_multiply_add: name == "FFMA" || (name == "HFMA2" && !code.contains("RZ, RZ")),
                 is_matrix: name.ends_with("MMA"),
                 traffic: Traffic { starts: u8::from(is_load) << counter, awaits, spares: 0 },
-                target: code.split_once("`(").filter(|_| name == "BRA").map(|(_, rest)| rest.trim_end_matches([')', ' ']).into()),
+                target: code
+                    .split_once("`(")
+                    .filter(|_| name == "BRA")
+                    .map(|(_, rest)| rest.trim_end_matches([')', ' ']).into()),
             });
         }
         assembly

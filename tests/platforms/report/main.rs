@@ -114,8 +114,12 @@ fn tabulate(folder: &Path, compile: impl Fn(&str, &Path) -> Result<Made>) -> Res
 fn main() -> ExitCode {
     let outcome = match Part::parse() {
         Part::Record { folder, workload, eager } => record(&folder, &workload, !eager),
-        Part::Amd { folder } => amd::Amd::open().and_then(|amd| tabulate(&folder, |_, path| compilers::amd(&amd, path))),
-        Part::Nvidia { folder, architecture } => tabulate(&folder, |name, path| compilers::nvidia(architecture, name, path)),
+        Part::Amd { folder } => {
+            amd::Amd::open().and_then(|amd| tabulate(&folder, |_, path| compilers::amd(&amd, path)))
+        }
+        Part::Nvidia { folder, architecture } => {
+            tabulate(&folder, |name, path| compilers::nvidia(architecture, name, path))
+        }
     };
     outcome.map_or_else(
         |error| {

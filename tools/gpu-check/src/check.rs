@@ -42,7 +42,8 @@ impl Check {
         let mut targets = Vec::new();
         for &name in names {
             let mut lines = Vec::new();
-            let end = child::run(&mut self.stage(name, &["open"]), self.left(100) / 2, |line| lines.push(line.to_owned()));
+            let end =
+                child::run(&mut self.stage(name, &["open"]), self.left(100) / 2, |line| lines.push(line.to_owned()));
             match (end, lines.join(". ").split_once(' ')) {
                 (End::Finished, Some((kind, description))) => {
                     self.report.say(format!("- `{name}`: {description}"));

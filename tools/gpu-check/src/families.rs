@@ -61,7 +61,12 @@ pub const ALL: &[Family] = &[
         work: |x| x[0].square()?.sum(0),
     },
     PRODUCT,
-    Family { name: "product in f16", variants: &[MatmulWorkgroupTiled, MatmulCooperative], dtype: DType::F16, ..PRODUCT },
+    Family {
+        name: "product in f16",
+        variants: &[MatmulWorkgroupTiled, MatmulCooperative],
+        dtype: DType::F16,
+        ..PRODUCT
+    },
     Family { name: "matrix times vector", variants: &[MatmulVector], shapes: &[&[2, 777], &[777, 530]], ..PRODUCT },
     CONVOLUTION,
     Family { name: "convolution in f16", variants: &[MatmulCooperative], dtype: DType::F16, ..CONVOLUTION },
@@ -133,5 +138,8 @@ pub(crate) fn compare(got: &[f32], want: &[f32], tolerance: f32) -> Result<(), S
     let mut wrong = (0..want.len()).filter(|at| !is_close(at));
     let Some(first) = wrong.next() else { return Ok(()) };
     let (count, all) = (1 + wrong.count(), want.len());
-    Err(format!("{count} of {all} values differ: number {first} is {}, and plain kernels give {}", got[first], want[first]))
+    Err(format!(
+        "{count} of {all} values differ: number {first} is {}, and plain kernels give {}",
+        got[first], want[first]
+    ))
 }

@@ -19,18 +19,22 @@ const LEAST_TIME: Duration = Duration::from_secs(4);
 impl Check {
     /// Writes a row for each workload, until `percent` of the time has passed.
     pub fn workloads(&self, targets: &[&Target], large: bool, python: &str, percent: u32) {
-        self.report.say("\n## Workloads\n\nMilliseconds for a warm step, and in brackets for the first. Rushlight is compiled.\n");
+        self.report.say(
+            "\n## Workloads\n\nMilliseconds for a warm step, and in brackets for the first. Rushlight is compiled.\n",
+        );
         let peer = |words: &[&str]| {
             let mut command = Command::new(python);
             command.args(["-c", PEER]).args(words);
             command
         };
         let mut torch = None;
-        if let End::Failed(_) = child::run(&mut peer(&[]), self.left(percent) / 2, |line| torch = Some(line.to_owned())) {
+        if let End::Failed(_) = child::run(&mut peer(&[]), self.left(percent) / 2, |line| torch = Some(line.to_owned()))
+        {
             self.report.say(format!("`{python}` has no PyTorch to time beside it. `--python` names another.\n"));
         }
 
-        let ours = |workload: &str| targets.iter().map(|target| self.stage(&target.name, &["workload", workload])).collect();
+        let ours =
+            |workload: &str| targets.iter().map(|target| self.stage(&target.name, &["workload", workload])).collect();
         let eager = |workload: &str| torch.iter().map(|device| peer(&[device, "eager", workload])).collect();
         let mut columns: Vec<String> = targets.iter().map(|target| format!("`{}`", target.name)).collect();
         columns.extend(torch.iter().map(|device| format!("PyTorch eager, `{device}`")));
