@@ -23,7 +23,7 @@ jobs:
         include:
           - { name: Linux, os: ubuntu-latest, command: .ci/run }
           - { name: browser, os: ubuntu-latest, command: CHROMIUM=google-chrome scripts/test-web }
-          - { name: kernels, os: ubuntu-latest, command: scripts/test --test platforms -- --ignored }
+          - { name: shaders, os: ubuntu-latest, command: scripts/test-shaders }
           - { name: macOS, os: macos-latest, command: scripts/test }
           # DirectX 12 runs on WARP there.
           - { name: Windows, os: windows-latest, command: scripts/test }

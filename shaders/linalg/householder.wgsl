@@ -5,10 +5,10 @@
 
 fn mirror(k: u32, i: u32) -> f32 { return select(cell($work + i * $n + k), 1.0, i == k); }
 
-// Applies reflection k to the columns from `first` on of a matrix.
-fn reflect_columns(k: u32, start: u32, columns: u32, first: u32) {
+// Applies reflection k to the columns from `first` on of a matrix. `bound` is the team's copy of `columns`.
+fn reflect_columns(k: u32, start: u32, columns: u32, bound: u32, first: u32) {
     let tau = cell($taus + k);
-    for (var chunk = 0u; chunk < columns; chunk += $across) {
+    for (var chunk = 0u; chunk < bound; chunk += $across) {
         let j = first + chunk + lane % $across;
         let moves = j < columns && magnitude_bits(tau) != 0u;
         var along = 0.0;
@@ -53,7 +53,7 @@ fn eliminate(k: u32) {
         put($work + k * $n + k, select(image * scale.x, cell($work + k * $n + k), is_clear));
     }
     sync();
-    reflect_columns(k, $work, $n, k + 1u);
+    reflect_columns(k, $work, $n, $team_n, k + 1u);
 }
 
 fn start_basis(_k: u32) { put_identity($basis, $m, $width); }
@@ -61,5 +61,5 @@ fn start_basis(_k: u32) { put_identity($basis, $m, $width); }
 // From the last reflection to the first, so that each leaves the columns before its own alone.
 fn grow_basis(done: u32) {
     let k = min($m, $n) - 1u - done;
-    reflect_columns(k, $basis, $width, k);
+    reflect_columns(k, $basis, $width, $team_width, k);
 }

@@ -41,7 +41,7 @@ fn play(turn: u32) -> bool {
 
 // The values are negated lengths, so that ascending order has the longest first.
 fn measure(_k: u32) {
-    for (var first = 0u; first < $n; first += $across) {
+    for (var first = 0u; first < $team_n; first += $across) {
         let j = first + lane % $across;
         var squares = 0.0;
         if j < $n {

@@ -7,6 +7,10 @@
 //
 // Matrices are row-major. Where a team covers one, `across` neighbouring lanes take neighbouring columns, and the lanes
 // of one column share its rows.
+//
+// Once a value has ended a loop whose length differs between lanes, DirectX's FXC takes that value to differ too, and
+// refuses a barrier in any loop that it bounds. So a loop around a barrier has an argument of its own for its bound:
+// `team_n` and `team_width` are copies of `n` and `width`.
 
 var<private> matrix: u32;
 

@@ -13,7 +13,7 @@
 //! | Metal | a resolve can overtake the timestamps before it | `wgpu/clock.rs` resolves once they are written, and refuses a missing one |
 //! | Metal, DirectX, browsers | fast math drops constant infinities and NaN, and regroups products | `opaque` in `shaders/common.wgsl` |
 //! | Metal, Windows | a full device pages, and refuses nothing | `wgpu/budget.rs` tells the pool when idle buffers must go |
-//! | DirectX with FXC | a loop around a barrier must run alike for all invocations, by FXC's own reckoning | the note in `shaders/linalg/team.wgsl` |
+//! | DirectX with FXC | a loop around a barrier is refused if its bound has also ended a loop that differs between invocations | `shaders/linalg/team.wgsl` gives such loops copies of their bounds |
 //! | Vulkan | naga writes invalid SPIR-V for atomics beside cooperative matrices | [`Quirks::matrices_forbid_atomics`] |
 //! | Vulkan | cooperative matrices need Vulkan's memory model, under which naga's barriers promise nothing | `executor/tune/trial.rs` checks them, and subgroups, before their first use |
 //! | AMD, Intel | the driver picks each kernel's subgroup width | `shaders/schedules/cooperative.wgsl` fills its workgroup at either of two |

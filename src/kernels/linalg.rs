@@ -231,6 +231,7 @@ impl Shader<'_> {
     fn describe_team(&mut self, team: &Team) {
         let solo = team.lanes == 1;
         let mut sizes = vec![("m", team.m), ("n", team.n), ("width", team.width)];
+        sizes.extend([("team_n", team.n), ("team_width", team.width)]);
         let mut cells = 0;
         for (name, len) in team.regions() {
             sizes.push((name, cells));

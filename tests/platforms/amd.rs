@@ -37,8 +37,8 @@ impl Amd {
     pub fn compile(&self, source: &str) -> Result<()> {
         let device = &self.device;
         let entries = layout_entries(&naga::front::wgsl::parse_str(source).map_err(Error::other)?);
-        let scopes =
-            [wgpu::ErrorFilter::Internal, wgpu::ErrorFilter::Validation].map(|kind| device.push_error_scope(kind));
+        let scopes = [wgpu::ErrorFilter::Internal, wgpu::ErrorFilter::Validation, wgpu::ErrorFilter::OutOfMemory]
+            .map(|kind| device.push_error_scope(kind));
         let group =
             device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor { label: None, entries: &entries });
         let layout = wgpu::PipelineLayoutDescriptor { bind_group_layouts: &[Some(&group)], ..Default::default() };

@@ -4,7 +4,8 @@
 // file stands in front of it, and makes those up: every submit ends at once, and every read gives zeros.
 //
 // NULL_GPU_RADV is the path of RADV. If NULL_GPU_LISTING is set, each new pipeline replaces that file with its
-// statistics, an empty line and its assembly.
+// statistics, an empty line and its assembly. wgpu reads no memory budget from RADV, so with NULL_GPU_BUDGET set, the
+// driver takes the identity of AMD's for Windows.
 
 #include <dlfcn.h>
 #include <stdatomic.h>
@@ -21,6 +22,7 @@ static void* radv;
 static PFN_vkGetInstanceProcAddr radv_lookup;
 static PFN_vkGetDeviceProcAddr radv_lookup_on_device;
 static PFN_vkCreateDevice radv_create_device;
+static PFN_vkGetPhysicalDeviceProperties2 radv_describe_chip;
 
 // What any handle of ours points to.
 typedef struct {
@@ -78,6 +80,12 @@ static void describe_memory_and_budget(VkPhysicalDevice chip, VkPhysicalDeviceMe
     }
 }
 
+static void describe_chip(VkPhysicalDevice chip, VkPhysicalDeviceProperties2* properties) {
+    radv_describe_chip(chip, properties);
+    VkPhysicalDeviceDriverProperties* driver = (void*)find_in_chain(properties, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_DRIVER_PROPERTIES);
+    if (driver && getenv("NULL_GPU_BUDGET")) driver->driverID = VK_DRIVER_ID_AMD_PROPRIETARY;
+}
+
 static VkResult allocate(VkDevice device, const VkMemoryAllocateInfo* info, const void* allocator, Object** made) {
     *made = new_object(info->allocationSize);
     (*made)->is_video_memory = info->memoryTypeIndex == 0;
@@ -111,6 +119,12 @@ static void describe_buffer(VkDevice device, Object* buffer, VkMemoryRequirement
     *needs = (VkMemoryRequirements){.size = (buffer->number + 255) / 256 * 256, .alignment = 256, .memoryTypeBits = 3};
 }
 
+// A download's buffer may lie where an upload's did, and no copy will overwrite what that left.
+static VkResult bind_buffer(VkDevice device, Object* buffer, Object* memory, VkDeviceSize offset) {
+    if (memory->mapping) memset((char*)memory->mapping + offset, 0, buffer->number);
+    return VK_SUCCESS;
+}
+
 // Commands.
 
 static VkResult allocate_sets(VkDevice device, const VkDescriptorSetAllocateInfo* info, uint64_t* sets) {
@@ -142,7 +156,10 @@ static VkResult read_semaphore(VkDevice device, Object* semaphore, uint64_t* cou
 
 // Compiling.
 
-static void write_listing(VkDevice device, VkPipeline pipeline, FILE* file) {
+static const uint64_t WORKGROUP_BYTES = 64 << 10;
+
+// Writes the statistics to `file`, if there is one, and returns the bytes of workgroup memory that the kernel takes.
+static uint64_t read_statistics(VkDevice device, VkPipeline pipeline, FILE* file) {
     const VkPipelineExecutableInfoKHR kernel = {VK_STRUCTURE_TYPE_PIPELINE_EXECUTABLE_INFO_KHR, .pipeline = pipeline};
     VkPipelineExecutableStatisticKHR statistics[64];
     uint32_t count = COUNT(statistics);
@@ -150,11 +167,19 @@ static void write_listing(VkDevice device, VkPipeline pipeline, FILE* file) {
         statistics[i] = (VkPipelineExecutableStatisticKHR){VK_STRUCTURE_TYPE_PIPELINE_EXECUTABLE_STATISTIC_KHR};
     }
     ON_DEVICE(vkGetPipelineExecutableStatisticsKHR)(device, &kernel, &count, statistics);
-    for (uint32_t i = 0; i < count; i++) fprintf(file, "%s: %llu\n", statistics[i].name, (unsigned long long)statistics[i].value.u64);
+    uint64_t workgroup_bytes = 0;
+    for (uint32_t i = 0; i < count; i++) {
+        if (file) fprintf(file, "%s: %llu\n", statistics[i].name, (unsigned long long)statistics[i].value.u64);
+        if (strcmp(statistics[i].name, "LDS size") == 0) workgroup_bytes = statistics[i].value.u64;
+    }
+    return workgroup_bytes;
+}
 
+static void write_assembly(VkDevice device, VkPipeline pipeline, FILE* file) {
+    const VkPipelineExecutableInfoKHR kernel = {VK_STRUCTURE_TYPE_PIPELINE_EXECUTABLE_INFO_KHR, .pipeline = pipeline};
     // The first call measures each form of the kernel, and the second copies those that have been given room.
     VkPipelineExecutableInternalRepresentationKHR forms[8];
-    count = COUNT(forms);
+    uint32_t count = COUNT(forms);
     for (uint32_t i = 0; i < count; i++) {
         forms[i] = (VkPipelineExecutableInternalRepresentationKHR){VK_STRUCTURE_TYPE_PIPELINE_EXECUTABLE_INTERNAL_REPRESENTATION_KHR};
     }
@@ -174,14 +199,18 @@ static VkResult create_pipelines(VkDevice device, VkPipelineCache cache, uint32_
     const char* path = getenv("NULL_GPU_LISTING");
     for (uint32_t i = 0; i < count; i++) {
         VkComputePipelineCreateInfo info = infos[i];
-        if (path) info.flags |= VK_PIPELINE_CREATE_CAPTURE_STATISTICS_BIT_KHR | VK_PIPELINE_CREATE_CAPTURE_INTERNAL_REPRESENTATIONS_BIT_KHR;
+        info.flags |= VK_PIPELINE_CREATE_CAPTURE_STATISTICS_BIT_KHR;
+        if (path) info.flags |= VK_PIPELINE_CREATE_CAPTURE_INTERNAL_REPRESENTATIONS_BIT_KHR;
         const VkResult result = ON_DEVICE(vkCreateComputePipelines)(device, VK_NULL_HANDLE, 1, &info, allocator, &made[i]);
         if (result != VK_SUCCESS) return result;
         FILE* file = path ? fopen(path, "w") : NULL;
+        const uint64_t workgroup_bytes = read_statistics(device, made[i], file);
         if (file) {
-            write_listing(device, made[i], file);
+            write_assembly(device, made[i], file);
             fclose(file);
         }
+        // RADV compiles such a kernel without a word, and no card could run it.
+        if (workgroup_bytes > WORKGROUP_BYTES) return VK_ERROR_OUT_OF_DEVICE_MEMORY;
     }
     return VK_SUCCESS;
 }
@@ -208,6 +237,7 @@ static VkResult create_instance(const VkInstanceCreateInfo* info, const VkAlloca
     if (result == VK_SUCCESS) {
         radv_lookup_on_device = (PFN_vkGetDeviceProcAddr)radv_lookup(*made, "vkGetDeviceProcAddr");
         radv_create_device = (PFN_vkCreateDevice)radv_lookup(*made, "vkCreateDevice");
+        radv_describe_chip = (PFN_vkGetPhysicalDeviceProperties2)radv_lookup(*made, "vkGetPhysicalDeviceProperties2");
     }
     return result;
 }
@@ -221,6 +251,8 @@ static const struct {
     {"vkCreateInstance", create_instance},
     {"vkCreateDevice", create_device},
     {"vkGetDeviceProcAddr", find_on_device},
+    {"vkGetPhysicalDeviceProperties2", describe_chip},
+    {"vkGetPhysicalDeviceProperties2KHR", describe_chip},
     {"vkGetPhysicalDeviceMemoryProperties", describe_memory},
     {"vkGetPhysicalDeviceMemoryProperties2", describe_memory_and_budget},
     {"vkGetPhysicalDeviceMemoryProperties2KHR", describe_memory_and_budget},
@@ -230,6 +262,7 @@ static const struct {
     {"vkCreateBuffer", create_buffer},
     {"vkDestroyBuffer", release},
     {"vkGetBufferMemoryRequirements", describe_buffer},
+    {"vkBindBufferMemory", bind_buffer},
     {"vkCreateDescriptorPool", create_plain},
     {"vkAllocateDescriptorSets", allocate_sets},
     {"vkCreateCommandPool", create_plain},

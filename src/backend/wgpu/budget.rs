@@ -10,7 +10,7 @@ pub(super) struct Budget {
     pub used: u64,
 }
 
-/// `None` in a browser, and for a DirectX device that was adopted without its adapter.
+/// `None` in a browser, on Mesa's RADV, whose figures wgpu distrusts, and for a DirectX device that was adopted without its adapter.
 #[allow(unused_variables, reason = "each system has only some of the APIs")]
 pub(super) fn read(device: &wgpu::Device, adapter: Option<&wgpu::Adapter>) -> Option<Budget> {
     match device.adapter_info().backend {

@@ -46,7 +46,7 @@ impl Compiler {
         match self {
             Compiler::Fxc | Compiler::Tint => include_str!("../planted/varying_barrier.wgsl"),
             Compiler::Amd | Compiler::Dxc => include_str!("../planted/too_much_memory.wgsl"),
-            Compiler::Metal => "override size: u32; @compute @workgroup_size(size) fn main() {}",
+            Compiler::Metal => "@compute @workgroup_size(1) fn main() { var double = 1lf; }",
         }
     }
 
