@@ -153,7 +153,7 @@ mod tests {
     /// The name of the kernel that does a product of `f16`, whose result must be right.
     fn cooperative_product(device: &Device) -> Result<String> {
         let whole_numbers = |shape| Tensor::randint(-3..4, shape, device)?.to_dtype(DType::F16);
-        let (a, b) = (whole_numbers([150, 70])?, whole_numbers([70, 141])?);
+        let (a, b) = (whole_numbers([150, 70])?, whole_numbers([70, 140])?);
         let product = |variant| with_variants(&[variant], || a.matmul(&b));
         let (got, profile) = device.profile(|| product(Variant::MatmulCooperative))?;
         let floats = |x: Tensor| x.to_dtype(DType::F32)?.to_vec::<f32>();

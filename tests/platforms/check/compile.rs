@@ -46,7 +46,7 @@ impl Compiler {
         match self {
             Compiler::Fxc | Compiler::Tint => include_str!("../planted/varying_barrier.wgsl"),
             Compiler::Amd | Compiler::Dxc => include_str!("../planted/too_much_memory.wgsl"),
-            Compiler::Metal => "@compute @workgroup_size(1) fn main() { var double = 1lf; }",
+            Compiler::Metal => include_str!("../planted/ray_query.wgsl"),
         }
     }
 
@@ -132,7 +132,7 @@ impl Process<'_> {
         let input = self.compiler.input(source)?;
         let key = BuildHasherDefault::<DefaultHasher>::new().hash_one((&input, self.command));
         let (path, pass) = (self.folder.join(format!("{key:016x}.txt")), self.folder.join(format!("{key:016x}.ok")));
-        if self.compiler == Compiler::Metal || pass.exists() {
+        if self.compiler == Compiler::Metal || (pass.exists() && source != self.compiler.planted_fault()) {
             return Ok(());
         }
         fs::write(&path, input).map_err(Error::other)?;
