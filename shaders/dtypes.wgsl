@@ -29,3 +29,14 @@ fn pack_f16(x: f32) -> u32 {
     let bits = select(select(normal, subnormal, exponent < 113u), 0x7e00u, is_nan(x));
     return bits | ((bitcast<u32>(x) >> 31u) << 15u);
 }
+
+// The nearest number of a small dtype, as an op's result that stays in a register must be.
+fn round_to_bf16(x: f32) -> f32 { return unpack_bf16(opaque(pack_bf16(x))); }
+
+// Adding a large power of two drops the bits that an f16 of this size lacks.
+fn round_to_f16(x: f32) -> f32 {
+    let bits = magnitude_bits(x);
+    let shifter = from_bits(clamp(bits & 0x7f800000u, 0x38800000u, 0x47000000u) + (13u << 23u));
+    let rounded = bitcast<u32>(settled(from_bits(bits) + shifter) - shifter);
+    return from_bits(opaque(select(rounded, max(bits, 0x7f800000u), bits >= 0x477ff000u) | (bitcast<u32>(x) ^ bits)));
+}

@@ -302,10 +302,39 @@ fn ndtr_f32(x: f32) -> f32 {
 
 // Trigonometry.
 
+// The high word of a product, where m has at most 24 bits.
+fn product_high(m: u32, word: u32) -> u32 {
+    let middle = (m >> 16u) * (word & 0xffffu) + (((m & 0xffffu) * (word & 0xffffu)) >> 16u);
+    return (m >> 16u) * (word >> 16u) + (((m & 0xffffu) * (word >> 16u) + (middle & 0xffffu)) >> 16u) + (middle >> 16u);
+}
+
+// For a large x, the nearest count of quarter turns modulo 4, and the angle that is left. This is Payne and Hanek's method:
+// of the bits of 2 / pi, those that give whole turns are left out, and the next 96 are multiplied by the significand.
+fn far_quarter_turns(x: f32) -> vec2<f32> {
+    let first = (magnitude_bits(x) >> 23u) - 120u;
+    var words = vec4(0u, 0xa2f9836eu, 0x4e441529u, 0xfc2757d1u);
+    words = select(words, vec4(words.yzw, 0xf534ddc0u), first >= 32u);
+    words = select(words, vec4(words.yzw, 0xdb629599u), first >= 64u);
+    words = select(words, vec4(words.yzw, 0x3c439041u), first >= 96u);
+    words = select(words, vec4(words.yzw, 0xfe5163abu), first >= 128u);
+    let bits = (words.xyz << vec3(first & 31u)) | ((words.yzw >> vec3(1u)) >> vec3(31u - (first & 31u)));
+    let m = (bitcast<u32>(x) & 0x7fffffu) | 0x800000u;
+    let low = m * bits.y + product_high(m, bits.z);
+    let high = m * bits.x + product_high(m, bits.y) + u32(low < m * bits.y);
+    let k = (high + 0x20000000u) >> 30u;
+    let rest = f32(bitcast<i32>(high - (k << 30u) + (low >> 31u))) + f32(bitcast<i32>(low)) * 0x1p-32f;
+    return vec2(f32(k), settled(rest) * 1.46291808e-9) * select(1.0, -1.0, is_negative(x));
+}
+
 // sin(x + turns * pi / 2).
 fn sine_turned(x: f32, turns: i32) -> f32 {
-    let k = round(x * 0.636619772);
-    let r = clamp(take_out(take_out(take_out(x, k, 1.5703125), k, 4.83751297e-4), k, 7.54978995e-8), -1.0, 1.0);
+    var k = round(x * 0.636619772);
+    var r = take_out(take_out(take_out(x, k, 1.5703125), k, 4.83751297e-4), k, 7.54978995e-8);
+    if magnitude_bits(x) >= 0x46000000u {
+        let far = far_quarter_turns(x);
+        k = far.x;
+        r = far.y;
+    }
     let z = r * r;
     let sine = r + r * z * (-0.166666667 + z * (8.33333333e-3 + z * (-1.98412698e-4 + z * 2.75573192e-6)));
     let cosine = 1.0 + z * (-0.5 + z * (0.0416666667 + z * (-1.38888889e-3 + z * 2.48015873e-5)));

@@ -69,6 +69,7 @@ mod graph;
 pub mod io;
 mod kernels;
 mod layout;
+mod local;
 pub mod nn;
 mod ops;
 pub mod optim;

@@ -1,11 +1,13 @@
 //! Where in the user's program something happened, and which op the current thread is in.
 
-use std::cell::{Cell, RefCell};
+use std::cell::Cell;
 use std::fmt;
 use std::panic::Location;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+
+use crate::local::{Edit, Local};
 
 /// An op and the line of the program that called it.
 #[derive(Clone, Debug)]
@@ -35,7 +37,7 @@ impl Site {
     #[track_caller]
     pub(crate) fn current() -> Site {
         let location = Location::caller();
-        CONTEXT.with_borrow(|context| {
+        CONTEXT.edit(|context| {
             let (op, location) = context.op.unwrap_or(("rushlight", location));
             Site { op, location, module: context.module.clone() }
         })
@@ -77,7 +79,7 @@ impl Origin {
     #[inline]
     pub(crate) fn current() -> Option<Box<Origin>> {
         traces_origins().then(|| {
-            let forward = DIFFERENTIATED.with_borrow(Clone::clone);
+            let forward = DIFFERENTIATED.edit(|site| site.clone());
             Box::new(Origin { backward: forward.is_some(), site: forward.unwrap_or_else(Site::current) })
         })
     }
@@ -114,10 +116,10 @@ struct Context {
 }
 
 thread_local! {
-    static CONTEXT: RefCell<Context> = const { RefCell::new(Context { op: None, module: None }) };
+    static CONTEXT: Local<Context> = const { Local::new(Context { op: None, module: None }) };
     static TRACING: Cell<bool> = const { Cell::new(false) };
     /// The op whose gradient is being computed, while origins are traced.
-    static DIFFERENTIATED: RefCell<Option<Site>> = const { RefCell::new(None) };
+    static DIFFERENTIATED: Local<Option<Site>> = const { Local::new(None) };
 }
 
 /// Runs a closure when dropped, so that a scope restores its state on an early return or a panic.
@@ -137,7 +139,7 @@ pub(crate) fn in_op<T>(name: &'static str, location: &'static Location<'static>,
 
 /// Counts this thread as inside the op `name` until the guard is dropped, unless an outer op is running.
 pub(crate) fn enter_op(name: &'static str, location: &'static Location<'static>) -> InOp {
-    CONTEXT.with_borrow_mut(|context| {
+    CONTEXT.edit(|context| {
         let is_outermost = context.op.is_none();
         context.op.get_or_insert((name, location));
         InOp { is_outermost }
@@ -151,7 +153,7 @@ pub(crate) struct InOp {
 impl Drop for InOp {
     fn drop(&mut self) {
         if self.is_outermost {
-            CONTEXT.with_borrow_mut(|context| context.op = None);
+            CONTEXT.edit(|context| context.op = None);
         }
     }
 }
@@ -165,8 +167,8 @@ pub(crate) fn short_name<T: ?Sized>() -> &'static str {
 
 /// Counts this thread as inside the layer at `path` until the guard is dropped.
 pub(crate) fn in_module(path: &Name) -> impl Drop {
-    let mut outer = CONTEXT.with_borrow_mut(|context| context.module.replace(path.clone()));
-    OnExit(move || CONTEXT.with_borrow_mut(|context| context.module = outer.take()))
+    let mut outer = CONTEXT.edit(|context| context.module.replace(path.clone()));
+    OnExit(move || CONTEXT.edit(|context| context.module = outer.take()))
 }
 
 #[inline]
@@ -183,6 +185,6 @@ pub(crate) fn tracing_origins<T>(body: impl FnOnce() -> T) -> T {
 
 /// Counts this thread's work as the gradient of the op at `site` until the guard is dropped.
 pub(crate) fn in_gradient_of(site: &Site) -> Option<impl Drop + use<>> {
-    let mut outer = traces_origins().then(|| DIFFERENTIATED.replace(Some(site.clone())))?;
-    Some(OnExit(move || DIFFERENTIATED.set(outer.take())))
+    let mut outer = traces_origins().then(|| DIFFERENTIATED.edit(|own| own.replace(site.clone())))?;
+    Some(OnExit(move || DIFFERENTIATED.edit(|own| *own = outer.take())))
 }

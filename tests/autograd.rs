@@ -242,3 +242,37 @@ fn detect_anomaly_names_the_first_op_that_makes_a_nan() {
         detect_anomaly(|| x.masked_fill(&x.eq(0)?, f64::NEG_INFINITY)?.softmax(0)?.sum(..)?.backward())
     });
 }
+
+#[test]
+fn a_recomputation_sees_state_as_the_first_run_did_and_leaves_it_alone() -> Result<()> {
+    for (compiled, nested) in [(false, false), (true, true)] {
+        let device = device();
+        let (x, gain) = (Tensor::new([[8.0], [12.0]], &device)?.requires_grad_(true)?, Tensor::ones([], &device)?);
+        let (norm, own) = (std::sync::Arc::new(BatchNorm::new(1, &device)?), gain.clone());
+        let block = {
+            let norm = norm.clone();
+            move |x: &[Tensor]| {
+                let before = own.copy()?;
+                own.add_(1.0)?;
+                norm.forward(&x[0])?.sum(..)? + (x[0].square()? * ((before * 10.0)? + own.copy())?)?.sum(..)
+            }
+        };
+        let outer = move |x: &[Tensor]| if nested { rushlight::checkpoint(block.clone(), x)?.abs() } else { block(x) };
+        run(compiled, || (rushlight::checkpoint(outer.clone(), &x)? + rushlight::checkpoint(outer, &x))?.backward())?;
+        assert_close(&x.grad().unwrap(), &(x.detach() * (2.0 * (12.0 + 23.0)))?, 1e-5);
+        assert_eq!((gain.item::<f32>()?, gain.version()), (3.0, 2));
+        assert_close(norm.running_mean.as_ref().unwrap(), &Tensor::new([1.9], &device)?, 1e-6);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_gradient_with_a_history_is_freed_with_its_tensor() -> Result<()> {
+    let device = device();
+    let x = leaf([1000], &device);
+    x.exp()?.sum(..)?.backward_with(BackwardOptions::new().create_graph(true))?;
+    assert!(x.grad().unwrap().requires_grad());
+    drop(x);
+    assert_eq!(device.stats().live_bytes, 0);
+    Ok(())
+}

@@ -138,3 +138,37 @@ fn a_random_split_shares_out_every_sample_once_with_its_fields_together() -> Res
     assert!(refusal(rushlight::data::Subset::new(dataset, [3, 10])).contains("no sample 10"));
     Ok(())
 }
+
+#[test]
+fn a_samples_random_numbers_follow_from_the_seed_the_epoch_and_its_index() -> Result<()> {
+    struct Noise(Device);
+    impl Dataset for Noise {
+        type Item = Tensor;
+
+        fn len(&self) -> usize {
+            6
+        }
+
+        fn get_item(&self, _: usize) -> Result<Tensor> {
+            Tensor::rand([], &self.0)
+        }
+    }
+    let device = device();
+    let numbers = |seed, epoch, batch_size| {
+        device.manual_seed(seed);
+        let mut loader = DataLoader::new((Noise(device.clone()), Noise(device.clone())), batch_size, &device)?;
+        loader.set_epoch(epoch);
+        let mut all = Vec::new();
+        for batch in &mut loader {
+            let (left, right) = batch?;
+            all.extend(floats(&Tensor::stack([left, right], 1)?));
+            drop(Tensor::rand([], &device)?);
+        }
+        assert_eq!(device.generator().state().draws, loader.len() as u64);
+        Ok::<_, Error>(all)
+    };
+    assert_eq!(numbers(1, 0, 2)?, numbers(1, 0, 5)?);
+    let all = [numbers(1, 0, 2)?, numbers(1, 1, 2)?, numbers(2, 0, 2)?].concat();
+    assert_eq!(std::collections::HashSet::<u32>::from_iter(all.into_iter().map(f32::to_bits)).len(), 36);
+    Ok(())
+}

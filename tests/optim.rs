@@ -178,3 +178,19 @@ fn shampoo_steps_inside_compile_in_place_and_from_cached_plans() -> Result<()> {
     assert_eq!((stats.plans_built, stats.pipelines_compiled), (0, 0));
     Ok(())
 }
+
+#[test]
+fn a_scaler_refuses_a_second_step_before_an_update() -> Result<()> {
+    let device = device();
+    let x = Tensor::ones([1], &device)?.requires_grad_(true)?;
+    let (mut optimizer, mut scaler) = (Sgd::new(&x, 0.25)?, GradScaler::new(&device)?);
+    scaler.scale(&x.sum(..)?)?.backward()?;
+    scaler.step(&mut optimizer)?;
+    optimizer.zero_grad();
+    scaler.scale(&x.sum(..)?)?.backward()?;
+    assert!(refusal(scaler.step(&mut optimizer)).contains("call update() first"));
+    scaler.update()?;
+    scaler.step(&mut optimizer)?;
+    assert_eq!(floats(&x), [0.5]);
+    Ok(())
+}

@@ -92,3 +92,25 @@ fn a_tensor_less_itself_keeps_its_nan() {
         Ok(())
     });
 }
+
+#[test]
+fn an_integer_division_by_a_zero_element_is_reported() {
+    in_both_modes(|| {
+        let device = device();
+        let (a, b) = (Tensor::new([7, -7], &device)?, Tensor::new([2, 0], &device)?);
+        for result in [Tensor::floor_divide, Tensor::remainder, Tensor::fmod].map(|divide| divide(&a, &b)) {
+            assert!(refusal(result?.to_vec::<i32>()).contains("divided by 0"));
+        }
+        assert_eq!(a.floor_divide(b + 1)?.to_vec::<i32>()?, [2, -7]);
+        Ok(())
+    });
+}
+
+#[test]
+fn squeezing_no_dimension_and_resizing_to_the_same_size_change_nothing() -> Result<()> {
+    let x = Tensor::randn([1, 1, 4, 4], &device())?;
+    assert_eq!(x.squeeze([0isize; 0])?.shape(), [1, 1, 4, 4]);
+    assert_close(&x.interpolate(Resize::by(1.2))?, &x, 0.0);
+    assert_close(&x.select(0, 0)?.interpolate(Resize::by(1.2))?, &x.select(0, 0)?, 0.0);
+    Ok(())
+}

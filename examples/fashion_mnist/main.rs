@@ -138,6 +138,7 @@ fn train(
         let first = steps_before.saturating_sub(epoch * per_epoch);
         if first == 0 {
             training.order = Tensor::randperm(images.len(), device)?;
+            group.broadcast(&training.order, 0)?;
         }
         let title = format!("epoch {}/{}", epoch + 1, arguments.epochs);
         let bar = ProgressBar::new(images.len() as u64).with_style(style.clone()).with_prefix(title.clone());

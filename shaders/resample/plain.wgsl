@@ -3,7 +3,7 @@
 #if transposed
 // The first output whose last tap (or, with `leading`, whose first tap) is at or after input `i`.
 fn first_reaching(axis: Axis, i: i32, leading: bool) -> i32 {
-    let guess = i32(f32(i) * axis.inverse);
+    let guess = i32(min(f32(i) * axis.inverse, f32(axis.output)));
     var low = clamp(guess - axis.margin, 0, axis.output);
     var high = min(guess + axis.margin, axis.output);
     while low < high {

@@ -3,7 +3,6 @@
 //! The function is recorded as usual, so gradients reach whatever it uses. But each tensor that its ops save is replaced
 //! by a ticket, and the first ticket that backward redeems runs the function again to get them all.
 
-use std::cell::RefCell;
 use std::panic::Location;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -16,9 +15,10 @@ use crate::dtype::DType;
 use crate::error::{Result, invalid};
 use crate::executor::{forced, forcing};
 use crate::generator::{Draw, record_draws, replay_draws};
+use crate::local::{Edit, List};
 use crate::site::{OnExit, Site, in_op};
-use crate::tensor::Tensor;
 use crate::tensor::args::Tensors;
+use crate::tensor::{Tensor, Written, record_writes, replay_writes};
 
 type Body = dyn Fn(&[Tensor]) -> Result<Tensor> + Send + Sync;
 
@@ -31,6 +31,7 @@ struct Segment {
     /// The variants that were forced, which can decide what an op saves.
     forced: u32,
     draws: Mutex<Vec<Draw>>,
+    writes: Mutex<Vec<Written>>,
     issued: AtomicUsize,
     /// What the last run saved, until each is redeemed.
     recomputed: Mutex<Vec<Option<Tensor>>>,
@@ -49,12 +50,13 @@ enum Run {
 }
 
 thread_local! {
-    static RUNS: RefCell<Vec<Run>> = const { RefCell::new(Vec::new()) };
+    static RUNS: List<Run> = const { List::new() };
 }
 
 /// Runs `function` on `inputs` without keeping what its ops save, and runs it again when backward needs that.
 ///
-/// The second run gets the same random numbers and the same `autocast` setting, and must do the same ops. Gradients
+/// The second run gets the same random numbers and the same `autocast` setting, and must do the same ops. It sees
+/// the tensors that the first run changed, such as running statistics, as that run did, and changes none again. Gradients
 /// reach the parameters that `function` captures too. For a layer, [`Checkpointed`](crate::nn::Checkpointed) is simpler.
 /// Under [`preserve_saved`](crate::preserve_saved) everything is kept, since a second run could see changed parameters.
 ///
@@ -82,30 +84,34 @@ pub fn checkpoint(
         autocast: autocast_dtype(),
         forced: forced(),
         draws: Mutex::default(),
+        writes: Mutex::default(),
         issued: AtomicUsize::new(0),
         recomputed: Mutex::default(),
     });
-    let (result, draws) = record_draws(|| during(Run::First(segment.clone()), || (segment.body)(&inputs)).0);
-    *segment.draws.lock() = draws;
+    let first_run = || during(Run::First(segment.clone()), || (segment.body)(&inputs)).0;
+    let ((result, draws), writes) = record_writes(|| record_draws(first_run));
+    (*segment.draws.lock(), *segment.writes.lock()) = (draws, writes);
     result
 }
 
 /// Runs `body`, and returns what it saved if this is a second run.
 fn during<T>(run: Run, body: impl FnOnce() -> T) -> (T, Vec<Option<Tensor>>) {
-    RUNS.with_borrow_mut(|runs| runs.push(run));
-    let _restore = OnExit(|| drop(RUNS.with_borrow_mut(Vec::pop)));
+    RUNS.edit(|runs| runs.push(run));
+    let _restore = OnExit(|| drop(RUNS.edit(Vec::pop)));
     let result = body();
     (
         result,
-        RUNS.with_borrow_mut(|runs| {
-            if let Some(Run::Again(saved)) = runs.last_mut() { std::mem::take(saved) } else { Vec::new() }
-        }),
+        RUNS.edit(
+            |runs| {
+                if let Some(Run::Again(saved)) = runs.last_mut() { std::mem::take(saved) } else { Vec::new() }
+            },
+        ),
     )
 }
 
 /// Sees each tensor that is saved, and returns a ticket if that should be kept instead.
 pub(super) fn intercept(tensor: &Tensor) -> Option<Ticket> {
-    RUNS.with_borrow_mut(|runs| match runs.last_mut()? {
+    RUNS.edit(|runs| match runs.last_mut()? {
         Run::First(segment) => Some(Ticket { index: segment.issued.fetch_add(1, Relaxed), segment: segment.clone() }),
         Run::Again(saved) => {
             saved.push(Some(tensor.snapshot()));
@@ -139,7 +145,9 @@ impl Segment {
         let input = |(tensor, _, tracked): &(Tensor, Saved, bool)| tensor.detach().requires_grad_(*tracked);
         let (inputs, draws) = (self.inputs.iter().map(input).collect::<Result<Vec<_>>>()?, self.draws.lock().clone());
         let body = || casting(self.autocast, || enable_grad(|| (self.body)(&inputs).map(drop)));
-        let (outcome, saved) = replay_draws(&draws, || forcing(self.forced, || during(Run::Again(Vec::new()), body)));
+        let second_run = || forcing(self.forced, || during(Run::Again(Vec::new()), body));
+        let writes = self.writes.lock().clone();
+        let (outcome, saved) = replay_writes(writes, || replay_draws(&draws, second_run));
         outcome.map(|()| saved)
     }
 }

@@ -147,7 +147,9 @@ impl Pass<'_> {
             }
         }
         match &node.kind {
-            Kind::Leaf(slot) if self.targets.is_none() => grads[0].as_ref().map_or(Ok(()), |grad| add_to(slot, grad)),
+            Kind::Leaf(slot) if self.targets.is_none() => {
+                slot.upgrade().zip(grads[0].as_ref()).map_or(Ok(()), |(slot, grad)| add_to(&slot, grad))
+            }
             Kind::Leaf(_) => Ok(()),
             Kind::View(_) => edges(&node).iter().flatten().try_for_each(|edge| self.deliver(edge, grads[0].take())),
             Kind::Op => self.apply_rules(&node, &grads),

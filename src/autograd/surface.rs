@@ -8,6 +8,7 @@ use super::engine::{self, Request};
 use super::lineage::Role;
 use super::tape::{Edge, HookFn, Kind, Node, Port};
 use crate::error::{Error, Result, ensure, invalid};
+use crate::executor::check_may_change;
 use crate::site::{Site, in_op};
 use crate::tensor::args::Tensors;
 use crate::tensor::{Tensor, op};
@@ -154,11 +155,13 @@ impl Tensor {
                 self.is_leaf(),
                 "this tensor is the result of an op: use detach() to get one that needs no gradient"
             );
+            self.check_may_change()?;
             let mut lineage = self.lineage();
             if !matches!(lineage.role, Role::Base) {
                 *lineage = Lineage::base(self.layout(), self.storage().len());
             }
-            let slot = lineage.grad.get_or_insert_default().clone();
+            self.storage().mark_as_state();
+            let slot = Arc::downgrade(lineage.grad.get_or_insert_default());
             let base = lineage.shared(self.layout());
             *base.history.lock() = requires_grad.then(|| Port::new(Kind::Leaf(slot), base.frame.clone(), self.dtype()));
             Ok(self.clone())
@@ -184,6 +187,7 @@ impl Tensor {
     #[track_caller]
     pub fn set_grad<'a>(&self, grad: impl Into<Option<&'a Tensor>>) -> Result<()> {
         op("set_grad", || {
+            self.check_may_change()?;
             let Some(grad) = grad.into() else {
                 self.clear_grad();
                 return Ok(());
@@ -197,7 +201,11 @@ impl Tensor {
         })
     }
 
+    /// In a warm-up, it leaves a tensor from outside alone.
     pub(crate) fn clear_grad(&self) {
+        if self.check_may_change().is_err() {
+            return;
+        }
         let slot = self.lineage().grad.clone();
         drop(slot.and_then(|slot| slot.lock().take()));
     }
@@ -225,6 +233,7 @@ impl Tensor {
     ) -> Result<Hook> {
         op("register_hook", || {
             let Port { node, output } = tracked_edge(self)?.port;
+            check_may_change(node.made_in_warm_up)?;
             // The hook gets a copy, since several tensors may share one gradient.
             let function: Arc<HookFn> = Arc::new(move |grad: &Tensor| hook(&grad.copy()?));
             let handle = Hook { node: Arc::downgrade(&node), function: Arc::downgrade(&function) };

@@ -1,7 +1,7 @@
 //! The nodes of the tape.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 use smallvec::{SmallVec, smallvec};
@@ -40,7 +40,8 @@ pub(super) struct Node {
 
 pub(super) enum Kind {
     Op,
-    Leaf(GradSlot),
+    /// The tensor owns its gradient, whose own history may lead back here.
+    Leaf(Weak<Mutex<Option<Tensor>>>),
     /// Gradients pass straight on to the parent, in the same regions, unless somebody asks for this view's own.
     View(Port),
 }

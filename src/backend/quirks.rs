@@ -23,6 +23,7 @@
 //! | Mesa | `0 * x` and `x - x` become 0, which loses NaN | `hide` in `kernels/hooks.rs` |
 //! | Mesa 22.3 | a loop silently ends after 65,535 iterations | each op splits its long axes (`kernels/mod.rs`) |
 //! | Mesa 22.3 with AVX-512 | merging bits with two masks is miscompiled | `copysign_f32` in `shaders/math.wgsl` |
+//! | wgpu in a debug build | a call from a thread that is ending aborts the process | `wgpu/ending.rs` makes it on another thread |
 //! | wgpu's `noop` | it claims every feature, and runs no kernel | [`Quirks::runs_nothing`] |
 //! | CUDA | cudarc takes the first NVRTC or cuBLAS that it finds, and never NVRTC 12 on Windows | `cuda/libraries.rs` tries each version that the driver runs |
 //! | CUDA | a driver refuses PTX from a newer NVRTC, and an older NVRTC has no cubins for a new card | `cuda/nvrtc.rs` prefers cubins, and falls back on PTX |

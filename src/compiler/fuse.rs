@@ -100,11 +100,14 @@ impl Fuser<'_> {
         let own = &self.uses[id];
         let recomputable = (!own.compared || member.expr.is_exact()) && self.is_cheap(&member);
         let dear = own.tiles > 0 && member.expr.cost() * own.tiles.max(2) > PROLOGUE_BUDGET;
-        if !self.fuses || own.stored || dear || (own.is_shared() && !recomputable) || self.would_hold_memory(&member) {
+        let is_better_stored =
+            || !self.fuses || dear || (own.is_shared() && !recomputable) || self.would_hold_memory(&member);
+        if own.stored || (self.can_store(id) && is_better_stored()) {
             return self.place(member);
         }
         // A value that is about to be read many times over is better finished by the kernel that made its operands.
         if (own.expanded || own.tiles > 0)
+            && self.can_store(id)
             && let Some(group) = self.latest_dependency(&member).filter(|&group| self.may_join(group, &member))
         {
             return self.join(group, member);
@@ -243,15 +246,19 @@ impl Fuser<'_> {
             let loops: usize = built.as_ref().iter().map(Expr::loops).sum();
             let reads = distinct(built.as_ref().iter().flat_map(Expr::reads).map(|(id, _)| id));
             let deferred = inst.reads().filter_map(|(_, id, _)| match &self.places[id] {
-                Place::Deferred(expr) => Some((expr.size(), id)),
-                Place::Memory | Place::Group(_) => None,
+                Place::Deferred(expr) if self.can_store(id) => Some((expr.size(), id)),
+                Place::Deferred(_) | Place::Memory | Place::Group(_) => None,
             });
-            let binds = self.can_bind(reads.into_iter().chain([self.now]));
+            let binds = self.can_bind(reads.into_iter().chain(self.can_store(self.now).then_some(self.now)));
             match deferred.max() {
                 Some((_, largest)) if steps > MAX_STEPS || loops > max_loops || !binds => self.materialize(largest),
                 _ => return built,
             }
         }
+    }
+
+    fn can_store(&self, id: Id) -> bool {
+        self.insts[id].bytes() as u64 <= self.limits.buffer_bytes
     }
 
     fn is_cheap(&self, member: &Member) -> bool {

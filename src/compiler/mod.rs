@@ -30,6 +30,8 @@ pub(crate) struct Plan {
     pub outputs: Vec<(Id, Id)>,
     /// Buffers are numbered below this.
     pub buffers: usize,
+    /// For each buffer, the instruction of the program that it is first needed for.
+    pub owners: Vec<Id>,
 }
 
 #[derive(Clone)]
@@ -56,6 +58,8 @@ pub(crate) struct Lowered {
     program: Program,
     /// The new id of each of the original instructions.
     renumbered: Vec<Id>,
+    /// The original instruction that each new one serves.
+    owners: Vec<Id>,
     groups: Vec<Group>,
     /// Each launch names the groups that it runs.
     actions: Vec<Action<Range<usize>>>,
@@ -66,13 +70,13 @@ pub(crate) struct Lowered {
 pub(crate) fn lower(original: &Program, limits: &Limits) -> Lowered {
     let fuses = original.insts.iter().all(|inst| Variant::among(&[Variant::Unfused], inst.forced).is_none());
     let simplified = if fuses { share::share(simplify::simplify(original.clone())) } else { original.clone() };
-    let (program, renumbered) = split::split(simplified, limits);
+    let split::Split { program, renumbered, owners } = split::split(simplified, limits);
     let uses = uses::find(&program);
     let groups = fuse::fuse(&program, uses.clone(), limits, fuses);
     let groups = if fuses { rows::merge(groups, &program, &uses, limits) } else { groups };
     let (actions, buffers) = buffers::assign(&program, &groups);
     let actions = if fuses { bundle::bundle(actions, &program, &groups, &buffers, limits) } else { actions };
-    Lowered { program, renumbered, groups, actions, buffers, limits: *limits }
+    Lowered { program, renumbered, owners, groups, actions, buffers, limits: *limits }
 }
 
 pub(crate) fn plan(original: &Program, limits: &Limits, specialize: bool) -> Plan {
@@ -85,7 +89,8 @@ pub(crate) fn plan(original: &Program, limits: &Limits, specialize: bool) -> Pla
             insts.filter(|(_, inst)| if input { inst.op == Op::Input } else { inst.op != Op::Input && inst.live });
         chosen.map(|(id, _)| (id, lowered.buffers[lowered.renumbered[id]])).collect()
     };
-    Plan { actions, inputs: located(true), outputs: located(false), buffers: lowered.buffers.len() }
+    let (inputs, outputs) = (located(true), located(false));
+    Plan { actions, inputs, outputs, buffers: lowered.buffers.len(), owners: lowered.owners }
 }
 
 impl Lowered {
@@ -102,8 +107,7 @@ impl Lowered {
         let mut seen: FxHashSet<Id> = read.into_iter().chain(outputs().filter_map(|output| output.base)).collect();
         let (mut stack, mut covered): (Vec<Id>, _) = (outputs().map(|output| output.value).collect(), Vec::new());
         while let Some(id) = stack.pop() {
-            // What `split` adds comes just before the instruction that it serves.
-            covered.push(self.renumbered.partition_point(|&new| new < id));
+            covered.push(self.owners[id]);
             stack.extend(self.program.insts[id].reads().map(|(_, read, _)| read).filter(|&read| seen.insert(read)));
         }
         sort_by_key(&mut covered, |&id| id);

@@ -10,19 +10,28 @@ use crate::dtype::DType;
 use crate::graph::{Axis, Contract, Fold, Id, Inst, Op, Program, Reduce, Resample, Scan, Source, View};
 use crate::kernels::{contract, reduce, resample};
 
-/// Returns the new program, and the new id of each old instruction.
-pub(super) fn split(program: Program, limits: &Limits) -> (Program, Vec<Id>) {
+pub(super) struct Split {
+    pub program: Program,
+    /// The new id of each old instruction.
+    pub renumbered: Vec<Id>,
+    /// The old instruction that each new one serves.
+    pub owners: Vec<Id>,
+}
+
+pub(super) fn split(program: Program, limits: &Limits) -> Split {
     let mut splitter = Splitter { insts: Vec::with_capacity(program.insts.len()), limits, calls: FxHashMap::default() };
     let mut renumbered: Vec<Id> = Vec::with_capacity(program.insts.len());
-    for mut inst in program.insts {
+    let mut owners = Vec::with_capacity(program.insts.len());
+    for (old, mut inst) in program.insts.into_iter().enumerate() {
         for source in &mut inst.sources {
             if let Source::Read(id, _) = source {
                 *id = renumbered[*id];
             }
         }
         renumbered.push(splitter.add(inst));
+        owners.resize(splitter.insts.len(), old);
     }
-    (Program { insts: splitter.insts }, renumbered)
+    Split { program: Program { insts: splitter.insts }, renumbered, owners }
 }
 
 struct Splitter<'a> {

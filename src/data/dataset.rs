@@ -2,6 +2,7 @@
 
 use crate::error::{Result, ensure, invalid};
 use crate::executor::Device;
+use crate::generator::for_sample;
 use crate::tensor::{Data, Tensor, op};
 
 /// Samples that can be fetched by number. A vector of samples, a tensor, and a tuple of datasets are datasets.
@@ -23,7 +24,8 @@ pub trait Dataset: Send + Sync + 'static {
 
     /// The samples at `indices`, as a batch on `device`. Override it if they can be fetched together.
     fn batch(&self, indices: &[usize], device: &Device) -> Result<<Self::Item as Sample>::Batch> {
-        Sample::collate(indices.iter().map(|&index| self.get_item(index)).collect::<Result<_>>()?, device)
+        let sample = |&index: &usize| for_sample(index, || self.get_item(index));
+        Sample::collate(indices.iter().map(sample).collect::<Result<_>>()?, device)
     }
 }
 

@@ -1,21 +1,26 @@
 //! Shuffles and batches a dataset, one batch ahead, on a thread. A browser has no threads, and makes each when it is wanted.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, Weak, mpsc};
 use std::thread::{self, JoinHandle};
+
+use parking_lot::Mutex;
 
 use super::shuffle::shuffle;
 use super::{Dataset, Sample};
 use crate::distributed::ProcessGroup;
 use crate::error::{Error, Result, ensure};
 use crate::executor::Device;
+use crate::generator::{EpochSeed, for_batch, mix};
 use crate::io::State;
 use crate::platform::CAN_BLOCK;
-use crate::tensor::op;
+use crate::tensor::{check_may_change, is_warming_up, op};
 
 type Batch<D> = <<D as Dataset>::Item as Sample>::Batch;
 
 /// Gives a dataset's batches. Each `for batch in &mut loader` is one epoch.
+///
+/// The random numbers that a dataset draws for a sample follow from the generator's seed, the loader's, the epoch and the
+/// sample's index. They leave the generator as it was.
 #[derive(Debug)]
 pub struct DataLoader<D> {
     dataset: Arc<D>,
@@ -27,17 +32,25 @@ pub struct DataLoader<D> {
     /// The next epoch, and how many of its samples it leaves out.
     epoch: u64,
     skip: usize,
-    /// The progress of the last epoch that was started.
-    running: Option<Arc<Progress>>,
+    /// The count that `take` had limited that epoch to when it was saved.
+    limit: Option<Limit>,
+    /// The progress of the last epoch that was started, until its batches are dropped or have ended.
+    running: Weak<Mutex<Progress>>,
+    made_in_warm_up: bool,
 }
 
 #[derive(Debug)]
 struct Progress {
-    /// The samples of the batches that have been taken, and of all of them.
-    taken: AtomicUsize,
-    end: usize,
-    /// That of all ranks together.
-    batch_size: usize,
+    /// The samples of the batches that have been taken.
+    taken: usize,
+    limit: Option<Limit>,
+}
+
+/// How many batches [`Batches::take`] allows an epoch, and how many of them are left.
+#[derive(Clone, Copy, Debug, Default)]
+struct Limit {
+    batches: usize,
+    left: usize,
 }
 
 /// The batches of one epoch. After a sample's error it goes on with the next batch.
@@ -48,7 +61,13 @@ pub struct Batches<B> {
     left: usize,
     /// How many samples of its own each batch has, from the last batch on.
     samples: Vec<usize>,
-    progress: Arc<Progress>,
+    /// Until the epoch has ended.
+    progress: Option<Arc<Mutex<Progress>>>,
+    /// The samples of a batch of all ranks together, and of the epoch.
+    batch_size: usize,
+    end: usize,
+    /// What a checkpoint has said of this epoch.
+    saved_limit: Option<Limit>,
 }
 
 /// A thread that is waited for when this is dropped.
@@ -70,7 +89,9 @@ impl<D: Dataset> DataLoader<D> {
                 group: None,
                 epoch: 0,
                 skip: 0,
-                running: None,
+                limit: None,
+                running: Weak::new(),
+                made_in_warm_up: is_warming_up(),
             })
         })
     }
@@ -119,25 +140,39 @@ impl<D: Dataset> DataLoader<D> {
 
     /// Sets the number of the next epoch, which counts from 0.
     pub fn set_epoch(&mut self, epoch: u64) {
-        (self.epoch, self.skip, self.running) = (epoch, 0, None);
+        if check_may_change(self.made_in_warm_up).is_ok() {
+            (self.epoch, self.skip, self.limit, self.running) = (epoch, 0, None, Weak::new());
+        }
     }
 
     /// The number of the epoch that is under way, or else of the next. So `while loader.epochs_done() < 10` runs what is
     /// left of ten epochs, after a [`Checkpoint`](crate::io::Checkpoint) has been loaded too.
+    ///
+    /// An epoch is under way until the loop over its batches has ended, be that early or after the last one.
     pub fn epochs_done(&self) -> u64 {
         self.place().0
     }
 
-    /// The epoch of the next batch, and the samples before that batch.
-    fn place(&self) -> (u64, usize) {
-        match self.running.as_ref().map(|progress| (progress.taken.load(Relaxed), progress.end)) {
-            Some((taken, end)) if taken < end => (self.epoch.wrapping_sub(1), taken),
-            _ => (self.epoch, self.skip),
+    /// The epoch that is under way or comes next, the samples that have been taken in it, and its limit.
+    fn place(&self) -> (u64, usize, Option<Limit>) {
+        match self.running.upgrade() {
+            Some(progress) => {
+                let Progress { taken, limit } = *progress.lock();
+                (self.epoch.wrapping_sub(1), taken, limit)
+            }
+            None => (self.epoch, self.skip, self.limit),
         }
     }
 
     pub(crate) fn visit_state(&mut self, state: &mut State<'_>) -> Result<()> {
-        let ((epoch, taken), samples) = (self.place(), self.dataset.len());
+        let ((epoch, taken, mut limit), samples) = (self.place(), self.dataset.len());
+        if state.holds_value("limit", limit.is_some()) {
+            let Limit { batches, left } = limit.unwrap_or_default();
+            let batches = state.saved("limit", &batches)?.unwrap_or(batches);
+            limit = Some(Limit { batches, left: state.saved("limit_left", &left)?.unwrap_or(left) });
+        } else {
+            limit = None;
+        }
         let epoch = state.saved("epoch", &epoch)?.unwrap_or(epoch);
         let taken = state.saved("taken", &taken)?.unwrap_or(taken);
         let saved_samples = state.saved("samples", &samples)?.unwrap_or(samples);
@@ -149,7 +184,7 @@ impl<D: Dataset> DataLoader<D> {
             )));
         }
         if state.is_restoring() {
-            (self.epoch, self.skip, self.running, self.seed) = (epoch, taken, None, seed);
+            (self.epoch, self.skip, self.limit, self.running, self.seed) = (epoch, taken, limit, Weak::new(), seed);
         }
         Ok(())
     }
@@ -160,29 +195,35 @@ impl<D: Dataset> DataLoader<D> {
         if let Some(seed) = self.seed {
             shuffle(&mut order, seed, self.epoch);
         }
-        self.epoch = self.epoch.wrapping_add(1);
-
         let (dataset, device, batch_size) = (self.dataset.clone(), self.device.clone(), self.joined_size());
-        let skip = std::mem::take(&mut self.skip).min(order.len());
+        let (skip, saved_limit) = (self.skip.min(order.len()), self.limit);
+        let key = mix(self.seed.unwrap_or(0)).wrapping_add(self.epoch);
+        let random = EpochSeed { key, default: (device.generator().clone(), device.generator().state().seed) };
+        let progress = Arc::new(Mutex::new(Progress { taken: skip, limit: None }));
+        if check_may_change(self.made_in_warm_up).is_ok() {
+            self.set_epoch(self.epoch.wrapping_add(1));
+            self.running = Arc::downgrade(&progress);
+        }
+
         order.truncate(order.len() - if self.drop_last { (order.len() - skip) % batch_size } else { 0 });
-        let left = (order.len() - skip).div_ceil(batch_size);
-        let progress =
-            self.running.insert(Arc::new(Progress { taken: skip.into(), end: order.len(), batch_size })).clone();
+        let (left, end, progress) = ((order.len() - skip).div_ceil(batch_size), order.len(), Some(progress));
         let (group, mut samples) = (self.group.clone(), vec![0]);
         let own = move |joined: &[usize]| group.as_ref().map_or(joined, |group| group.share(joined)).to_vec();
         samples.splice(..0, order[skip..].chunks(batch_size).rev().map(|joined| own(joined).len()));
         let mut batches = (skip..order.len()).step_by(batch_size).map(move |start| {
             let indices = own(&order[start..][..batch_size.min(order.len() - start)]);
-            dataset.batch(if indices.is_empty() { &order[start..=start] } else { &indices }, &device)
+            let indices = if indices.is_empty() { &order[start..=start] } else { &indices };
+            for_batch(&random, indices[0], || dataset.batch(indices, &device))
         });
+        let from = |source, worker| Batches { source, worker, left, samples, progress, batch_size, end, saved_limit };
         if !CAN_BLOCK {
-            return Batches { source: Box::new(batches), worker: Worker(None), left, samples, progress };
+            return from(Box::new(batches), Worker(None));
         }
         // With no room in the channel, the worker holds one finished batch until it is asked for.
         let (sender, receiver) = mpsc::sync_channel(0);
         let work = move || drop(batches.try_for_each(|batch| sender.send(batch)));
         let worker = Worker(Some(thread::Builder::new().name("rushlight-loader".into()).spawn(work)));
-        Batches { source: Box::new(receiver.into_iter()), worker, left, samples, progress }
+        from(Box::new(receiver.into_iter()), worker)
     }
 }
 
@@ -191,6 +232,15 @@ impl<B> Batches<B> {
     /// for [`average_gradients_with`](crate::distributed::DataParallel::average_gradients_with).
     pub fn samples(&self) -> usize {
         self.samples[self.left]
+    }
+
+    /// At most `batches` more, as [`Iterator::take`] gives. If a checkpoint was saved under the same limit, the batches
+    /// before it count too, so that a shortened epoch ends where it would have.
+    pub fn take(mut self, batches: usize) -> std::iter::Take<Self> {
+        let limit = self.saved_limit.take().filter(|saved| saved.batches == batches);
+        let limit = limit.unwrap_or(Limit { batches, left: batches });
+        self.progress.iter().for_each(|progress| progress.lock().limit = Some(limit));
+        Iterator::take(self, limit.left)
     }
 }
 
@@ -213,9 +263,15 @@ impl<B> Iterator for Batches<B> {
     type Item = Result<B>;
 
     fn next(&mut self) -> Option<Result<B>> {
-        self.left = self.left.checked_sub(1)?;
-        let Progress { taken, batch_size, .. } = &*self.progress;
-        taken.store(taken.load(Relaxed).saturating_add(*batch_size), Relaxed);
+        if self.left == 0 {
+            self.progress = None;
+            return None;
+        }
+        self.left -= 1;
+        if let Some(mut progress) = self.progress.as_deref().map(Mutex::lock) {
+            progress.taken = progress.taken.saturating_add(self.batch_size).min(self.end);
+            progress.limit.iter_mut().for_each(|limit| limit.left = limit.left.saturating_sub(1));
+        }
         Some(self.source.next().unwrap_or_else(|| {
             self.left = 0;
             Err(Error::other(format!("the data loader's thread stopped: {}", self.worker.finish().unwrap_or_default())))

@@ -1,5 +1,7 @@
 //! The order of samples. A saved run depends on it, so it never changes.
 
+use crate::generator::mix;
+
 /// A Fisher-Yates shuffle, on the host because the dataset is.
 pub(super) fn shuffle(order: &mut [usize], seed: u64, round: u64) {
     let key = mix(mix(seed).wrapping_add(round));
@@ -7,11 +9,4 @@ pub(super) fn shuffle(order: &mut [usize], seed: u64, round: u64) {
         let random = mix(key.wrapping_add((last as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15)));
         order.swap(last, ((u128::from(random) * (last as u128 + 1)) >> 64) as usize);
     }
-}
-
-/// SplitMix64's output function.
-fn mix(word: u64) -> u64 {
-    let word = (word ^ (word >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-    let word = (word ^ (word >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
-    word ^ (word >> 31)
 }

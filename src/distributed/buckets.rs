@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use crate::error::Result;
 use crate::executor::{Device, Readback};
-use crate::tensor::Tensor;
+use crate::tensor::{Reports, Tensor};
 
 /// Large enough for a network's full speed, and small enough to stay in the staging buffers that are kept.
 const BUCKET_BYTES: usize = 4 << 20;
@@ -75,7 +75,7 @@ impl<F: FnMut(&mut [u8])> Stream<'_, F> {
     #[inline]
     fn advance(&mut self) -> Result<()> {
         for bucket in self.waiting.drain(..self.waiting.len().min(1 + AHEAD - self.started.len())) {
-            self.started.push_back(Tensor::read_pieces(self.device, &bucket));
+            self.started.push_back(Tensor::read_pieces(self.device, &bucket, Reports::AllFaults));
         }
         (self.current, self.taken) = (self.started.pop_front().map_or(Ok(Vec::new()), Readback::wait)?, 0);
         (self.change)(&mut self.current);

@@ -59,11 +59,14 @@ impl ProcessGroup {
         self.rank() == 0
     }
 
-    /// Opens this rank's GPU. See [`DeviceBuilder::local_rank`](crate::DeviceBuilder::local_rank).
+    /// Opens this rank's GPU, whose generator gives each rank other numbers. See [`DeviceBuilder::local_rank`](crate::DeviceBuilder::local_rank).
     #[inline]
     #[track_caller]
     pub fn device(&self) -> Result<Device> {
-        Device::builder().local_rank(self.local_rank()).build()
+        Device::builder()
+            .local_rank(self.local_rank())
+            .build()
+            .inspect(|device| device.generator().set_rank(self.rank()))
     }
 
     /// This rank's part of `items`. The parts follow one another, and their lengths differ by at most one.

@@ -34,6 +34,7 @@ impl DataParallel {
             };
             let listing: String = parameters.iter().chain(&buffers).map(line).collect();
             group.together("DataParallel::new", listing.as_bytes(), |_, listings| compare(&listings))?;
+            parameters.iter().for_each(|(_, parameter)| parameter.device().generator().set_rank(group.rank()));
             let parameters = parameters.into_iter().map(|(_, tensor)| tensor).collect();
             let buffers = buffers.into_iter().map(|(_, tensor)| (tensor, 0)).collect();
             let mut parallel = DataParallel { group: group.clone(), parameters, buffers };

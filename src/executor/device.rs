@@ -9,8 +9,8 @@ use std::sync::atomic::AtomicUsize;
 use parking_lot::Mutex;
 
 use super::Stats;
+use super::faults::Faults;
 use super::plans::Plans;
-use super::read::Faults;
 use super::tune::Tuner;
 use crate::backend::wgpu::adapter::{self, Adopted};
 use crate::backend::{self, AdapterInfo, Api, Backend, Limits, Opened, Platform, Pool, Request};

@@ -1,6 +1,8 @@
 //! The device handle, each thread's pending work, the plan cache, running plans, and counters.
 
 mod device;
+mod faults;
+mod journal;
 mod launch;
 mod pace;
 mod pending;
@@ -9,6 +11,7 @@ mod plans;
 mod profile;
 mod read;
 mod readback;
+mod rehearse;
 mod run;
 mod sizes;
 mod stats;
@@ -19,12 +22,13 @@ mod upload;
 mod warm;
 
 pub use device::{Device, DeviceBuilder};
+pub(crate) use journal::{Batch, Holder};
 pub use pace::Pacer;
 pub(crate) use pending::{Hold, forced, forcing, hold, settle};
 pub use pending::{compile, with_variants};
 pub use profile::{KernelProfile, Profile};
-pub(crate) use read::Reading;
+pub(crate) use read::{Reading, Reports};
 pub use readback::Readback;
 pub use stats::Stats;
 pub use tune::TuningStats;
-pub(crate) use warm::{check_may_change, is_warming_up};
+pub(crate) use warm::{check_may_change, is_warming_up, warm_up_number};

@@ -3,7 +3,7 @@
 //! This is the only difference between the two modes: eager work runs when the outermost op returns, and compiled work
 //! when the outermost `compile` does.
 
-use std::cell::{Cell, RefCell};
+use std::cell::Cell;
 use std::sync::Arc;
 
 use smallvec::{SmallVec, smallvec};
@@ -15,6 +15,7 @@ use crate::error::Result;
 use crate::graph::{Guards, Op, Operand, Recipe, Value, WeakValue};
 use crate::kernels::Variant;
 use crate::layout::copied;
+use crate::local::{Edit, List, Local};
 use crate::site::{OnExit, Origin};
 
 /// `compile` runs what it has gathered once it holds this many values, or this much uploaded data.
@@ -31,9 +32,9 @@ thread_local! {
     /// Whether `compile` has gathered as much as it may.
     static IS_FULL: Cell<bool> = const { Cell::new(false) };
     /// The values that this thread has made and not yet run, in order, for each device.
-    static PENDING: RefCell<SmallVec<[Work; 1]>> = const { RefCell::new(SmallVec::new_const()) };
+    static PENDING: Local<SmallVec<[Work; 1]>> = const { Local::new(SmallVec::new_const()) };
     /// Its latest write to each home, which must land even if no tensor is left to want it.
-    static KEPT: RefCell<Vec<Value>> = const { RefCell::new(Vec::new()) };
+    static KEPT: List<Value> = const { List::new() };
 }
 
 /// Runs `body` with its tensor work held back and fused, and returns what it returns.
@@ -127,7 +128,7 @@ impl Drop for Hold {
 /// Runs this thread's pending work, and returns those of its values that something still holds.
 pub(crate) fn settle() -> Vec<(Device, Value)> {
     let mut held = Vec::new();
-    for (device, values) in PENDING.take() {
+    for (device, values) in PENDING.edit(std::mem::take) {
         device.run(&values, false);
         // Without the lock, another thread's plan could be taking over a value that it found to have no holder.
         let _lock = device.0.graph.lock();
@@ -145,14 +146,14 @@ pub(super) fn flush() {
 fn run_pending(then: impl Fn(&Device, Option<Arc<Executable>>)) {
     UPLOADED.set(0);
     IS_FULL.set(false);
-    while let Some((device, values)) = PENDING.with_borrow_mut(SmallVec::pop) {
+    for (device, values) in PENDING.edit(std::mem::take).into_iter().rev() {
         then(&device, device.run(&values, COMPILES.get() > 0));
     }
-    KEPT.with_borrow_mut(Vec::clear);
+    KEPT.edit(Vec::clear);
 }
 
 pub(super) fn keep_until_run(write: &Value) {
-    KEPT.with_borrow_mut(|kept| {
+    KEPT.edit(|kept| {
         kept.retain(|older| older.home().map(Arc::as_ptr) != write.home().map(Arc::as_ptr));
         kept.push(write.clone());
     });
@@ -184,8 +185,7 @@ impl Device {
         operands: SmallVec<[Operand; 2]>,
         guards: Guards,
     ) -> Result<Value> {
-        self.check_size(shape, dtype)?;
-        self.check_bindings(&op, shape, dtype, &operands)?;
+        self.check_op(&op, shape, dtype, &operands)?;
         self.0.backend.health()?;
         let value = if shape.contains(&0) {
             Value::pending(dtype, recipe(Op::Empty, shape, SmallVec::new()), guards)
@@ -196,9 +196,24 @@ impl Device {
         Ok(value)
     }
 
+    /// A new pending value that depends on `guards` alone, and not on those of its operands.
+    pub(crate) fn record_vouched(
+        &self,
+        op: Op,
+        shape: &[usize],
+        dtype: DType,
+        operands: SmallVec<[Operand; 2]>,
+        guards: Guards,
+    ) -> Result<Value> {
+        self.check_op(&op, shape, dtype, &operands)?;
+        let value = Value::pending_at(None, dtype, recipe(op, shape, operands), guards);
+        self.enlist(&value);
+        Ok(value)
+    }
+
     pub(super) fn enlist(&self, value: &Value) {
         let value = value.downgrade();
-        PENDING.with_borrow_mut(|all| match all.iter_mut().find(|(device, _)| device == self) {
+        PENDING.edit(|all| match all.iter_mut().find(|(device, _)| device == self) {
             Some((_, values)) => {
                 values.push(value);
                 IS_FULL.set(IS_FULL.get() || values.len() >= MAX_PENDING);

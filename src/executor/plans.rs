@@ -30,6 +30,7 @@ pub(super) struct Executable {
     pub inputs: Vec<(Id, Id)>,
     pub outputs: Vec<(Id, Id)>,
     pub buffers: usize,
+    pub owners: Vec<Id>,
     /// The run-time words that it takes to be equal, since it computes what depends on them once.
     assumed: Vec<(Slot, Slot)>,
     /// How many plans for the same program it has replaced.
@@ -161,6 +162,7 @@ impl Device {
             inputs: plan.inputs,
             outputs: plan.outputs,
             buffers: plan.buffers,
+            owners: plan.owners,
             assumed,
             replaced,
             specialize,

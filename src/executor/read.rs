@@ -1,51 +1,58 @@
-//! Reads values back, and reports with them the faults that couldn't be known at the call.
-//!
-//! A fault is reported once by the next read of the thread that caused it, and for ever by reads of what depends on it.
+//! Reads values back, together with the verdicts of the checks that are still open.
 
 use std::ops::Range;
 use std::panic::Location;
 use std::sync::{Arc, Weak};
-use std::task::{Context, Poll, Waker, ready};
-use std::thread::{self, ThreadId};
+use std::task::{Context, Poll, ready};
 
 use rustc_hash::FxHashSet;
 
 use super::device::Shared;
 use super::{Device, Readback, is_warming_up, pending, submit, warm};
 use crate::backend::{Buffer, Download, Memory};
-use crate::error::{Error, Result};
-use crate::graph::{Check, Value};
+use crate::error::Result;
+use crate::graph::{Check, Guards, Value};
 use crate::platform::check_can_block;
 use crate::site::in_op;
 
-/// With this many checks open, they are read in the background, so that a loop that never reads doesn't pile them up.
-const SURVEY_AT: usize = 32;
-
-#[derive(Default)]
-pub(super) struct Faults {
-    /// Checks that the thread that made them has not heard of.
-    checks: Vec<(ThreadId, Arc<Check>)>,
-    /// The first error in running each thread's work, until that thread hears of it.
-    errors: Vec<(ThreadId, Error)>,
-    survey: Option<Reading>,
+/// Which faults a read fails for, besides those that its data depends on.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Reports {
+    /// Any that its thread has yet to hear of.
+    AllFaults,
+    /// No other, as a save needs.
+    OwnFaults,
+    /// No other, and its error reaches no caller, as when a tensor is printed. So no fault counts as reported.
+    Nothing,
 }
 
 /// A read that has been started. It sees the value as it was then.
 pub(crate) struct Reading {
+    transfer: Result<Transfer>,
+    /// The checks that the data depends on.
+    guards: Vec<Arc<Check>>,
+    /// Those that its thread had yet to hear the outcome of.
+    unheard: Vec<Arc<Check>>,
+    reports: Reports,
+    device: Weak<Shared>,
+}
+
+/// A download of data and verdicts.
+pub(super) struct Transfer {
     download: Box<dyn Download>,
-    /// The read of the verdicts, if the data may leave no room for them in one buffer.
-    before: Option<Box<Reading>>,
+    /// That of the verdicts, if the data may leave no room for them in one buffer.
+    before: Option<Box<Transfer>>,
     /// Each with the bytes that its verdict takes at the end of the download.
     checks: Vec<(Arc<Check>, usize)>,
     wanted: Range<usize>,
-    device: Weak<Shared>,
 }
 
 impl Reading {
     /// Blocks until awaiting it won't have to wait. The device is then idle, which is the autotuner's chance.
     pub fn wait(&mut self) -> Result<()> {
+        let Ok(transfer) = &mut self.transfer else { return Ok(()) };
         check_can_block()?;
-        self.download.wait();
+        transfer.download.wait();
         if let Some(shared) = self.device.upgrade() {
             Device(shared).tune_a_little();
         }
@@ -53,29 +60,54 @@ impl Reading {
     }
 
     pub async fn bytes(mut self) -> Result<Vec<u8>> {
-        std::future::poll_fn(|context| self.poll(context)).await
+        let bytes = std::future::poll_fn(|context| self.poll(context)).await;
+        self.hand_over(bytes)
     }
 
     pub(super) fn look(&mut self) {
-        self.download.look();
+        if let Ok(transfer) = &mut self.transfer {
+            transfer.download.look();
+        }
     }
 
+    /// It fails only for what the data depends on.
     pub(super) fn poll(&mut self, context: &mut Context<'_>) -> Poll<Result<Vec<u8>>> {
+        let transfer = self.transfer.as_mut().map_err(|error| error.clone())?;
+        let bytes = ready!(transfer.poll(context))?;
+        self.guards.iter().try_for_each(|check| check.verdict().map(drop))?;
+        Poll::Ready(Ok(bytes))
+    }
+
+    /// What the caller is given for the read's own `outcome`. Only now does a fault count as reported.
+    pub(super) fn hand_over<T>(self, outcome: Result<T>) -> Result<T> {
+        let mut first = None;
+        for check in self.unheard.iter().filter(|check| !check.is_reported()) {
+            let Err(error) = check.verdict() else { continue };
+            let is_own = outcome.as_ref().is_err_and(|own| check.failed_with(own));
+            if self.reports == Reports::AllFaults || (self.reports == Reports::OwnFaults && is_own) {
+                check.mark_reported();
+                first.get_or_insert(error);
+            }
+        }
+        first.map_or(outcome, Err)
+    }
+}
+
+impl Transfer {
+    /// Settles the checks, and gives the data.
+    pub fn poll(&mut self, context: &mut Context<'_>) -> Poll<Result<Vec<u8>>> {
         if let Some(before) = &mut self.before {
             ready!(before.poll(context))?;
             self.before = None;
         }
-        self.download.poll(context).map(|bytes| {
-            let mut bytes = bytes?;
-            for (check, len) in self.checks.iter().rev() {
-                let verdict = bytes.drain(bytes.len() - len..);
-                check.settle(verdict.as_slice().chunks_exact(4).position(|word| word != [0; 4]));
-            }
-            self.checks.iter().try_for_each(|(check, _)| check.verdict().map(drop))?;
-            bytes.truncate(self.wanted.end);
-            bytes.drain(..self.wanted.start);
-            Ok(bytes)
-        })
+        let mut bytes = ready!(self.download.poll(context))?;
+        for (check, len) in self.checks.iter().rev() {
+            let verdict = bytes.drain(bytes.len() - len..);
+            check.settle(verdict.as_slice().chunks_exact(4).position(|word| word != [0; 4]));
+        }
+        bytes.truncate(self.wanted.end);
+        bytes.drain(..self.wanted.start);
+        Poll::Ready(Ok(bytes))
     }
 }
 
@@ -90,7 +122,7 @@ impl Device {
     /// The async twin of [`Device::synchronize`]. It covers the work before the call, whenever it is awaited.
     #[track_caller]
     pub fn synchronize_async(&self) -> Readback<()> {
-        in_op("synchronize_async", Location::caller(), || Readback::new(self.read(None), |_| Ok(())))
+        in_op("synchronize_async", Location::caller(), || Readback::new(Ok(self.read_faults()), |_| Ok(())))
     }
 
     /// Computes a value, and submits the command that `transfer` queues for its memory.
@@ -103,78 +135,45 @@ impl Device {
         Ok(())
     }
 
-    /// Starts reading a range of a value's elements, or nothing.
-    pub(crate) fn read(&self, data: Option<(&Value, Range<usize>)>) -> Result<Reading> {
-        self.read_all(data.as_slice())
+    /// Starts a read of no data, which ends after all work so far.
+    pub(super) fn read_faults(&self) -> Reading {
+        self.read(&[], Reports::AllFaults)
     }
 
-    /// Starts reading ranges of several values, one after another. Each but the first must start on a word, and is
-    /// padded to one before the next.
-    pub(crate) fn read_all(&self, data: &[(&Value, Range<usize>)]) -> Result<Reading> {
+    /// Starts reading ranges of the elements of several values, one after another. Each but the first must start on a
+    /// word, and is padded to one before the next.
+    pub(crate) fn read(&self, data: &[(&Value, Range<usize>)], reports: Reports) -> Reading {
         submit::before_read(self);
         pending::flush();
-        let mut checks = self.faults_of_this_thread()?;
-        let (mut known, mut buffers): (FxHashSet<_>, _) = (checks.iter().map(Arc::as_ptr).collect(), Vec::new());
-        for (value, elements) in data {
-            checks.extend(value.guards().checks().filter(|guard| known.insert(Arc::as_ptr(guard))).cloned());
+        let mut known = FxHashSet::default();
+        let guards = data.iter().flat_map(|(value, _)| value.guards().checks());
+        let guards: Vec<_> = guards.filter(|guard| known.insert(Arc::as_ptr(guard))).cloned().collect();
+        let buffer = |(value, elements): &(&Value, Range<usize>)| {
             let size = value.dtype().size();
-            buffers.push((self.force(value)?, elements.start * size..elements.end * size));
+            Ok((self.force(value)?, elements.start * size..elements.end * size))
+        };
+        let buffers: Result<Vec<_>> = data.iter().map(buffer).collect();
+        let unheard = self.unheard_checks();
+        let mut checks = guards.clone();
+        if reports == Reports::AllFaults {
+            checks.extend(unheard.iter().filter(|check| !known.contains(&Arc::as_ptr(check))).cloned());
         }
-        self.download(&buffers, checks)
+        let transfer = buffers.and_then(|buffers| self.download(&buffers, checks));
+        Reading { transfer, guards, unheard, reports, device: Arc::downgrade(&self.0) }
     }
 
-    /// Makes the next read of this thread settle `check`.
-    pub(crate) fn watch(&self, check: Arc<Check>) {
-        if !is_warming_up() {
-            self.0.faults.lock().checks.push((thread::current().id(), check));
+    /// Runs this thread's pending work, and waits for the verdicts of `guards`. It reports none of them.
+    pub(crate) fn await_verdicts(&self, guards: &Guards) -> Result<()> {
+        pending::flush();
+        let is_open = |check: &&Arc<Check>| matches!(check.verdict(), Ok(Some(verdict)) if !verdict.has_failed());
+        let open: Vec<_> = guards.checks().filter(is_open).cloned().collect();
+        if !open.is_empty() {
+            check_can_block()?;
+            let mut transfer = self.download(&[], open)?;
+            transfer.download.wait();
+            pollster::block_on(std::future::poll_fn(|context| transfer.poll(context)))?;
         }
-    }
-
-    /// Makes the next read of this thread return `error`.
-    pub(super) fn report(&self, error: Error) {
-        let (mut faults, me) = (self.0.faults.lock(), thread::current().id());
-        if faults.errors.iter().all(|(thread, _)| *thread != me) {
-            faults.errors.push((me, error));
-        }
-    }
-
-    /// Settles open checks without waiting: it collects one background read, or starts the next.
-    pub(super) fn survey_checks(&self) {
-        let mut faults = self.0.faults.lock();
-        if faults.checks.len() < SURVEY_AT {
-            return;
-        }
-        if let Some(survey) = &mut faults.survey {
-            if survey.poll(&mut Context::from_waker(Waker::noop())).is_pending() {
-                return;
-            }
-            faults.survey = None;
-        }
-        // Of those that have failed, each thread need only hear of its first.
-        let mut told = Vec::new();
-        faults.checks.retain(|(thread, check)| match check.verdict() {
-            Ok(verdict) => verdict.is_some_and(|verdict| !matches!(verdict.outcome(), Some(Err(_)))),
-            Err(_) if told.contains(thread) => false,
-            Err(_) => {
-                told.push(*thread);
-                true
-            }
-        });
-        let computed = |check: &Arc<Check>| matches!(check.verdict(), Ok(Some(verdict)) if verdict.outcome().is_some());
-        let open: Vec<_> = faults.checks.iter().map(|(_, check)| check.clone()).filter(computed).collect();
-        drop(faults);
-        if open.len() >= SURVEY_AT / 2 {
-            let survey = self.download(&[], open).ok();
-            self.0.faults.lock().survey = survey;
-        }
-    }
-
-    fn faults_of_this_thread(&self) -> Result<Vec<Arc<Check>>> {
-        let (mut faults, me) = (self.0.faults.lock(), thread::current().id());
-        if let Some((_, error)) = faults.errors.extract_if(.., |(thread, _)| *thread == me).next() {
-            return Err(error);
-        }
-        Ok(faults.checks.extract_if(.., |(thread, _)| *thread == me).map(|(_, check)| check).collect())
+        Ok(())
     }
 
     /// Computes a value, even if it is another thread's pending work, and nothing that it doesn't need.
@@ -186,17 +185,17 @@ impl Device {
         value.buffer()
     }
 
-    fn download(&self, data: &[(Arc<Buffer>, Range<usize>)], candidates: Vec<Arc<Check>>) -> Result<Reading> {
+    pub(super) fn download(&self, data: &[(Arc<Buffer>, Range<usize>)], checks: Vec<Arc<Check>>) -> Result<Transfer> {
         let is_large = data.iter().any(|(_, bytes)| bytes.len() as u64 > self.0.limits.buffer_bytes / 2);
-        if is_large && !candidates.is_empty() {
-            let before = Some(Box::new(self.download(&[], candidates)?));
-            return Ok(Reading { before, ..self.download(data, Vec::new())? });
+        if is_large && !checks.is_empty() {
+            let before = Some(Box::new(self.download(&[], checks)?));
+            return Ok(Transfer { before, ..self.download(data, Vec::new())? });
         }
         // The verdicts are held until their copies are queued, so that no plan takes their buffers over.
-        let (mut checks, mut verdicts) = (Vec::new(), Vec::new());
-        for check in candidates {
-            if let Some(verdict) = check.verdict()? {
-                checks.push((check, 4 * verdict.len()));
+        let (mut open, mut verdicts) = (Vec::new(), Vec::new());
+        for check in checks {
+            if let Ok(Some(verdict)) = check.verdict() {
+                open.push((check, 4 * verdict.len()));
                 verdicts.push((self.force(&verdict)?, verdict));
             }
         }
@@ -211,6 +210,6 @@ impl Device {
         ranges.extend(verdicts.iter().map(|(buffer, verdict)| (buffer.memory(), 0..4 * verdict.len() as u64)));
         let download = self.0.backend.download(&ranges).map_err(|error| self.0.pool.explain(error))?;
         self.0.counters.lock().readbacks += 1;
-        Ok(Reading { download, before: None, checks, wanted, device: Arc::downgrade(&self.0) })
+        Ok(Transfer { download, before: None, checks: open, wanted })
     }
 }

@@ -25,7 +25,9 @@ type Decode<T> = Box<dyn FnOnce(Vec<u8>) -> Result<T> + Send>;
 /// ```
 #[must_use = "a read reports faults, and does nothing else"]
 pub struct Readback<T> {
-    started: Option<(Reading, Decode<T>)>,
+    reading: Option<Reading>,
+    /// Until the bytes have arrived.
+    decode: Option<Decode<T>>,
     arrived: Option<Result<T>>,
     site: Site,
 }
@@ -35,29 +37,34 @@ impl<T> Readback<T> {
     pub(crate) fn new(reading: Result<Reading>, decode: impl FnOnce(Vec<u8>) -> Result<T> + Send + 'static) -> Self {
         let site = Site::current();
         match reading {
-            Ok(reading) => Readback { started: Some((reading, Box::new(decode))), arrived: None, site },
-            Err(error) => Readback { started: None, arrived: Some(Err(error)), site },
+            Ok(reading) => Readback { reading: Some(reading), decode: Some(Box::new(decode)), arrived: None, site },
+            Err(error) => Readback { reading: None, decode: None, arrived: Some(Err(error)), site },
         }
     }
 
     /// Whether the result, or an error, has arrived. It never blocks.
     pub fn is_ready(&mut self) -> bool {
-        self.started.iter_mut().for_each(|(reading, _)| reading.look());
+        self.under_way().into_iter().for_each(Reading::look);
         self.advance(&mut Context::from_waker(Waker::noop())).is_ready()
     }
 
     /// Blocks until the result has arrived. In a browser, that is an error unless it [is ready](Readback::is_ready).
     pub fn wait(mut self) -> Result<T> {
-        if let Some((reading, _)) = &mut self.started {
-            self.site.as_op(|| reading.wait())?;
+        let site = self.site.clone();
+        if let Some(reading) = self.under_way() {
+            site.as_op(|| reading.wait())?;
         }
         pollster::block_on(self)
     }
 
+    fn under_way(&mut self) -> Option<&mut Reading> {
+        self.reading.as_mut().filter(|_| self.decode.is_some())
+    }
+
     fn advance(&mut self, context: &mut Context<'_>) -> Poll<()> {
-        if let Some((reading, _)) = &mut self.started {
+        if let Some(reading) = self.under_way() {
             let bytes = ready!(reading.poll(context));
-            self.arrived = self.started.take().map(|(_, decode)| self.site.as_op(|| decode(bytes?)));
+            self.arrived = self.decode.take().map(|decode| self.site.as_op(|| decode(bytes?)));
         }
         Poll::Ready(())
     }
@@ -71,7 +78,11 @@ impl<T> Future for Readback<T> {
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<T>> {
         ready!(self.advance(context));
         let spent = |site: &Site| Error::InvalidArgument { site: site.clone(), reason: "it was awaited twice".into() };
-        Poll::Ready(self.arrived.take().unwrap_or_else(|| Err(spent(&self.site))))
+        let outcome = self.arrived.take().unwrap_or_else(|| Err(spent(&self.site)));
+        Poll::Ready(match self.reading.take() {
+            Some(reading) => reading.hand_over(outcome),
+            None => outcome,
+        })
     }
 }
 

@@ -1,7 +1,8 @@
 //! Computes pending values.
 //!
 //! Nothing here returns an error. A value that can't be computed holds the error in place of a buffer, hands it on to
-//! what is computed from it, and gives it to whoever reads it.
+//! what is computed from it, and gives it to whoever reads it. Failures are handed on before a plan runs, and
+//! the rest is planned again, so that they reach nothing that merely shares a kernel with them.
 
 use std::sync::Arc;
 
@@ -13,7 +14,7 @@ use super::{Device, warm};
 use crate::backend::{Buffer, Mark, Memory};
 use crate::compiler::Action;
 use crate::error::{Error, Result};
-use crate::graph::{Capture, WeakValue};
+use crate::graph::{Capture, Id, WeakValue};
 
 /// What one of a plan's buffers holds. The error is boxed, since a plan has a slot for each of its instructions.
 #[derive(Default)]
@@ -44,10 +45,16 @@ impl Device {
     pub(super) fn run(&self, roots: &[WeakValue], compiled: bool) -> Option<Arc<Executable>> {
         let mut prepared: Option<(Vec<u32>, Result<Arc<Executable>>)> = None;
         let plan = loop {
+            self.undo_failed_writes();
             let mut capture = self.0.graph.lock();
-            capture.gather(roots.iter().filter_map(WeakValue::upgrade));
+            self.gather(&mut capture, roots);
             if capture.values.is_empty() {
-                return None;
+                break None;
+            }
+            // In a warm-up every value fails, and the plans that read them are still wanted.
+            if capture.has_failed_input() && !warm::is_warming_up() {
+                capture.hand_on_failures();
+                continue;
             }
             let just_prepared = prepared.take().filter(|(key, _)| key == capture.key()).map(|(_, plan)| plan);
             let found = just_prepared.or_else(|| self.0.plans.get(capture.key(), compiled).map(Ok));
@@ -55,12 +62,19 @@ impl Device {
                 if warm::skip(&mut capture, roots) {
                     return None;
                 }
-                match &plan {
-                    Ok(executable) => self.execute(executable, &capture),
-                    Err(error) => self.fail(&capture, error),
+                let failures = match &plan {
+                    // With one result and nothing to undo, a failure can't spoil more than it has to.
+                    Ok(executable) if executable.outputs.len() <= 1 && !self.has_journal() => Vec::new(),
+                    Ok(executable) => self.rehearse(executable),
+                    Err(error) => (0..capture.values.len()).map(|id| (id, error.clone())).collect(),
+                };
+                if let (Ok(executable), []) = (plan, &failures[..]) {
+                    self.execute(&executable, &capture);
+                    capture.release();
+                    break Some(executable);
                 }
-                capture.release();
-                break plan.ok();
+                self.fail(&mut capture, failures);
+                continue;
             }
             // Planning takes long, so the lock is let go. Meanwhile another thread may compute or drop some of these
             // values, which is why they are captured again.
@@ -70,18 +84,19 @@ impl Device {
             let executable = self.prepare(&key, program, &words, compiled);
             prepared = Some((key, executable));
         };
+        self.close_journal();
+        plan.as_ref()?;
         self.0.backend.throttle();
         self.survey_checks();
         plan
     }
 
-    fn fail(&self, capture: &Capture, error: &Error) {
-        capture
-            .values
-            .iter()
-            .filter(|value| value.outcome().is_none())
-            .for_each(|value| value.finish(Err(error.clone())));
-        self.report(error.clone());
+    fn fail(&self, capture: &mut Capture, failures: Vec<(Id, Error)>) {
+        for (id, error) in &failures {
+            drop(capture.values[*id].abandon(error));
+        }
+        capture.hand_on_failures();
+        failures.into_iter().take(1).for_each(|(_, error)| self.report(error));
     }
 
     fn execute(&self, executable: &Arc<Executable>, capture: &Capture) {

@@ -1,10 +1,13 @@
 //! Refuses, at the call, what is too large for the device.
+//!
+//! The limit is on what is stored. An elementwise value inside an op may pass it, since its readers can compute it.
+//! So may any `f32` value that would fit in half precision, since the kernel that computes it can narrow it.
 
 use smallvec::SmallVec;
 
 use super::Device;
 use crate::dtype::DType;
-use crate::error::{Result, ensure};
+use crate::error::{Error, Result, ensure, invalid};
 use crate::graph::{Op, Operand};
 use crate::layout::{check_count, numel};
 
@@ -12,11 +15,20 @@ impl Device {
     pub(crate) fn check_size(&self, shape: &[usize], dtype: DType) -> Result<()> {
         check_count(shape)?;
         let (bytes, limit) = (bytes(shape, dtype), self.max_tensor_bytes());
-        ensure!(
-            bytes <= limit,
-            "a {dtype} tensor of shape {shape:?} takes {bytes} bytes, and this device's buffers hold at most {limit}"
-        );
+        if bytes > limit {
+            return Err(too_large(shape, dtype, bytes, limit));
+        }
         Ok(())
+    }
+
+    #[inline]
+    pub(super) fn check_op(&self, op: &Op, shape: &[usize], dtype: DType, operands: &[Operand]) -> Result<()> {
+        check_count(shape)?;
+        let may_be_narrowed = dtype == DType::F32 && bytes(shape, DType::F16) <= self.max_tensor_bytes();
+        if !may_be_narrowed && !matches!(op, Op::Map(_)) {
+            self.check_size(shape, dtype)?;
+        }
+        self.check_bindings(op, shape, dtype, operands)
     }
 
     /// Whether such a tensor can be made, and bound whole. An op that can choose its intermediates keeps them so.
@@ -36,7 +48,18 @@ impl Device {
         if result == 1 && read.clone().all(|windows| windows == 1) {
             return Ok(());
         }
-        let read: SmallVec<[usize; 8]> = read.collect();
+        let mut read = SmallVec::<[usize; 8]>::new();
+        for (index, operand) in operands.iter().enumerate() {
+            let Operand::Read(value, layout) = operand else { continue };
+            let (bytes, limit) = (bytes(&[value.len()], value.dtype()), limits.buffer_bytes);
+            if bytes <= limit {
+                read.push(limits.windows(bytes));
+            } else if op.needs_stored(index) {
+                let (dtype, shape) = (value.dtype(), &layout.shape);
+                return Err(too_large(shape, dtype, bytes, limit));
+            }
+        }
+        let result = if bytes(shape, dtype) > limits.buffer_bytes { 0 } else { result };
         let needed = read.iter().sum::<usize>()
             + match op {
                 // These store up to three results, none much larger than this one or an operand.
@@ -55,12 +78,17 @@ impl Device {
     }
 }
 
+fn too_large(shape: &[usize], dtype: DType, bytes: u64, limit: u64) -> Error {
+    invalid!("a {dtype} tensor of shape {shape:?} takes {bytes} bytes, and this device's buffers hold at most {limit}")
+}
+
 fn bytes(shape: &[usize], dtype: DType) -> u64 {
     numel(shape) as u64 * dtype.size() as u64
 }
 
 #[cfg(test)]
 mod tests {
+    use crate::backend::Limits;
     use crate::prelude::*;
     use crate::{Variant, with_variants};
 
@@ -88,6 +116,29 @@ mod tests {
                 assert!((got - want).abs() <= 1e-4 * (1.0 + want.abs()), "{got} is not {want}");
             }
         }
+        Ok(())
+    }
+
+    #[test]
+    fn the_limit_on_a_tensor_is_not_one_on_what_an_op_never_stores() -> Result<()> {
+        // The tensors take 60,000 bytes each, and twice as much in `f32`.
+        let results = |device: &Device| {
+            let table = Embedding::new(100, 300, (device, DType::BF16))?.weight;
+            let (ids, mut optimizer) = (Tensor::arange(0..100, device)?, Sgd::new(&table, 0.1)?);
+            let loss = ids.embedding(&table)?.gelu()?.layer_norm([300], None, None)?.softmax(1)?.cross_entropy(&ids)?;
+            loss.backward()?;
+            optimizer.step()?;
+            [loss, table.sum(1)?].iter().map(|x| x.to_dtype(DType::F32)?.to_vec::<f32>()).collect::<Result<Vec<_>>>()
+        };
+        let small = || Device::builder().index(0).adjust(|limits| Limits { buffer_bytes: 1 << 16, ..limits }).build();
+        let want = results(&Device::builder().index(0).build()?)?;
+        for got in [results(&small()?)?, compile(|| results(&small()?))?] {
+            for (got, want) in got.iter().flatten().zip(want.iter().flatten()) {
+                assert!((got - want).abs() <= 0.01 * (1.0 + want.abs()), "{got} is not {want}");
+            }
+        }
+        let half = Tensor::zeros([100, 300], (&small()?, DType::F16))?;
+        assert!(half.to_dtype(DType::F32).unwrap_err().to_string().contains("takes 120000 bytes"));
         Ok(())
     }
 

@@ -37,7 +37,8 @@ pub(super) fn after_compile(device: &Device, plan: Option<Arc<Executable>>) {
     if streak < STREAK {
         device.0.backend.submit();
     }
-    LAST.set(small.map(|plan| (Arc::downgrade(&plan), Instant::now(), streak)));
+    // A thread that is ending has lost this, and needs it no more.
+    let _ = LAST.try_with(|last| last.set(small.map(|plan| (Arc::downgrade(&plan), Instant::now(), streak))));
     // A paced worker may never read, and it waits for the pump in any case.
     if device.is_worker() == Some(true) {
         device.tune_a_little();
@@ -46,7 +47,7 @@ pub(super) fn after_compile(device: &Device, plan: Option<Arc<Executable>>) {
 
 /// Notes that this thread starts a read on `device`.
 pub(super) fn before_read(device: &Device) {
-    let Some((plan, ended, streak)) = LAST.take() else { return };
+    let Ok(Some((plan, ended, streak))) = LAST.try_with(Cell::take) else { return };
     if let Some(plan) = plan.upgrade().filter(|plan| plan.device == device.identity() && ended.elapsed() < AT_ONCE) {
         plan.reads.store(streak.saturating_add(1), Relaxed);
     }

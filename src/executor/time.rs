@@ -87,7 +87,7 @@ impl Device {
     ) -> impl Future<Output = Result<(T, Duration)>> + use<T, F> {
         let started = self
             .between_marks(body)
-            .and_then(|(result, marks)| Ok((result, self.read_marks(&marks)?, self.read(None)?)));
+            .and_then(|(result, marks)| Ok((result, self.read_marks(&marks)?, self.read_faults())));
         async {
             let (result, mut times, faults) = started?;
             let times = std::future::poll_fn(|context| times.poll(context)).await?;

@@ -2,20 +2,27 @@
 
 use std::cell::Cell;
 use std::panic::Location;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::{Device, pending};
 use crate::error::{Error, Result, ensure};
+use crate::generator::with_private_generators;
 use crate::graph::{Capture, WeakValue};
 use crate::site::{OnExit, Site, in_op};
 
 thread_local! {
-    /// The call of the innermost `warm_up`.
-    static WARMING: Cell<Option<&'static Location<'static>>> = const { Cell::new(None) };
+    /// The call of the innermost `warm_up`, and its number.
+    static WARMING: Cell<Option<(&'static Location<'static>, u64)>> = const { Cell::new(None) };
 }
 
 #[inline]
 pub(crate) fn is_warming_up() -> bool {
     WARMING.get().is_some()
+}
+
+/// A number from 1 on that tells this thread's warm-up from all others.
+pub(crate) fn warm_up_number() -> Option<u64> {
+    WARMING.get().map(|(_, number)| number)
 }
 
 /// Refuses to let a warm-up, which computes nothing, change what was not `made_in_one`.
@@ -33,8 +40,9 @@ impl Device {
     /// program loads.
     ///
     /// Write the closure as the real work is written, with the same shapes and the same `compile` calls. What it
-    /// computes can't be read, and it can't change a tensor from outside, or give one a gradient. So to warm up
-    /// training, make a model and an optimizer inside it, and take two steps.
+    /// computes can't be read, and it changes nothing outside itself. Writing a tensor from outside, giving one a gradient
+    /// or stepping its optimizer is refused. Generators, loaders, schedules, gradients and modes stay as they were. So
+    /// to warm up training, make a model and an optimizer inside it, and take two steps.
     ///
     /// ```
     /// # use rushlight::prelude::*;
@@ -50,13 +58,13 @@ impl Device {
     #[track_caller]
     pub fn warm_up<T>(&self, body: impl FnOnce() -> Result<T>) -> Result<()> {
         pending::flush();
-        let (outer, generator) = (WARMING.replace(Some(Location::caller())), self.generator().state());
+        static STARTED: AtomicU64 = AtomicU64::new(0);
+        let outer = WARMING.replace(Some((Location::caller(), STARTED.fetch_add(1, Relaxed) + 1)));
         let restore = OnExit(|| {
             pending::flush();
             WARMING.set(outer);
-            self.generator().set_state(generator);
         });
-        let result = body().map(drop);
+        let result = with_private_generators(body).map(drop);
         drop(restore);
         result.and_then(|()| self.0.backend.health())
     }
@@ -71,7 +79,7 @@ pub(super) fn for_real<T>(body: impl FnOnce() -> T) -> T {
 
 /// In a warm-up, takes the place of running a plan. Another thread's values that it has captured stay pending.
 pub(super) fn skip(capture: &mut Capture, roots: &[WeakValue]) -> bool {
-    let Some(location) = WARMING.get() else { return false };
+    let Some((location, _)) = WARMING.get() else { return false };
     let reason = "it computes nothing, so what is made in it can't be read".into();
     let error = Error::InvalidArgument { site: in_op("warm_up", location, Site::current), reason };
     let own = roots.iter().filter_map(WeakValue::upgrade);

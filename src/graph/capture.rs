@@ -34,6 +34,7 @@ pub(crate) struct Capture {
     notes: Vec<Note>,
     offsets: FxHashMap<(Id, usize), Slot>,
     stack: Vec<Value>,
+    has_failed_input: bool,
 }
 
 struct Note {
@@ -47,13 +48,19 @@ struct Note {
 }
 
 impl Capture {
-    /// Captures the pending values among `roots`, in their order, and all that they need.
-    pub fn gather(&mut self, roots: impl Iterator<Item = Value>) {
+    /// Captures the pending values among `roots`, in their order, and all that they need. The references in `waived`
+    /// don't keep a value live.
+    pub fn gather<'a>(&mut self, roots: impl Iterator<Item = Value>, waived: impl Iterator<Item = &'a Value>) {
         self.clear();
         for root in roots {
             self.visit(root, true);
             while let Some(value) = self.stack.pop() {
                 self.visit(value, false);
+            }
+        }
+        for value in waived {
+            if let Some(id) = self.find(value) {
+                self.notes[id].references += 1;
             }
         }
         for (notes, values) in self.notes.chunks_mut(16).zip(self.values.chunks(16)) {
@@ -83,6 +90,24 @@ impl Capture {
         self.notes[id].superseded
     }
 
+    pub fn has_failed_input(&self) -> bool {
+        self.has_failed_input
+    }
+
+    /// Makes each value fail that reads one that has failed, and lets go of them all.
+    pub fn hand_on_failures(&mut self) {
+        for value in &self.values {
+            let failure = match &*value.0.state.lock() {
+                State::Pending(recipe) => recipe.reads().find_map(|read| read.outcome()?.err()),
+                State::Done(_) | State::Spent => None,
+            };
+            if let Some(error) = failure {
+                value.finish(Err(error));
+            }
+        }
+        self.clear();
+    }
+
     /// Lets go of the values, and leaves them as they are.
     pub fn clear(&mut self) {
         self.values.clear();
@@ -91,6 +116,7 @@ impl Capture {
         self.notes.clear();
         self.offsets.clear();
         self.stack.clear();
+        self.has_failed_input = false;
     }
 
     /// Lets go of the values after their plan has run. From the last on, none is left as the only holder of another,
@@ -134,7 +160,8 @@ impl Capture {
                 }
             }
             State::Done(_) | State::Spent if is_root => return,
-            State::Done(_) | State::Spent => {
+            state @ (State::Done(_) | State::Spent) => {
+                self.has_failed_input |= matches!(state, State::Done(Err(_)));
                 self.key.put(INPUT);
                 self.key.put(value.len());
                 id

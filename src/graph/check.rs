@@ -1,7 +1,7 @@
 //! Faults that only the device can find, and the values that depend on their absence.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 
@@ -16,6 +16,8 @@ pub(crate) struct Check {
     bit: u64,
     error: Error,
     state: Mutex<State>,
+    /// Whether a caller has been given its failure.
+    is_reported: AtomicBool,
 }
 
 enum State {
@@ -45,8 +47,32 @@ fn next_place() -> (Arc<Page>, u64) {
 
 impl Check {
     pub fn new(verdict: Value, error: Error) -> Arc<Check> {
+        Check::in_state(State::Open(verdict), error)
+    }
+
+    /// A fault that the host has found.
+    pub fn failed(error: Error) -> Arc<Check> {
+        let check = Check::in_state(State::Failed(error.clone()), error);
+        check.page.failed.fetch_or(check.bit, Relaxed);
+        check
+    }
+
+    fn in_state(state: State, error: Error) -> Arc<Check> {
         let (page, bit) = next_place();
-        Arc::new(Check { page, bit, error, state: Mutex::new(State::Open(verdict)) })
+        Arc::new(Check { page, bit, error, state: Mutex::new(state), is_reported: AtomicBool::new(false) })
+    }
+
+    pub fn is_reported(&self) -> bool {
+        self.is_reported.load(Relaxed)
+    }
+
+    pub fn mark_reported(&self) {
+        self.is_reported.store(true, Relaxed);
+    }
+
+    /// Whether it has failed, with an error that reads like `error`.
+    pub fn failed_with(&self, error: &Error) -> bool {
+        self.verdict().is_err_and(|own| own.to_string() == error.to_string())
     }
 
     /// The value to read in order to settle it, `None` if it has passed, or its error.
@@ -131,7 +157,8 @@ impl Guards {
         if other.0.is_none() { self } else { self.merge(other) }
     }
 
-    fn covers(&self, other: &Guards) -> bool {
+    /// Whether each check of `other` is one of these, or has passed.
+    pub fn covers(&self, other: &Guards) -> bool {
         let own = self.parts();
         let has = |part: &Arc<Part>| {
             let place = own.binary_search_by_key(&part.page.number, |own| own.page.number);

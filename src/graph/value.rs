@@ -116,6 +116,27 @@ impl Value {
         }
     }
 
+    pub fn has_failed(&self) -> bool {
+        matches!(&*self.0.state.lock(), State::Done(Err(_)))
+    }
+
+    /// Whether the two are the same value.
+    pub fn is(&self, other: &Value) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    /// Makes a pending value fail, and returns its recipe. The graph lock must be held.
+    pub fn abandon(&self, error: &Error) -> Option<Recipe> {
+        let mut state = self.0.state.lock();
+        match std::mem::replace(&mut *state, State::Done(Err(error.clone()))) {
+            State::Pending(recipe) => Some(recipe),
+            other => {
+                *state = other;
+                None
+            }
+        }
+    }
+
     /// The buffer of a value that has been run.
     pub fn buffer(&self) -> Result<Arc<Buffer>> {
         self.outcome().unwrap_or_else(|| Err(Error::Backend { reason: "a value was left pending by its plan".into() }))

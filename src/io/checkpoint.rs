@@ -105,13 +105,13 @@ impl<'a> Checkpoint<'a> {
             state.value("seed", &mut saved.seed)?;
             state.value("draws", &mut saved.draws)?;
             if state.is_restoring() {
-                generator.set_state(saved);
+                generator.resume(saved);
             }
             Ok(())
         })
     }
 
-    /// Adds a loader's place. After a load, its next epoch starts with the first batch that had not been taken.
+    /// Adds a loader's place. After a load, it gives the batches that it would have given next.
     pub fn loader<D: Dataset>(self, loader: &'a mut DataLoader<D>) -> Self {
         self.add("loader", move |state| loader.visit_state(state))
     }

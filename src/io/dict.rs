@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::io::Write;
+use std::io::Cursor;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -14,7 +14,7 @@ use crate::dtype::DType;
 use crate::error::{Error, Result, ensure};
 use crate::executor::Device;
 use crate::site::in_op;
-use crate::tensor::{Tensor, TensorOptions, op};
+use crate::tensor::{Reports, Tensor, TensorOptions, op};
 
 /// A tensor is read from its device in pieces of this size.
 const PIECE_BYTES: usize = 16 << 20;
@@ -157,12 +157,12 @@ impl StateDict {
     /// Writes a safetensors file, and makes its folder if need be.
     ///
     /// The file is synced to the disk before it takes the place of an old one. So after a kill, a full disk or a power
-    /// cut, the path holds all of the old file or all of the new.
+    /// cut, the path holds all of the old file or all of the new. It carries checksums, which loading verifies. A file
+    /// that is read-only is an error, and a link is followed.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        let (path, header) = (path.as_ref(), safetensors::header(self)?);
+        let (path, layout) = (path.as_ref(), safetensors::lay_out(self)?);
         let mut draft = Draft::create(path)?;
-        let put = |bytes: &[u8]| draft.write_all(bytes).map_err(|error| Draft::failure(path, &error));
-        pollster::block_on(safetensors::write(self, &header, true, put))?;
+        pollster::block_on(layout.write(&mut draft, true, |error| Draft::failure(path, &error)))?;
         draft.commit()
     }
 
@@ -177,10 +177,9 @@ impl StateDict {
     }
 
     async fn serialize(&self, block: bool) -> Result<Vec<u8>> {
-        let (header, mut bytes) = (safetensors::header(self)?, Vec::new());
-        let put = |piece: &[u8]| bytes.write_all(piece).map_err(Error::from);
-        safetensors::write(self, &header, block, put).await?;
-        Ok(bytes)
+        let mut bytes = Cursor::new(Vec::new());
+        safetensors::lay_out(self)?.write(&mut bytes, block, Error::from).await?;
+        Ok(bytes.into_inner())
     }
 
     pub(super) fn fault(&self, reason: impl fmt::Display) -> Error {
@@ -252,7 +251,8 @@ impl Entry {
         };
         let (count, step) = (tensor.numel(), PIECE_BYTES / tensor.dtype().size());
         for start in (0..count).step_by(step) {
-            let piece = Tensor::read_pieces(tensor.device(), &[(tensor.clone(), start..count.min(start + step))]);
+            let elements = (tensor.clone(), start..count.min(start + step));
+            let piece = Tensor::read_pieces(tensor.device(), &[elements], Reports::OwnFaults);
             put(&if block { piece.wait() } else { piece.await }?)?;
         }
         Ok(())

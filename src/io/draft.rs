@@ -5,7 +5,7 @@
 
 use std::ffi::OsString;
 use std::fs::{self, File};
-use std::io::{self, BufWriter, ErrorKind, Write};
+use std::io::{self, BufWriter, ErrorKind, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -15,6 +15,8 @@ use crate::error::{Error, Result};
 const SUFFIX: &str = ".part";
 /// As much of a target's name as leaves room for the rest of a draft's.
 const MAX_NAME_BYTES: usize = 160;
+/// As on Linux.
+const MAX_LINKS: usize = 40;
 
 pub(super) struct Draft {
     file: BufWriter<File>,
@@ -36,14 +38,24 @@ impl Draft {
 
     fn try_create(path: &Path) -> io::Result<Draft> {
         static DRAFTS: AtomicU64 = AtomicU64::new(0);
-        let target = path.canonicalize().or_else(|_| std::path::absolute(path))?;
+        let target = follow_links(path)?;
         let old = target.metadata().ok();
         let (Some(folder), Some(name), true) =
             (target.parent(), target.file_name(), old.as_ref().is_none_or(|old| old.is_file()))
         else {
             return Err(io::Error::new(ErrorKind::InvalidInput, "it is not a regular file"));
         };
-        fs::create_dir_all(folder)?;
+        // A rename would replace a file that may not be written. Root may open any, and is refused a read-only one too.
+        if let Some(old) = &old {
+            if old.permissions().readonly() {
+                return Err(io::Error::new(ErrorKind::PermissionDenied, "it is read-only"));
+            }
+            File::options().write(true).open(&target)?;
+        }
+        // A link into a folder that is missing may point to a disk that isn't mounted, so none is made for it.
+        if !path.is_symlink() {
+            fs::create_dir_all(folder)?;
+        }
         let name = name.to_string_lossy();
         let prefix = format!(".{}.rushlight-", &name[..name.floor_char_boundary(MAX_NAME_BYTES)]);
         remove_abandoned(folder, &prefix);
@@ -84,10 +96,28 @@ impl Write for Draft {
     }
 }
 
+impl Seek for Draft {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        self.file.seek(to)
+    }
+}
+
 impl Drop for Draft {
     fn drop(&mut self) {
         let _ = fs::remove_file(&self.own_path);
     }
+}
+
+/// Where `path` leads, even if nothing is there yet.
+fn follow_links(path: &Path) -> io::Result<PathBuf> {
+    let mut path = std::path::absolute(path)?;
+    for _ in 0..MAX_LINKS {
+        match fs::read_link(&path) {
+            Ok(next) => path = path.parent().unwrap_or(&path).join(next),
+            Err(_) => return Ok(path),
+        }
+    }
+    Err(io::Error::new(ErrorKind::InvalidInput, "its links go round in a circle"))
 }
 
 fn remove_abandoned(folder: &Path, prefix: &str) {

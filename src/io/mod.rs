@@ -19,13 +19,13 @@
 
 mod archive;
 mod checkpoint;
+mod checksums;
 mod dict;
 mod draft;
 mod load;
 #[cfg(feature = "numpy")]
 mod numpy;
 mod open;
-mod pickle;
 mod safetensors;
 mod source;
 mod state;
@@ -37,7 +37,7 @@ pub use dict::StateDict;
 pub(crate) use load::Load;
 pub use state::State;
 
-/// The most that a file's table of contents may take: a header, an index, a pickle, or the names and values made from one.
+/// The most that a file's table of contents may take: a header, an index, or the names or the values made from a pickle.
 const MAX_HEADER_BYTES: u64 = 32 << 20;
 /// What a file's only tensor is called if it has no name.
 const UNNAMED: &str = "tensor";

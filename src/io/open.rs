@@ -21,6 +21,7 @@ const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 enum Format {
     Safetensors { header_bytes: u64 },
     Zip,
+    OldTorch,
     Npy,
     Json,
 }
@@ -39,6 +40,7 @@ pub(super) fn path(path: &Path) -> Result<StateDict> {
 pub(super) fn source(source: &Arc<Source>) -> Result<StateDict> {
     match format(source)? {
         Format::Safetensors { header_bytes } => safetensors::read(source, header_bytes),
+        Format::OldTorch => torch::legacy::read(source),
         Format::Npy => numpy::read(source, [(UNNAMED.to_owned(), Region::whole(source))]),
         Format::Zip => {
             let members = archive::members(source)?;
@@ -70,6 +72,9 @@ fn format(source: &Source) -> Result<Format> {
     if starts(b"\x93NUMPY") {
         return Ok(Format::Npy);
     }
+    if starts(b"\x80") && torch::legacy::is_at(&start) {
+        return Ok(Format::OldTorch);
+    }
     // This comes before the shorter signatures, since a header's length can start like any of them.
     if let Some((length, header)) = start.split_first_chunk()
         && header.trim_ascii_start().starts_with(b"{")
@@ -94,7 +99,10 @@ fn format(source: &Source) -> Result<Format> {
         }
         _ if start.len() < 10 => format!("it is truncated: it has only {} bytes", start.len()),
         [0x80, 2..=5, ..] => {
-            format!("it is a bare pickle, such as PyTorch wrote before version 1.6. {}", torch::HOW_TO_CONVERT)
+            format!("it is a bare pickle, which torch.save has not written. {}", torch::HOW_TO_CONVERT)
+        }
+        _ if source.read(257, 5)? == b"ustar" => {
+            format!("it is a tar archive, such as PyTorch wrote before version 0.2. {}", torch::HOW_TO_CONVERT)
         }
         [0x1f, 0x8b, ..] => "it is compressed with gzip: unpack it first".into(),
         _ => "it is not a safetensors, PyTorch or NumPy file".into(),

@@ -4,18 +4,20 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::io::{self, Seek, Write};
 use std::sync::Arc;
 
+use flate2::CrcWriter;
 use safetensors::tensor::{Metadata, TensorInfo};
 use safetensors::{Dtype, SafeTensorError};
 use serde_json::value::RawValue;
 
-use super::MAX_HEADER_BYTES;
 use super::dict::{Entry, StateDict};
-use super::source::{Region, Source};
+use super::source::{Packing, Region, Source};
 use super::stored::{Kind, Stored};
+use super::{MAX_HEADER_BYTES, checksums};
 use crate::dtype::DType;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::sort::sort_by_key;
 
 const METADATA: &str = "__metadata__";
@@ -30,10 +32,10 @@ const KINDS: [(Dtype, Kind); 8] = [
     (Dtype::F64, Kind::F64),
 ];
 
-/// The start of a file, and the order of the tensors that follow.
-pub(super) struct Header<'a> {
-    bytes: Vec<u8>,
-    order: Vec<&'a str>,
+/// Where a dict's tensors go in a file, in the order of their bytes.
+pub(super) struct Layout<'a> {
+    dict: &'a StateDict,
+    infos: Vec<(String, TensorInfo)>,
 }
 
 pub(super) fn read(source: &Arc<Source>, header_bytes: u64) -> Result<StateDict> {
@@ -48,7 +50,7 @@ pub(super) fn read(source: &Arc<Source>, header_bytes: u64) -> Result<StateDict>
             source.fault(format_args!("its header takes {header_bytes} bytes, and the limit is {MAX_HEADER_BYTES}"))
         );
     }
-    let (infos, metadata) = parse(&source.read(8, header_bytes)?).map_err(|reason| source.fault(reason))?;
+    let (mut infos, mut metadata) = parse(&source.read(8, header_bytes)?).map_err(|reason| source.fault(reason))?;
     let (start, end) = (8 + header_bytes, infos.last().map_or(0, |(_, info)| info.data_offsets.1 as u64));
     match (end, source.len - start) {
         (needed, held) if needed > held => {
@@ -60,16 +62,18 @@ pub(super) fn read(source: &Arc<Source>, header_bytes: u64) -> Result<StateDict>
         }
         _ => Ok(()),
     }?;
-    let region = Region::whole(source);
-    let entry = |(name, TensorInfo { dtype, shape, data_offsets }): (String, TensorInfo)| {
+    infos.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+    let sums = checksums::taken_from(&mut metadata, infos.iter().map(|(name, info)| (name.as_str(), info)));
+    let (sums, mut entries) = (sums.map_err(|reason| source.fault(reason))?, BTreeMap::new());
+    for (number, (name, TensorInfo { dtype, shape, data_offsets: (first, last) })) in infos.into_iter().enumerate() {
         let known = KINDS.into_iter().find(|(known, _)| *known == dtype);
         let kind = known.map_or_else(|| Kind::Lacking(dtype.to_string().into()), |(_, kind)| kind);
-        let offset = start + data_offsets.0 as u64;
-        let stored = Stored { region: region.clone(), kind, big_endian: false, shape, offset, strides: None };
-        (name, Entry::Stored(Arc::new(stored)))
-    };
-    let mut entries = BTreeMap::new();
-    entries.extend(infos.into_iter().map(entry));
+        let packing = Packing { deflated: None, crc: sums.as_ref().map(|sums| sums[number]) };
+        let region = Region::new(source, start + first as u64, (last - first) as u64, packing);
+        let region = region.ok_or_else(|| source.fault(format_args!("the tensor {name:?} goes past its end")))?;
+        let stored = Stored { region, kind, big_endian: false, shape, offset: 0, strides: None };
+        entries.insert(name, Entry::Stored(Arc::new(stored)));
+    }
     Ok(StateDict { entries, metadata, path: source.path.clone() })
 }
 
@@ -108,7 +112,7 @@ fn parse(header: &[u8]) -> Result<Contents, String> {
 }
 
 /// The same contents always give the same bytes.
-pub(super) fn header(dict: &StateDict) -> Result<Header<'_>> {
+pub(super) fn lay_out(dict: &StateDict) -> Result<Layout<'_>> {
     if dict.entries.contains_key(METADATA) {
         return Err(dict.fault(format_args!("a tensor in a safetensors file can't be called {METADATA}")));
     }
@@ -126,33 +130,48 @@ pub(super) fn header(dict: &StateDict) -> Result<Header<'_>> {
         end = end.saturating_add(shape.iter().fold(size, |bytes, &size| bytes.saturating_mul(size)));
         (name.to_owned(), TensorInfo { dtype, shape: shape.to_vec(), data_offsets: (start, end) })
     });
-    let metadata = (!dict.metadata.is_empty()).then(|| dict.metadata.clone().into_iter().collect());
-    let unwritable = |error: SafeTensorError| dict.fault(format_args!("its header can't be written: {error}"));
-    let header = Metadata::new(metadata, infos.collect()).map_err(unwritable)?;
-    let mut json = serde_json::to_value(header).map_err(|error| unwritable(error.into()))?;
-    json.sort_all_objects();
-
-    let mut text = json.to_string().into_bytes();
-    text.resize(text.len().next_multiple_of(8), b' ');
-    if text.len() as u64 > MAX_HEADER_BYTES {
-        let len = text.len();
-        return Err(
-            dict.fault(format_args!("its names and metadata take {len} bytes, and the limit is {MAX_HEADER_BYTES}"))
-        );
-    }
-    let bytes = [&(text.len() as u64).to_le_bytes()[..], &text].concat();
-    Ok(Header { bytes, order: tensors.into_iter().map(|(name, ..)| name).collect() })
+    let layout = Layout { dict, infos: infos.collect() };
+    layout.header(&BTreeMap::new()).map(|_| layout)
 }
 
-pub(super) async fn write(
-    dict: &StateDict,
-    header: &Header<'_>,
-    block: bool,
-    mut put: impl FnMut(&[u8]) -> Result<()>,
-) -> Result<()> {
-    put(&header.bytes)?;
-    for &name in &header.order {
-        dict.entries[name].write(name, block, &mut put).await?;
+impl Layout<'_> {
+    /// Writes the file from its start. `failed` explains what goes wrong with `file`.
+    pub async fn write(
+        &self,
+        file: &mut (impl Write + Seek),
+        block: bool,
+        failed: impl Fn(io::Error) -> Error,
+    ) -> Result<()> {
+        // The checksums are known only at the end. The header is then written again, and is as long as before.
+        let mut sums = BTreeMap::new();
+        file.write_all(&self.header(&sums)?).map_err(&failed)?;
+        for (name, _) in &self.infos {
+            let mut summed = CrcWriter::new(&mut *file);
+            self.dict.entries[name].write(name, block, |bytes| summed.write_all(bytes).map_err(&failed)).await?;
+            sums.insert(name.as_str(), summed.crc().sum());
+        }
+        file.rewind().map_err(&failed)?;
+        file.write_all(&self.header(&sums)?).map_err(&failed)
     }
-    Ok(())
+
+    fn header(&self, sums: &BTreeMap<&str, u32>) -> Result<Vec<u8>> {
+        let dict = self.dict;
+        let by_name: BTreeMap<&str, &TensorInfo> =
+            self.infos.iter().map(|(name, info)| (name.as_str(), info)).collect();
+        let sums = by_name.keys().map(|name| sums.get(name).copied().unwrap_or(0));
+        let metadata = checksums::added_to(&dict.metadata, by_name.iter().map(|(name, info)| (*name, *info)), sums);
+        let unwritable = |error: SafeTensorError| dict.fault(format_args!("its header can't be written: {error}"));
+        let header = Metadata::new(Some(metadata.into_iter().collect()), self.infos.clone()).map_err(unwritable)?;
+        let mut json = serde_json::to_value(header).map_err(|error| unwritable(error.into()))?;
+        json.sort_all_objects();
+
+        let mut text = json.to_string().into_bytes();
+        text.resize(text.len().next_multiple_of(8), b' ');
+        if text.len() as u64 > MAX_HEADER_BYTES {
+            let len = text.len();
+            return Err(dict
+                .fault(format_args!("its names and metadata take {len} bytes, and the limit is {MAX_HEADER_BYTES}")));
+        }
+        Ok([&(text.len() as u64).to_le_bytes()[..], &text].concat())
+    }
 }

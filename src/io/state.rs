@@ -73,6 +73,15 @@ impl<'a> State<'a> {
         self.dict().map_or(now, |dict| dict.entries.contains_key(&self.full(name)))
     }
 
+    /// Like `holds`, for a value.
+    pub(crate) fn holds_value(&self, name: impl Display, now: bool) -> bool {
+        self.dict().map_or(now, |dict| dict.metadata.contains_key(&self.full(name)))
+    }
+
+    pub(crate) fn is_saving(&self) -> bool {
+        matches!(self.pass, Pass::Save)
+    }
+
     /// Whether this is the pass that may change things.
     pub(crate) fn is_restoring(&self) -> bool {
         matches!(self.pass, Pass::Restore(_))

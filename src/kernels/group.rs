@@ -86,6 +86,21 @@ impl Expr {
         self.steps.iter().map(cost).sum()
     }
 
+    /// Whether a step's result may have more precision than its dtype, or be regrouped with the step that uses it.
+    pub fn needs_rounding(&self, term: Term) -> bool {
+        let (step, dtype) = &self.steps[term];
+        let fits = |&argument: &Term| self.steps[argument].1 == *dtype || !self.steps[argument].1.is_float();
+        dtype.is_float()
+            && match step {
+                Step::Apply("choose" | "neg" | "abs" | "relu" | "maximum" | "minimum", arguments) => {
+                    *dtype != DType::F32 && !arguments.iter().all(fits)
+                }
+                Step::Apply(..) | Step::Anchor | Step::Total(_) => true,
+                Step::Cast(_) => *dtype != DType::F32,
+                Step::Load(..) | Step::Take(..) | Step::Scalar(_) | Step::Position(_) | Step::Row(_) => false,
+            }
+    }
+
     /// Whether every kernel that computes it gets the same bits, because it does no arithmetic on floats.
     pub fn is_exact(&self) -> bool {
         let rounds = |(step, dtype): &(Step, DType)| match step {

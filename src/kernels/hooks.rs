@@ -2,6 +2,9 @@
 //!
 //! `loadK(i)` is element `i` of operand `K`, and `store(i, x)` takes element `i` of the result. `loadK_4` and `store_4`
 //! do the same for four elements from a multiple of four. Whatever was fused runs inside them.
+//!
+//! Fusion must not change a result. So each op's result is rounded to its dtype before another op uses it, and hidden from
+//! the driver, which would otherwise regroup the two. Only a product may go straight into a sum, as a fused multiply-add.
 
 use std::fmt::Write;
 
@@ -87,6 +90,8 @@ pub(super) struct Hook<'a, 'b> {
     positions: FxHashMap<(Access, usize), String>,
     /// The WGSL for each link's sizes, strides and offset, which all lanes share.
     numbers: FxHashMap<Link, (Vec<[String; 2]>, String)>,
+    /// For the WGSL of each result that has been rounded, that of the result as it was computed.
+    unrounded: FxHashMap<String, String>,
 }
 
 impl<'a, 'b> Hook<'a, 'b> {
@@ -107,6 +112,7 @@ impl<'a, 'b> Hook<'a, 'b> {
             indices,
             positions: Default::default(),
             numbers: Default::default(),
+            unrounded: Default::default(),
         }
     }
 
@@ -156,17 +162,44 @@ impl<'a, 'b> Hook<'a, 'b> {
                     if matches!(arguments[..], [a, b] if a == b) && ty == "f32" && *name != "mul" {
                         given[1] = hide(&given[1], DType::F32);
                     }
+                    let is_product = |&term: &Term| matches!(expr.steps()[term], (Step::Apply("mul", _), DType::F32));
+                    let is_sum = matches!(*name, "add" | "sub") && arguments[0] != arguments[1];
+                    if let Some(place) = arguments.iter().position(is_product).filter(|_| is_sum) {
+                        given[place] = self.as_computed(&given[place]);
+                    }
                     let list = |lane: usize| given.iter().map(|lanes| lanes[lane].as_str()).collect::<Vec<_>>();
                     lanes.clone().map(|lane| wrap(format!("{name}_{ty}({})", list(lane).join(", ")), *dtype)).collect()
                 }
             };
-            terms.push(self.bind_lanes(texts));
+            let lanes = self.bind_lanes(texts);
+            terms.push(if expr.needs_rounding(terms.len()) { self.round(lanes, *dtype) } else { lanes });
         }
         terms
     }
 
+    fn round(&mut self, lanes: Vec<String>, dtype: DType) -> Vec<String> {
+        let round =
+            |x: &String| if dtype == DType::F32 { format!("settled({x})") } else { format!("round_to_{dtype}({x})") };
+        let rounded: Vec<String> = lanes.iter().map(round).collect();
+        self.unrounded.extend(rounded.iter().cloned().zip(lanes));
+        rounded
+    }
+
+    fn as_computed(&self, lanes: &[String]) -> Vec<String> {
+        lanes.iter().map(|lane| self.unrounded.get(lane).unwrap_or(lane).clone()).collect()
+    }
+
+    /// The lanes that a sum takes. It may fuse a product with its addition.
+    pub fn addends(&self, expr: &Expr, term: Term, lanes: &[String]) -> Vec<String> {
+        match expr.steps()[term] {
+            (Step::Apply("mul", _), DType::F32) => self.as_computed(lanes),
+            _ => lanes.to_vec(),
+        }
+    }
+
     pub fn store(&mut self, output: &Output, lanes: &[String]) {
-        let (position, lanes) = (self.position(&output.access, 0), lanes.join(", "));
+        // A store rounds by itself.
+        let (position, lanes) = (self.position(&output.access, 0), self.as_computed(lanes).join(", "));
         let _ = match self.width {
             Width::One => {
                 writeln!(self.body, "    {}({position}, {lanes});", self.shader.accessor(output.value, Touch::Write))
@@ -250,7 +283,7 @@ fn is_computed_integer((step, dtype): &(Step, DType)) -> bool {
     !dtype.is_float() && !matches!(step, Step::Load(..) | Step::Take(..) | Step::Position(_) | Step::Scalar(_))
 }
 
-/// Brings the result of integer arithmetic into the range of its dtype. Half floats stay wide until they are stored.
+/// Brings the result of integer arithmetic into the range of its dtype.
 fn wrap(x: String, dtype: DType) -> String {
     match dtype {
         DType::Bool => format!("i32({x} != 0)"),
@@ -266,8 +299,5 @@ fn cast(x: &str, from: DType, to: DType) -> String {
         (false, true) => format!("f32({x})"),
         _ => x.into(),
     };
-    match to {
-        DType::F16 | DType::BF16 => format!("unpack_{to}(pack_{to}({wide}))"),
-        _ => wrap(wide, to),
-    }
+    wrap(wide, to)
 }

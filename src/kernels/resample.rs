@@ -53,7 +53,7 @@ pub(super) fn build(mut shader: Shader<'_>, op: &Resample) -> Kernel {
         shader.size(format!("input_{index}"), axis.input).size(format!("output_{index}"), axis.output);
         shader.size_or_one(format!("pitch_{index}"), pitch).float(format!("scale_{index}"), axis.scale() as f32);
         shader.size(format!("kernel_{index}"), axis.kernel).size(format!("padding_{index}"), axis.padding);
-        // The outputs that read input `i` lie within `margin` of `i / scale`.
+        // The outputs that read input `i` lie within `margin` of `i / scale`, or of the last output if that is further on.
         let inverse = if axis.scale() > 0.0 { axis.scale().recip() } else { 0.0 };
         shader.float(format!("inverse_{index}"), inverse as f32);
         shader.size(format!("margin_{index}"), (op.readers(axis) + inverse.ceil() as usize + 1).min(axis.output));

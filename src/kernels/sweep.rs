@@ -8,6 +8,7 @@ use std::fmt::Write;
 use super::hooks::{Hook, Width};
 use super::shader::{Shader, wgsl_type};
 use super::{Expr, Group, Step, Term};
+use crate::graph::Fold;
 
 /// One pass along the axis.
 struct Pass {
@@ -97,7 +98,11 @@ impl<'a> Sweep<'a> {
                 }
             }
             for &fold in &pass.folds {
-                let _ = writeln!(hook.body, "    take_{fold}(k, {});", terms[self.group.folds[fold].1].join(", "));
+                let lanes = match self.group.folds[fold] {
+                    (Fold::Sum, term) => hook.addends(self.expr, term, &terms[term]),
+                    (_, term) => terms[term].clone(),
+                };
+                let _ = writeln!(hook.body, "    take_{fold}(k, {});", lanes.join(", "));
             }
             for output in self.group.outputs.iter().filter(|output| output.swept && index + 1 == self.passes.len()) {
                 hook.store(output, &terms[output.term]);

@@ -1,11 +1,11 @@
 //! What a module can hold, and how each kind is visited and copied.
 
 use std::ops::Deref;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use super::{Copier, Module, Visitor};
 use crate::error::Result;
-use crate::tensor::Tensor;
+use crate::tensor::{Tensor, warm_up_number};
 
 /// What a [`Module`] can hold: a `Tensor` (a parameter), a [`Buffer`], a [`Mode`], another module, or a `Vec`, array or
 /// `Option` of these.
@@ -87,6 +87,7 @@ impl Deref for Buffer {
     type Target = Tensor;
 
     fn deref(&self) -> &Tensor {
+        self.0.storage().mark_as_state();
         &self.0
     }
 }
@@ -106,23 +107,28 @@ impl sealed::Field for Buffer {
 #[derive(Debug, Default)]
 pub struct Mode {
     evaluating: AtomicBool,
+    /// What a warm-up has set for itself alone: twice its number, plus 1 for training.
+    in_warm_up: AtomicU64,
 }
 
 impl Mode {
     /// Whether the module is in training mode, as it is at first.
     pub fn is_training(&self) -> bool {
-        !self.evaluating.load(Relaxed)
+        let own = self.in_warm_up.load(Relaxed);
+        if warm_up_number() == Some(own / 2) { own % 2 == 1 } else { !self.evaluating.load(Relaxed) }
     }
 }
 
 impl sealed::Field for Mode {
     fn accept(&self, visitor: &mut Visitor) {
-        if let Some(training) = visitor.training {
-            self.evaluating.store(!training, Relaxed);
+        match (visitor.training, warm_up_number()) {
+            (Some(training), Some(number)) => self.in_warm_up.store(2 * number + u64::from(training), Relaxed),
+            (Some(training), None) => self.evaluating.store(!training, Relaxed),
+            (None, _) => {}
         }
     }
 
     fn copied(&self, _: &mut Copier) -> Result<Mode> {
-        Ok(Mode { evaluating: AtomicBool::new(!self.is_training()) })
+        Ok(Mode { evaluating: AtomicBool::new(!self.is_training()), ..Mode::default() })
     }
 }

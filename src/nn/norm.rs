@@ -8,7 +8,7 @@ use crate::layout::Shape;
 use crate::ops::NormOptions;
 use crate::options::setters;
 use crate::tensor::args::PerDim;
-use crate::tensor::{Tensor, TensorOptions, op};
+use crate::tensor::{Tensor, TensorOptions, all_or_nothing, op};
 
 /// The options of a normalisation layer. See [`LayerNorm::builder`].
 #[derive(Debug)]
@@ -238,7 +238,7 @@ macro_rules! tracking_norms {
                     };
                     let output = input.$with(&self.weight, &self.bias, options)?;
                     if let Some(batches) = self.num_batches_tracked.as_ref().filter(|_| training && $counts) {
-                        batches.add_(1)?;
+                        all_or_nothing(input.device(), [input.clone()], |_| batches.add_(1))?;
                     }
                     Ok(output)
                 })

@@ -85,6 +85,7 @@ impl<'a> Visitor<'a> {
         }
         self.seen.insert(tensor.identity()).then(|| {
             tensor.storage().offer_name(&self.path);
+            tensor.storage().mark_as_state();
             (self.path.clone(), tensor.clone())
         })
     }

@@ -1,7 +1,7 @@
 //! Arithmetic on two broadcast operands.
 
 use crate::dtype::{DType, Scalar};
-use crate::error::{Result, ensure};
+use crate::error::{Result, ensure, invalid};
 use crate::tensor::args::Operand;
 use crate::tensor::args::sealed::Input;
 use crate::tensor::{Arg, Tensor, map, op, promote};
@@ -191,7 +191,11 @@ impl Tensor {
             dtype.is_float() || !matches!(other, Input::Scalar(n) if n.to_f64() == 0.0),
             "integers can't be divided by 0"
         );
-        binary(name, self, other)
+        let result = binary(name, self, other)?;
+        match other.tensor().filter(|_| !dtype.is_float() && result.numel() > 0) {
+            Some(divisor) => result.guarded(&divisor.to_dtype(dtype)?.eq(0)?, invalid!("an integer was divided by 0")),
+            None => Ok(result),
+        }
     }
 
     fn left_over(

@@ -103,20 +103,20 @@ impl Tensor {
         })
     }
 
+    /// The elements at `positions` in this tensor's storage, unrecorded. Positions out of range are clamped.
+    pub(crate) fn take_unchecked(&self, positions: &Tensor) -> Result<Tensor> {
+        let table = Operand::Read(self.value(), Layout::dense(&[self.storage().len()]));
+        let operands = smallvec![table, positions.operand()];
+        Tensor::generate(self.device(), Function::Take, operands, positions.shape(), self.dtype())
+    }
+
     /// A gather whose indices are in range. In the other dimensions `index` has this tensor's sizes, or 1.
     pub(super) fn pick(&self, dim: usize, index: &Tensor) -> Result<Tensor> {
         let (size, stride) = (self.shape()[dim], self.strides()[dim]);
         let mut origins = self.layout().clone();
         (origins.shape[dim], origins.strides[dim]) = (index.shape()[dim], 0);
         let positions = (Tensor::positions(self.device(), origins)? + index * stride)?;
-        let table = Operand::Read(self.value(), Layout::dense(&[self.storage().len()]));
-        let result = Tensor::generate(
-            self.device(),
-            Function::Take,
-            smallvec![table, positions.operand()],
-            positions.shape(),
-            self.dtype(),
-        )?;
+        let result = self.take_unchecked(&positions)?;
         result.gradient_for(self, [index], move |grad, [index]| grad.deposit(dim, index, size));
         Ok(result)
     }

@@ -140,18 +140,16 @@ impl Resize {
         };
         ensure!(!outputs.contains(&0), "resizing {inputs:?} to {outputs:?} leaves no elements");
         check_count(&outputs)?;
+        // Whether an axis whose size stays is left alone, whatever the factor.
+        let keeps_same_size = self.antialias || !matches!(self.mode, Mode::NearestExact | Mode::Bicubic);
         let axis = |dim: usize| {
             let (input, output) = (inputs[dim], outputs[dim]);
             let stretching = ResampleAxis::stretching(input, output);
             // The scales are rounded as PyTorch's are, since that decides which input is nearest.
             let scale = match &factors {
                 _ if self.align_corners => (input - 1) as f32 / (output - 1).max(1) as f32 * f32::from(output > 1),
-                _ if input == output
-                    && matches!(self.mode, Mode::Linear | Mode::Bilinear | Mode::Trilinear)
-                    && !self.antialias =>
-                {
-                    1.0
-                }
+                _ if input == output && keeps_same_size => 1.0,
+                _ if output == 2 * input && self.mode == Mode::Nearest && inputs.len() == 2 => 0.5,
                 Some(factors) if self.mode != Mode::Area => factors[dim].recip() as f32,
                 _ => return stretching,
             };

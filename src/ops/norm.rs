@@ -4,7 +4,7 @@ use crate::autograd::{Call, is_grad_enabled, no_grad, unrecorded};
 use crate::dtype::DType;
 use crate::error::{Result, ensure, invalid};
 use crate::layout::{Shape, broadcast_shapes, numel};
-use crate::tensor::{Tensor, op};
+use crate::tensor::{Tensor, all_or_nothing, op};
 
 const EPS: f64 = 1e-5;
 
@@ -219,13 +219,14 @@ impl Tensor {
         let moments = norm.measure(self)?;
         let result = norm.apply(self, &moments, affine)?;
         if let (Some(running), true) = (&options.running, self.numel() > 0) {
-            no_grad(|| {
+            let update = |_: &_| {
                 let unbiased = (&moments[1] * (count / (count - 1.0)))?;
                 for (running, measured) in running.iter().zip([&moments[0], &unbiased]) {
                     running.lerp_(&measured.mean([0, 2])?, options.momentum)?;
                 }
                 Ok(())
-            })?;
+            };
+            no_grad(|| all_or_nothing(self.device(), [self.clone()], update))?;
         }
         Ok(result)
     }
@@ -310,9 +311,11 @@ impl Norm {
 
     /// The mean and the biased variance.
     fn moments(&self, x: &Tensor) -> Result<[Tensor; 2]> {
-        let mean = if self.centred { self.mean(self.arranged(x))? } else { Tensor::zeros([0], x)? };
-        let var = self.mean(self.deviations(x, &mean)?.square())?;
-        Ok([mean, var])
+        let x = self.arranged(x)?;
+        if !self.centred {
+            return Ok([Tensor::zeros([0], &x)?, self.mean(x.square())?]);
+        }
+        x.mean_and_variance(|x| self.mean(Ok(x.clone())))
     }
 
     fn measure(&self, x: &Tensor) -> Result<[Tensor; 2]> {

@@ -82,9 +82,12 @@ impl Tensor {
             self.check_float()?;
             let reduced = Reduced::new(&dims, self.shape())?;
             let freedom = reduced.count().saturating_sub(correction) as f64;
-            let result = self.in_f32(|x| (x - x.mean(&reduced.kept()))?.square()?.sum(&reduced)? / freedom)?;
+            let result = self.in_f32(|x| {
+                let [_, variance] = x.mean_and_variance(|x| x.mean(&reduced.kept()))?;
+                (variance * (reduced.count() as f64 / freedom))?.into_shape(&reduced.shape())
+            })?;
             result.gradient_for(self, [self], move |grad, [x]| {
-                reduced.restore(&(grad * (2.0 / freedom))?)? * (x - x.mean(&reduced.kept()))
+                reduced.restore(&(grad.to_dtype(DType::F32)? * (2.0 / freedom))?)? * x.deviations(&reduced)
             });
             Ok(result)
         })
@@ -105,12 +108,29 @@ impl Tensor {
             let freedom = reduced.count().saturating_sub(correction) as f64;
             let result = self.in_f32(|x| x.var_with(&reduced, correction)?.sqrt())?;
             result.gradient_for(self, [self, &result], move |grad, [x, y]| {
-                let (x, divisor) =
-                    (x.to_dtype(DType::F32)?, y.eq(0)?.choose(f64::INFINITY, y.to_dtype(DType::F32)? * freedom));
-                reduced.restore(&(grad / divisor)?)? * (&x - x.mean(&reduced.kept()))
+                let divisor = y.eq(0)?.choose(f64::INFINITY, y.to_dtype(DType::F32)? * freedom);
+                reduced.restore(&(grad / divisor)?)? * x.deviations(&reduced)
             });
             Ok(result)
         })
+    }
+
+    /// The mean and the biased variance, where `mean` averages a tensor of this shape and keeps its dimensions.
+    ///
+    /// A long sum loses many of the last bits of a large mean. The pass that sums the squared deviations also finds the
+    /// mean of the deviations, which is that error, and both results are corrected by it.
+    pub(super) fn mean_and_variance(&self, mean: impl Fn(&Tensor) -> Result<Tensor>) -> Result<[Tensor; 2]> {
+        let rough = mean(self)?;
+        let deviations = (self - &rough)?;
+        let (error, mean_square) = (mean(&deviations)?, mean(&deviations.square()?)?);
+        Ok([(rough + &error)?, (mean_square - error.square())?.clamp_min(0.0)?])
+    }
+
+    /// Each element less its mean, in `f32`.
+    fn deviations(&self, reduced: &Reduced) -> Result<Tensor> {
+        let x = self.to_dtype(DType::F32)?;
+        let rough = (&x - x.mean(&reduced.kept()))?;
+        &rough - rough.mean(&reduced.kept())
     }
 
     /// `log(sum(exp(x)))` over `dims`, computed without overflow.

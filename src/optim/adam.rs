@@ -2,6 +2,7 @@
 
 use std::marker::PhantomData;
 
+use super::count::Step;
 use super::counter::Counter;
 use super::groups::{Groups, Update, check_range, zero_state};
 use super::{Optimizer, ParamGroup, builds, groups_in};
@@ -122,7 +123,7 @@ impl Moments {
     }
 
     pub fn new(parameter: &Tensor) -> Result<Moments> {
-        Ok(Moments { mean: zero_state(parameter)?, square: zero_state(parameter)?, steps: Counter::Host(0) })
+        Ok(Moments { mean: zero_state(parameter)?, square: zero_state(parameter)?, steps: Counter::new() })
     }
 
     pub fn visit(&mut self, state: &mut State<'_>) -> Result<()> {
@@ -132,12 +133,13 @@ impl Moments {
     }
 
     /// Takes in a gradient, and returns Adam's step for a learning rate of 1.
-    pub fn advance(&mut self, grad: &Tensor, (beta1, beta2): (f64, f64), eps: f64) -> Result<Tensor> {
-        self.steps.advance(grad.device())?;
+    pub fn advance(&mut self, step: &Step<'_>, grad: &Tensor, (beta1, beta2): (f64, f64), eps: f64) -> Result<Tensor> {
+        self.steps.advance(step, grad.device())?;
         self.mean.lerp_(grad, 1.0 - beta1)?;
-        self.square.mul_(beta2)?.add_(grad.square()? * (1.0 - beta2))?;
-        let spread = ((self.square.sqrt()? * &self.steps.bias(beta2, -0.5)?)? + eps)?;
-        (&self.mean / spread)? * &self.steps.bias(beta1, -1.0)?
+        self.square.update(|old| old * beta2 + (grad.square()? * (1.0 - beta2))?)?;
+        let [mean_bias, spread_bias] = self.steps.biases(step, [(beta1, -1.0), (beta2, -0.5)])?;
+        let spread = ((self.square.sqrt()? * &spread_bias)? + eps)?;
+        (&self.mean / spread)? * &mean_bias
     }
 }
 
@@ -145,7 +147,7 @@ impl Settings {
     fn apply(&self, update: Update<'_, Moments>) -> Result<()> {
         let grad = if self.decoupled { update.grad.clone() } else { update.penalized()? };
         let kept = if self.decoupled { 1.0 - update.lr * update.weight_decay } else { 1.0 };
-        let change = (update.state.advance(&grad, self.betas, self.eps)? * update.lr)?;
+        let change = (update.state.advance(update.step, &grad, self.betas, self.eps)? * update.lr)?;
         update.parameter.update(|old| old * kept - change).map(drop)
     }
 }

@@ -1,6 +1,6 @@
 //! The number of steps that a parameter has taken.
 
-use crate::dtype::Scalar;
+use super::count::{Count, Step};
 use crate::error::Result;
 use crate::executor::Device;
 use crate::io::State;
@@ -10,17 +10,21 @@ use crate::tensor::{Tensor, writes_are_conditional};
 /// It lives on the host, where it costs nothing, until a `GradScaler` lets the device decide whether a step counts.
 #[derive(Debug)]
 pub(super) enum Counter {
-    Host(u64),
+    Host(Count),
     Device(Tensor),
 }
 
 impl Counter {
-    pub fn advance(&mut self, device: &Device) -> Result<()> {
-        if let (Counter::Host(steps), true) = (&*self, writes_are_conditional()) {
-            *self = Counter::Device(Tensor::full([], *steps as i64, device)?);
+    pub fn new() -> Counter {
+        Counter::Host(Count::default())
+    }
+
+    pub fn advance(&mut self, step: &Step<'_>, device: &Device) -> Result<()> {
+        if let (Counter::Host(count), true) = (&*self, writes_are_conditional()) {
+            *self = Counter::Device(Tensor::new(count.concluded()? as i64, device)?);
         }
         match self {
-            Counter::Host(steps) => *steps = steps.saturating_add(1),
+            Counter::Host(count) => count.advance(step),
             Counter::Device(steps) => drop(steps.add_(1)?),
         }
         Ok(())
@@ -28,35 +32,43 @@ impl Counter {
 
     /// It is loaded to where it was saved from, since the host and the device round the corrections differently.
     pub fn visit(&mut self, state: &mut State<'_>, device: &Device) -> Result<()> {
-        let mut visited = match (state.holds("step", matches!(self, Counter::Device(_))), &*self) {
-            (true, Counter::Device(steps)) => Counter::Device(steps.clone()),
-            (true, Counter::Host(_)) => Counter::Device(Tensor::full([], 0, device)?),
-            (false, Counter::Host(steps)) => Counter::Host(*steps),
-            (false, Counter::Device(_)) => Counter::Host(0),
+        let mut other = match (state.holds("step", matches!(self, Counter::Device(_))), &*self) {
+            (true, Counter::Host(_)) => Some(Counter::Device(Tensor::full([], 0, device)?)),
+            (false, Counter::Device(_)) => Some(Counter::new()),
+            _ => None,
         };
-        match &mut visited {
-            Counter::Host(steps) => state.value("step", steps)?,
+        match other.as_mut().unwrap_or(self) {
+            Counter::Host(count) => count.visit("step", state)?,
             Counter::Device(steps) => state.tensor("step", steps),
         }
-        if state.is_restoring() {
-            *self = visited;
+        if let Some(other) = other.filter(|_| state.is_restoring()) {
+            *self = other;
         }
         Ok(())
     }
 
-    /// `(1 - beta^steps)^power`, by which a running mean that started from zero is corrected.
-    pub fn bias(&self, beta: f64, power: f64) -> Result<Input> {
-        Ok(match self {
-            Counter::Host(steps) => Input::Scalar(Scalar::Float((1.0 - beta.powf(*steps as f64)).powf(power))),
-            Counter::Device(steps) => Input::Tensor((steps.clamp_min(1)? * beta.ln())?.expm1()?.neg()?.pow(power)?),
-        })
+    /// `(1 - beta^steps)^power` for each pair, by which a running mean that started from zero is corrected.
+    pub fn biases(&mut self, step: &Step<'_>, pairs: [(f64, f64); 2]) -> Result<[Input; 2]> {
+        match self {
+            Counter::Host(count) => {
+                count.look_up(step, |steps| pairs.map(|(beta, power)| (1.0 - beta.powf(steps as f64)).powf(power)))
+            }
+            Counter::Device(steps) => {
+                let bias = |(beta, power): (f64, f64)| (steps.clamp_min(1)? * beta.ln())?.expm1()?.neg()?.pow(power);
+                Ok([bias(pairs[0])?, bias(pairs[1])?].map(Input::Tensor))
+            }
+        }
     }
 
     /// `first` on the first step, and `later` on the others.
-    pub fn pick(&self, first: f64, later: f64) -> Result<Input> {
-        Ok(match self {
-            Counter::Host(steps) => Input::Scalar(Scalar::Float(if *steps == 1 { first } else { later })),
-            Counter::Device(steps) => Input::Tensor(steps.eq(1)?.choose(first, later)?),
-        })
+    pub fn pick(&mut self, step: &Step<'_>, first: f64, later: f64) -> Result<Input> {
+        match self {
+            _ if first == later => Ok(Input::Scalar(first.into())),
+            Counter::Host(count) => {
+                let [picked, _] = count.look_up(step, |steps| [if steps == 1 { first } else { later }; 2])?;
+                Ok(picked)
+            }
+            Counter::Device(steps) => steps.eq(1)?.choose(first, later).map(Input::Tensor),
+        }
     }
 }

@@ -1,15 +1,18 @@
 //! Parameter groups, and the state that an optimizer keeps for each parameter.
 
 use std::collections::hash_map::Entry;
+use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::count::Step;
 use crate::autograd::no_grad;
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
+use crate::executor::Device;
 use crate::io::State;
-use crate::tensor::Tensor;
 use crate::tensor::args::Tensors;
+use crate::tensor::{Tensor, Transaction, all_or_nothing};
 
 /// Parameters that share a learning rate and a weight decay.
 #[derive(Clone, Debug)]
@@ -43,7 +46,9 @@ impl ParamGroup {
 
     /// Changes its learning rate. Nothing is compiled again.
     pub fn set_lr(&mut self, lr: f64) {
-        self.lr = lr;
+        if self.parameters.iter().take(1).all(|parameter| parameter.check_may_change().is_ok()) {
+            self.lr = lr;
+        }
     }
 
     /// Its weight decay, if it has one of its own.
@@ -69,6 +74,7 @@ pub(super) struct Update<'a, S> {
     pub state: &'a mut S,
     pub lr: f64,
     pub weight_decay: f64,
+    pub step: &'a Step<'a>,
 }
 
 impl<S> Groups<S> {
@@ -98,16 +104,22 @@ impl<S> Groups<S> {
         update: impl Fn(Update<'_, S>) -> Result<()>,
     ) -> Result<()> {
         self.groups.iter().try_for_each(|group| check_range("the learning rate", group.lr, 0.0..f64::INFINITY))?;
-        no_grad(|| {
+        for parameter in self.groups.iter().flat_map(|group| &group.parameters) {
+            parameter.storage().check_may_change()?;
+            if let (Some(_), Entry::Vacant(entry)) = (parameter.grad(), self.states.entry(parameter.identity())) {
+                entry.insert((parameter.clone(), no_grad(|| start(parameter))?));
+            }
+        }
+        for_each_device(&self.groups, |device, transaction| {
+            let step = &Step::new(transaction);
             for group in &self.groups {
                 let (lr, weight_decay) = (group.lr, group.weight_decay.unwrap_or(self.weight_decay));
-                for parameter in &group.parameters {
-                    let Some(grad) = parameter.grad() else { continue };
-                    let (_, state) = match self.states.entry(parameter.identity()) {
-                        Entry::Occupied(entry) => entry.into_mut(),
-                        Entry::Vacant(entry) => entry.insert((parameter.clone(), start(parameter)?)),
+                for parameter in group.parameters.iter().filter(|parameter| parameter.device() == device) {
+                    let Some((grad, (_, state))) = parameter.grad().zip(self.states.get_mut(&parameter.identity()))
+                    else {
+                        continue;
                     };
-                    update(Update { parameter, grad: grad.to_dtype(DType::F32)?, state, lr, weight_decay })?;
+                    update(Update { parameter, grad: grad.to_dtype(DType::F32)?, state, lr, weight_decay, step })?;
                 }
             }
             Ok(())
@@ -147,9 +159,40 @@ impl<S> Update<'_, S> {
     }
 }
 
+/// Runs `body`, unrecorded, in a transaction for each device that the parameters are on.
+fn for_each_device(
+    groups: &[ParamGroup],
+    mut body: impl FnMut(&Device, &Arc<Transaction>) -> Result<()>,
+) -> Result<()> {
+    let mut devices: Vec<&Device> = Vec::new();
+    for device in groups.iter().flat_map(|group| &group.parameters).map(Tensor::device) {
+        if !devices.contains(&device) {
+            devices.push(device);
+            no_grad(|| all_or_nothing(device, gradients(groups), |transaction| body(device, transaction)))?;
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn gradients(groups: &[ParamGroup]) -> impl Iterator<Item = Tensor> {
+    groups.iter().flat_map(|group| &group.parameters).filter_map(Tensor::grad)
+}
+
+/// Runs the step of an [`Optimizer`](super::Optimizer) of your own, unrecorded, as the built-in ones run theirs.
+///
+/// If a gradient in `groups` comes from a bad index, or memory runs out, none of the closure's in-place writes takes
+/// effect. Without this, the parameters still keep their values, but state of your own becomes unreadable.
+#[track_caller]
+pub fn guarded_step(groups: &[ParamGroup], step: impl FnOnce() -> Result<()>) -> Result<()> {
+    match gradients(groups).next() {
+        Some(first) => no_grad(|| all_or_nothing(first.device(), gradients(groups), |_| step())),
+        None => no_grad(step),
+    }
+}
+
 /// Zeros in a parameter's shape. They are `f32` for any parameter, since small updates vanish in half precision.
 pub(super) fn zero_state(parameter: &Tensor) -> Result<Tensor> {
-    Tensor::zeros(parameter.shape(), parameter.device())
+    Tensor::zeros(parameter.shape(), parameter.device()).inspect(|zeros| zeros.storage().mark_as_state())
 }
 
 pub(super) fn check_range(what: &str, value: f64, range: std::ops::Range<f64>) -> Result<()> {

@@ -2,6 +2,7 @@
 
 mod adam;
 mod clip;
+mod count;
 mod counter;
 mod groups;
 mod rmsprop;
@@ -12,7 +13,7 @@ mod shampoo;
 
 pub use adam::{Adam, AdamBuilder, AdamW};
 pub use clip::{clip_grad_norm_, clip_grad_value_};
-pub use groups::ParamGroup;
+pub use groups::{ParamGroup, guarded_step};
 pub use rmsprop::{RmsProp, RmsPropBuilder};
 pub use scaler::{GradScaler, GradScalerBuilder};
 pub use schedule::{Schedule, Scheduler};
@@ -34,13 +35,15 @@ use crate::tensor::Tensor;
 ///
 /// impl Optimizer for SignSgd {
 ///     fn step(&mut self) -> Result<()> {
-///         for group in &self.0 {
-///             for parameter in group.parameters() {
-///                 let Some(grad) = parameter.grad() else { continue };
-///                 no_grad(|| parameter.sub_(grad.sign()? * group.lr()))?;
+///         rushlight::optim::guarded_step(&self.0, || {
+///             for group in &self.0 {
+///                 for parameter in group.parameters() {
+///                     let Some(grad) = parameter.grad() else { continue };
+///                     parameter.sub_(grad.sign()? * group.lr())?;
+///                 }
 ///             }
-///         }
-///         Ok(())
+///             Ok(())
+///         })
 ///     }
 ///
 ///     fn groups(&self) -> &[ParamGroup] {
@@ -60,6 +63,8 @@ use crate::tensor::Tensor;
 /// ```
 pub trait Optimizer: Send + Sync {
     /// Updates every parameter that has a gradient. A version error that this causes names the caller's line.
+    ///
+    /// If a gradient comes from a bad index, or memory runs out, the step changes nothing, and a read reports why.
     #[track_caller]
     fn step(&mut self) -> Result<()>;
 

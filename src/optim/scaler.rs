@@ -7,7 +7,7 @@ use crate::error::{Result, ensure};
 use crate::executor::Device;
 use crate::io::State;
 use crate::options::setters;
-use crate::tensor::{Tensor, op, unless};
+use crate::tensor::{Tensor, all_or_nothing, op, unless};
 
 /// Multiplies the loss so that small `f16` gradients don't vanish, and skips a step whose gradients overflow.
 ///
@@ -35,8 +35,16 @@ pub struct GradScaler {
     scale: Tensor,
     /// The steps since the scale last changed.
     streak: Tensor,
-    /// For each optimizer whose gradients have been unscaled since the last update: which one, and whether any overflowed.
-    unscaled: Vec<(usize, Tensor)>,
+    /// The optimizers whose gradients have been unscaled since the last update.
+    unscaled: Vec<Unscaled>,
+}
+
+#[derive(Debug)]
+struct Unscaled {
+    optimizer: usize,
+    /// Whether any of its gradients overflowed.
+    overflow: Tensor,
+    has_stepped: bool,
 }
 
 /// See [`GradScaler::builder`].
@@ -105,20 +113,24 @@ impl GradScaler {
     pub fn unscale(&mut self, optimizer: &(impl Optimizer + ?Sized)) -> Result<()> {
         op("GradScaler::unscale", || {
             ensure!(
-                self.overflow_of(optimizer).is_none(),
+                self.place_of(optimizer).is_none(),
                 "these gradients have been unscaled already: call update() first"
             );
             self.unscale_once(optimizer).map(drop)
         })
     }
 
-    /// Steps the optimizer, unless one of its gradients is infinite or NaN.
+    /// Steps the optimizer, unless one of its gradients is infinite or NaN. A second step needs an `update` first.
     #[track_caller]
     pub fn step(&mut self, optimizer: &mut (impl Optimizer + ?Sized)) -> Result<()> {
         op("GradScaler::step", || {
-            let overflow = self.unscale_once(optimizer)?;
-            no_grad(|| gradients(optimizer).try_for_each(|grad| grad.masked_fill_(&overflow, 0).map(drop)))?;
-            unless(&overflow, || optimizer.step())
+            let unscaled = self.unscale_once(optimizer)?;
+            ensure!(!unscaled.has_stepped, "this optimizer has been stepped already: call update() first");
+            let overflow = &unscaled.overflow;
+            no_grad(|| gradients(optimizer).try_for_each(|grad| grad.masked_fill_(overflow, 0).map(drop)))?;
+            all_or_nothing(overflow.device(), [overflow.clone()], |_| unless(overflow, || optimizer.step()))?;
+            unscaled.has_stepped = true;
+            Ok(())
         })
     }
 
@@ -128,14 +140,17 @@ impl GradScaler {
     pub fn update(&mut self) -> Result<()> {
         op("GradScaler::update", || {
             ensure!(!self.unscaled.is_empty(), "no optimizer has been stepped since the last update");
+            self.scale.storage().check_may_change()?;
             let GradScalerBuilder { growth_factor, backoff_factor, growth_interval, .. } = self.settings;
             let none = Tensor::full([], false, self.scale.device())?;
-            let overflow = self.unscaled.drain(..).try_fold(none, |any, (_, overflow)| any.logical_or(&overflow))?;
+            let overflow = self.unscaled.drain(..).try_fold(none, |any, own| any.logical_or(&own.overflow))?;
             let streak = overflow.choose(0, &self.streak + 1)?;
             let (due, grown) = (streak.ge(growth_interval)?, (&self.scale * growth_factor)?);
             let kept = due.logical_and(&grown.isfinite()?)?.choose(&grown, &self.scale)?;
-            self.scale.copy_(overflow.choose(&self.scale * backoff_factor, kept))?;
-            self.streak.copy_(due.choose(0, streak)).map(drop)
+            all_or_nothing(overflow.device(), [overflow.clone()], |_| {
+                self.scale.copy_(overflow.choose(&self.scale * backoff_factor, kept))?;
+                self.streak.copy_(due.choose(0, streak)).map(drop)
+            })
         })
     }
 
@@ -149,26 +164,26 @@ impl GradScaler {
         Ok(())
     }
 
-    fn overflow_of(&self, optimizer: &(impl Optimizer + ?Sized)) -> Option<Tensor> {
-        self.unscaled.iter().find(|(which, _)| *which == identity(optimizer)).map(|(_, overflow)| overflow.clone())
+    fn place_of(&self, optimizer: &(impl Optimizer + ?Sized)) -> Option<usize> {
+        self.unscaled.iter().position(|unscaled| unscaled.optimizer == identity(optimizer))
     }
 
-    fn unscale_once(&mut self, optimizer: &(impl Optimizer + ?Sized)) -> Result<Tensor> {
-        if let Some(overflow) = self.overflow_of(optimizer) {
-            return Ok(overflow);
+    fn unscale_once(&mut self, optimizer: &(impl Optimizer + ?Sized)) -> Result<&mut Unscaled> {
+        self.scale.storage().check_may_change()?;
+        if let Some(place) = self.place_of(optimizer) {
+            return Ok(&mut self.unscaled[place]);
         }
         let half = gradients(optimizer).find(|grad| grad.dtype() == DType::F16);
         ensure!(half.is_none(), "unscaled f16 gradients would vanish: keep the parameters in f32, and use autocast");
         let check =
             |any: Tensor, grad: Tensor| any.logical_or(&grad.div_(&self.scale)?.isfinite()?.logical_not()?.any(..)?);
         let overflow = no_grad(|| gradients(optimizer).try_fold(Tensor::full([], false, self.scale.device())?, check))?;
-        self.unscaled.push((identity(optimizer), overflow.clone()));
-        Ok(overflow)
+        Ok(self.unscaled.push_mut(Unscaled { optimizer: identity(optimizer), overflow, has_stepped: false }))
     }
 }
 
 fn gradients(optimizer: &(impl Optimizer + ?Sized)) -> impl Iterator<Item = Tensor> {
-    optimizer.groups().iter().flat_map(ParamGroup::parameters).filter_map(Tensor::grad)
+    super::groups::gradients(optimizer.groups())
 }
 
 /// Tells optimizers apart by their first parameter, which stays the same when one is moved.

@@ -8,7 +8,7 @@ use super::Optimizer;
 use super::groups::check_range;
 use crate::error::{Result, ensure, invalid};
 use crate::io::State;
-use crate::tensor::op;
+use crate::tensor::{check_may_change, is_warming_up, op};
 
 /// How a learning rate changes with the number of steps. A [`Scheduler`] applies it.
 #[derive(Clone, Debug)]
@@ -146,6 +146,7 @@ pub struct Scheduler {
     schedule: Schedule,
     base_lrs: Vec<f64>,
     steps: u64,
+    made_in_warm_up: bool,
 }
 
 impl Scheduler {
@@ -154,8 +155,12 @@ impl Scheduler {
     pub fn new(schedule: Schedule, optimizer: &mut (impl Optimizer + ?Sized)) -> Result<Scheduler> {
         op("Scheduler", || {
             schedule.check()?;
-            let scheduler =
-                Scheduler { schedule, base_lrs: optimizer.groups().iter().map(|group| group.lr()).collect(), steps: 0 };
+            let scheduler = Scheduler {
+                schedule,
+                base_lrs: optimizer.groups().iter().map(|group| group.lr()).collect(),
+                steps: 0,
+                made_in_warm_up: is_warming_up(),
+            };
             scheduler.apply(optimizer);
             Ok(scheduler)
         })
@@ -163,6 +168,9 @@ impl Scheduler {
 
     /// Sets the rates of the next step. Call it after the optimizer's own `step`.
     pub fn step(&mut self, optimizer: &mut (impl Optimizer + ?Sized)) {
+        if check_may_change(self.made_in_warm_up).is_err() {
+            return;
+        }
         self.steps = self.steps.saturating_add(1);
         self.apply(optimizer);
     }
@@ -184,6 +192,7 @@ impl Scheduler {
     #[track_caller]
     pub fn report(&mut self, metric: f64, optimizer: &mut (impl Optimizer + ?Sized)) -> Result<()> {
         op("Scheduler::report", || {
+            check_may_change(self.made_in_warm_up)?;
             let unused = || invalid!("this schedule has no use for a metric: give it reduce_on_plateau");
             self.schedule.plateau.as_mut().ok_or_else(unused)?.report(metric);
             self.apply(optimizer);

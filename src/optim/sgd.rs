@@ -64,15 +64,16 @@ impl SgdBuilder {
 
     fn start(&self, parameter: &Tensor) -> Result<Option<Momentum>> {
         (self.momentum != 0.0)
-            .then(|| Ok(Momentum { velocity: zero_state(parameter)?, steps: Counter::Host(0) }))
+            .then(|| Ok(Momentum { velocity: zero_state(parameter)?, steps: Counter::new() }))
             .transpose()
     }
 
     fn apply(&self, update: Update<'_, Option<Momentum>>) -> Result<()> {
         let mut direction = update.penalized()?;
         if let Some(Momentum { velocity, steps }) = update.state {
-            steps.advance(velocity.device())?;
-            let velocity = velocity.mul_(self.momentum)?.add_(&direction * &steps.pick(1.0, 1.0 - self.dampening)?)?;
+            steps.advance(update.step, velocity.device())?;
+            let added = (&direction * &steps.pick(update.step, 1.0, 1.0 - self.dampening)?)?;
+            let velocity = velocity.update(|old| old * self.momentum + added)?;
             direction = if self.nesterov { (direction + velocity * self.momentum)? } else { velocity };
         }
         update.parameter.sub_(direction * update.lr).map(drop)

@@ -1,6 +1,7 @@
 //! Shampoo (Gupta, Koren and Singer, 2018), in blocks, with each block's step as long as Adam's would be.
 
 use super::adam::Moments;
+use super::count::Count;
 use super::groups::{Groups, Update, check_range};
 use super::{Optimizer, ParamGroup, builds, groups_in};
 use crate::error::{Result, ensure};
@@ -35,7 +36,7 @@ pub struct ShampooBuilder {
 struct Blocks {
     moments: Moments,
     tilings: Vec<Tiling>,
-    calls: u64,
+    calls: Count,
 }
 
 /// A rectangle of equal blocks, which are updated as one batch. A matrix has up to four: its edges may be narrower.
@@ -122,17 +123,20 @@ impl ShampooBuilder {
                 let zeros = |side| Tensor::zeros(shape(side), parameter.device());
                 let identity =
                     |side: usize| Tensor::eye(spans[side].2, parameter.device())?.expand(shape(side))?.copy();
-                tilings.push(Tiling { spans, statistics: [zeros(0)?, zeros(1)?], roots: [identity(0)?, identity(1)?] });
+                let (statistics, roots) = ([zeros(0)?, zeros(1)?], [identity(0)?, identity(1)?]);
+                statistics.iter().chain(&roots).for_each(|state| state.storage().mark_as_state());
+                tilings.push(Tiling { spans, statistics, roots });
             }
         }
-        Ok(Blocks { moments: Moments::new(parameter)?, tilings, calls: 0 })
+        Ok(Blocks { moments: Moments::new(parameter)?, tilings, calls: Count::default() })
     }
 
     #[inline]
-    fn apply(&self, Update { parameter, grad, state, lr, weight_decay }: Update<'_, Blocks>) -> Result<()> {
-        let adam = state.moments.advance(&grad, self.betas, self.eps)?;
-        let (refresh, kept) = (state.calls.is_multiple_of(self.precondition_every), 1.0 - lr * weight_decay);
-        state.calls = state.calls.wrapping_add(1);
+    fn apply(&self, Update { parameter, grad, state, lr, weight_decay, step }: Update<'_, Blocks>) -> Result<()> {
+        let adam = state.moments.advance(step, &grad, self.betas, self.eps)?;
+        state.calls.advance(step);
+        let refresh = (state.calls.presumed() - 1).is_multiple_of(self.precondition_every);
+        let kept = 1.0 - lr * weight_decay;
         if state.tilings.is_empty() {
             return parameter.mul_(kept)?.sub_(adam * lr).map(drop);
         }
@@ -195,7 +199,7 @@ impl Optimizer for Shampoo {
                     state.tensor(format_args!("tilings.{number}.{name}_root"), &roots[side]);
                 }
             }
-            state.value("calls", &mut own.calls)?;
+            own.calls.visit("calls", state)?;
             own.moments.visit(state)
         };
         self.state.visit(state, |parameter| self.settings.start(parameter), visit)

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::Tensor;
 use crate::dtype::DType;
 use crate::error::Result;
-use crate::executor::{Device, Readback};
+use crate::executor::{Device, Readback, Reports};
 
 impl Tensor {
     /// A tensor whose row-major bytes `fill` gives a piece at a time, in order, so that the host never holds them all.
@@ -19,9 +19,13 @@ impl Tensor {
     }
 
     /// Starts to read ranges of the storages of tensors on `device`, joined. Each is padded to a word before the next.
-    pub(crate) fn read_pieces(device: &Device, pieces: &[(Tensor, Range<usize>)]) -> Readback<Vec<u8>> {
+    pub(crate) fn read_pieces(
+        device: &Device,
+        pieces: &[(Tensor, Range<usize>)],
+        reports: Reports,
+    ) -> Readback<Vec<u8>> {
         let values = Vec::from_iter(pieces.iter().map(|(tensor, _)| tensor.value()));
         let ranges = Vec::from_iter(values.iter().zip(pieces).map(|(value, (_, range))| (value, range.clone())));
-        Readback::new(device.read_all(&ranges), Ok)
+        Readback::new(Ok(device.read(&ranges, reports)), Ok)
     }
 }

@@ -58,9 +58,9 @@ impl Tensor {
             part = Tensor::cat([part.narrow(dim, 0, EDGE)?, part.narrow(dim, size - EDGE, EDGE)?], dim)?;
         }
         let cells = match self.dtype() {
-            DType::Bool => part.to_vec::<bool>()?.iter().map(bool::to_string).collect(),
-            DType::U8 | DType::I32 => part.to_vec::<i32>()?.iter().map(i32::to_string).collect(),
-            _ => format_floats(&part.to_vec()?, precision),
+            DType::Bool => part.peek::<bool>()?.iter().map(bool::to_string).collect(),
+            DType::U8 | DType::I32 => part.peek::<i32>()?.iter().map(i32::to_string).collect(),
+            _ => format_floats(&part.peek()?, precision),
         };
         Ok((part.shape().to_vec(), cells))
     }

@@ -117,7 +117,7 @@ impl Tensor {
     }
 
     #[inline(always)]
-    fn broadcast_operand(&self, shape: &[usize]) -> Result<Operand> {
+    pub(super) fn broadcast_operand(&self, shape: &[usize]) -> Result<Operand> {
         let layout = self.layout().broadcast(shape);
         Ok(Operand::Read(
             self.value(),

@@ -11,7 +11,9 @@ mod op;
 mod random;
 mod read;
 mod reduced;
+mod replay;
 mod storage;
+mod transaction;
 mod view;
 mod write;
 
@@ -27,11 +29,15 @@ pub(crate) use self::map::{Arg, map, promote};
 pub(crate) use self::op::op;
 pub(crate) use self::random::Draw;
 pub(crate) use self::reduced::Reduced;
+pub(crate) use self::replay::{Written, record_writes, replay_writes};
 pub(crate) use self::storage::{Storage, Watch};
+pub(crate) use self::transaction::{Fate, Transaction, all_or_nothing};
 use crate::autograd::Lineage;
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
 use crate::executor::Device;
+// The layers above need these too, for what they keep on the host and for what they read.
+pub(crate) use crate::executor::{Reports, check_may_change, is_warming_up, warm_up_number};
 use crate::graph::{Op, Operand, Value};
 use crate::layout::{Layout, resolve_dim};
 use crate::site::in_op;
@@ -57,6 +63,7 @@ struct Inner {
     storage: Arc<Storage>,
     layout: Layout,
     lineage: Mutex<Lineage>,
+    made_in_warm_up: bool,
 }
 
 impl Tensor {
@@ -126,12 +133,17 @@ impl Tensor {
 
     #[inline(always)]
     pub(crate) fn from_parts(storage: Arc<Storage>, layout: Layout, lineage: Lineage) -> Tensor {
-        Tensor(Arc::new(Inner { storage, layout, lineage: Mutex::new(lineage) }))
+        Tensor(Arc::new(Inner { storage, layout, lineage: Mutex::new(lineage), made_in_warm_up: is_warming_up() }))
     }
 
     /// A new base that holds all of `value`.
     pub(crate) fn from_value(device: &Device, value: Value, shape: &[usize]) -> Tensor {
-        Tensor::from_parts(Storage::new(device, value), Layout::dense(shape), Lineage::WHOLE)
+        let is_oversized = value.len() as u64 * value.dtype().size() as u64 > device.max_tensor_bytes();
+        let tensor = Tensor::from_parts(Storage::new(device, value), Layout::dense(shape), Lineage::WHOLE);
+        if is_oversized {
+            tensor.must_not_last();
+        }
+        tensor
     }
 
     /// The one tensor of a value that has a home.
@@ -184,6 +196,11 @@ impl Tensor {
             other.device().info().name
         );
         Ok(())
+    }
+
+    /// Refuses, in a warm-up, to change the history or the gradient of a tensor from outside it.
+    pub(crate) fn check_may_change(&self) -> Result<()> {
+        check_may_change(self.0.made_in_warm_up)
     }
 
     pub(crate) fn check_float(&self) -> Result<()> {

@@ -127,7 +127,8 @@ fn draw(
     options: TensorOptions<'_>,
 ) -> Result<Tensor> {
     check_shape(shape)?;
-    options.device.check_size(shape, dtype)?;
+    // A refusal must not advance the generator.
+    options.device.check_size(shape, options.dtype.unwrap_or(dtype))?;
     let draw = Draw::next(options.generator.unwrap_or(options.device.generator()));
     draw.numbers(name, parameters, options.device, Layout::dense(shape), dtype)
 }

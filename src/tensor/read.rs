@@ -6,7 +6,7 @@ use std::panic::Location;
 use super::{Tensor, op};
 use crate::dtype::{DType, Element};
 use crate::error::{Result, ensure, invalid};
-use crate::executor::{Device, Readback, Reading};
+use crate::executor::{Device, Readback, Reading, Reports};
 use crate::site::in_op;
 
 impl Tensor {
@@ -43,7 +43,7 @@ impl Tensor {
             if device == self.device() {
                 return Ok(self.clone());
             }
-            let bytes = Readback::new(self.start_reading(self.dtype()), Ok).wait()?;
+            let bytes = Readback::new(self.start_reading(self.dtype(), Reports::AllFaults), Ok).wait()?;
             let result = Tensor::from_value(device, device.upload(self.shape(), self.dtype(), &bytes)?, self.shape());
             let home = self.device().clone();
             result.gradient_for(self, [], move |grad, []| grad.to(&home));
@@ -58,17 +58,23 @@ impl Tensor {
             ensure!(!only || self.numel() == 1, "a tensor of one element is needed, and this one has shape {shape:?}");
             let exact = from.promote(to) == to && !(from == DType::I32 && to.is_float());
             ensure!(exact, "a tensor of {from} can't be read as {}: convert it with to_dtype first", type_name::<T>());
-            self.start_reading(to)
+            self.start_reading(to, Reports::AllFaults)
         });
-        let decode = move |bytes: Vec<u8>| {
-            T::decode(&bytes).map(pick).map_err(|value| invalid!("{value} doesn't fit in {}", type_name::<T>()))
-        };
-        in_op(name, Location::caller(), || Readback::new(reading, decode))
+        in_op(name, Location::caller(), || Readback::new(reading, move |bytes| decode(bytes).map(pick)))
     }
 
-    fn start_reading(&self, dtype: DType) -> Result<Reading> {
+    /// The elements, for what shows them and has no caller to give an error to.
+    pub(super) fn peek<T: Element>(&self) -> Result<Vec<T>> {
+        Readback::new(self.start_reading(T::DTYPE, Reports::Nothing), decode).wait()
+    }
+
+    fn start_reading(&self, dtype: DType, reports: Reports) -> Result<Reading> {
         let source = if self.is_contiguous() && dtype == self.dtype() { self.clone() } else { self.cast(dtype)? };
         let start = source.layout().offset;
-        self.device().read(Some((&source.value(), start..start + source.numel())))
+        Ok(self.device().read(&[(&source.value(), start..start + source.numel())], reports))
     }
+}
+
+fn decode<T: Element>(bytes: Vec<u8>) -> Result<Vec<T>> {
+    T::decode(&bytes).map_err(|value| invalid!("{value} doesn't fit in {}", type_name::<T>()))
 }

@@ -1,12 +1,14 @@
 //! A storage: a version counter and the current value. This is the only state that a write changes.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::{Mutex, MutexGuard};
 
+use super::replay;
 use crate::dtype::DType;
 use crate::error::{Result, invalid};
-use crate::executor::{Device, check_may_change, is_warming_up};
+use crate::executor::{Device, Holder, check_may_change, is_warming_up};
 use crate::graph::Value;
 use crate::site::{Name, Site};
 
@@ -17,6 +19,10 @@ pub(crate) struct Storage {
     /// Its path in a model, for errors.
     name: OnceLock<Name>,
     made_in_warm_up: bool,
+    /// When it was made, by the clock of `replay`.
+    pub(super) birth: u64,
+    /// Whether it is a model's parameter or buffer, which a fault must leave as it was.
+    is_state: AtomicBool,
     state: Mutex<State>,
 }
 
@@ -43,7 +49,8 @@ impl Storage {
         let (dtype, len) = (value.dtype(), value.len());
         let state = Mutex::new(State { value, version: 0, next_write: None });
         let (device, made_in_warm_up) = (device.clone(), is_warming_up());
-        Arc::new(Storage { device, dtype, len, name: OnceLock::new(), made_in_warm_up, state })
+        let (name, birth, is_state) = (OnceLock::new(), replay::now(), AtomicBool::new(false));
+        Arc::new(Storage { device, dtype, len, name, made_in_warm_up, birth, is_state, state })
     }
 
     pub fn device(&self) -> &Device {
@@ -74,6 +81,14 @@ impl Storage {
         self.name.get_or_init(Name::default).offer(path);
     }
 
+    pub fn mark_as_state(&self) {
+        self.is_state.store(true, Relaxed);
+    }
+
+    pub fn is_state(&self) -> bool {
+        self.is_state.load(Relaxed)
+    }
+
     pub fn watch(&self) -> Watch {
         let mut state = self.state.lock();
         Watch { version: state.version, next_write: state.next_write.get_or_insert_default().clone() }
@@ -89,6 +104,11 @@ impl Storage {
         state.value = update(&state.value)?;
         state.count_write();
         Ok(())
+    }
+
+    /// Replaces the value without counting a write, and returns the old one.
+    pub(super) fn swap(&self, value: Value) -> Value {
+        std::mem::replace(&mut self.state.lock().value, value)
     }
 
     /// Its value, in the buffer in which it stays from now on.
@@ -119,6 +139,17 @@ impl Storage {
             MutexGuard::unlocked(&mut state, || drop(self.device.force(&value)));
         }
         state
+    }
+}
+
+impl Holder for Storage {
+    fn put_back(&self, new: &Value, old: &Value) -> bool {
+        let mut state = self.state.lock();
+        let holds_new = state.value.is(new);
+        if holds_new {
+            state.value = old.clone();
+        }
+        holds_new
     }
 }
 

@@ -114,8 +114,10 @@ impl Tensor {
     #[track_caller]
     pub fn squeeze(&self, dims: impl Dims) -> Result<Tensor> {
         op("squeeze", || {
+            // To a reduction, an empty list means all dimensions.
+            let is_none = dims.list().0.is_some_and(|list| list.is_empty());
             let mut dims = Reduced::new(&dims, self.shape())?.dims;
-            dims.retain(|dim| self.shape()[*dim] == 1);
+            dims.retain(|dim| self.shape()[*dim] == 1 && !is_none);
             self.view_by(|layout| Ok(dims.iter().rev().fold(layout, |layout, &dim| layout.select(dim, 0))))
         })
     }

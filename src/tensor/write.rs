@@ -4,7 +4,7 @@ use smallvec::smallvec;
 
 use super::args::Operand;
 use super::args::sealed::Input;
-use super::{Tensor, conditional, op};
+use super::{Tensor, conditional, op, replay, transaction};
 use crate::dtype::Scalar;
 use crate::error::{Error, Result, ensure};
 use crate::graph::{self, Op};
@@ -101,22 +101,34 @@ impl Tensor {
     /// `source` is a new result with this tensor's shape and dtype. See `record_write` for `derived`.
     fn write(&self, source: Tensor, derived: bool) -> Result<Tensor> {
         self.check_writable()?;
-        let (new, region) = (conditional::effective(self, &source)?.value(), self.layout());
-        self.storage().write(|old| {
-            if region.numel() == 0 {
-                return Ok(old.clone());
-            }
-            if old.home().is_some() {
-                return self.device().write_at_home(old, region, new);
-            }
-            if region.is_whole(old.len()) {
-                return Ok(new);
-            }
-            let read = graph::Operand::Read;
-            let operands = smallvec![read(old.clone(), region.clone()), read(new, Layout::dense(&region.shape))];
-            self.device().record(Op::Write, &[old.len()], old.dtype(), operands)
-        })?;
+        if !replay::takes_place_of_write(self.storage()) {
+            replay::noting_write(self.storage(), || self.store(&conditional::effective(self, &source)?))?;
+        }
         self.record_write(&source, derived);
         Ok(self.clone())
+    }
+
+    fn store(&self, source: &Tensor) -> Result<()> {
+        let (device, region) = (self.device(), self.layout());
+        let protection = transaction::protection(self, source)?;
+        self.storage().write(|old| {
+            let new = match &protection {
+                _ if region.numel() == 0 => None,
+                Some(protection) => protection.filter(self, old, source.value())?,
+                None => Some(source.value()),
+            };
+            let Some(new) = new else { return Ok(old.clone()) };
+            let written = if old.home().is_some() {
+                device.write_at_home(old, region, new)?
+            } else if region.is_whole(old.len()) {
+                new
+            } else {
+                let read = graph::Operand::Read;
+                let operands = smallvec![read(old.clone(), region.clone()), read(new, Layout::dense(&region.shape))];
+                device.record(Op::Write, &[old.len()], old.dtype(), operands)?
+            };
+            protection.iter().for_each(|protection| protection.journal(self, old, &written));
+            Ok(written)
+        })
     }
 }

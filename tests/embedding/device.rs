@@ -105,3 +105,34 @@ fn a_warm_up_changes_nothing_from_outside() -> Result<()> {
     assert_eq!((x.to_vec::<f32>()?, x.version(), x.grad().is_none()), (vec![1.0; 2], 0, true));
     Ok(())
 }
+
+#[test]
+fn a_warm_up_leaves_generators_gradients_counts_and_modes_alone() -> Result<()> {
+    let device = Device::new()?;
+    let model = Sequential::new().push(Linear::new(2, 2, &device)?).push(Dropout::new(0.5));
+    let (mut optimizer, x) = (AdamW::new(model.parameters(), 0.1)?, Tensor::ones([64, 2], &device)?);
+    let mut scheduler = Scheduler::new(Schedule::step(1, 0.5), &mut optimizer)?;
+    let (mut loader, own) = (DataLoader::new(vec![1, 2], 1, &device)?, Generator::new(3));
+    model.forward(&x)?.sum(..)?.backward()?;
+    let saved = |optimizer: &mut AdamW, scheduler: &mut Scheduler, loader: &mut DataLoader<_>| {
+        let parts = Checkpoint::new().model(&model).optimizer(optimizer).scheduler(scheduler).loader(loader);
+        parts.generator(&own).state_dict()?.to_bytes()
+    };
+    let before = saved(&mut optimizer, &mut scheduler, &mut loader)?;
+    device.warm_up(|| {
+        assert!(optimizer.step().is_err() && model.freeze().is_err());
+        optimizer.zero_grad();
+        optimizer.set_lr(9.0);
+        scheduler.step(&mut optimizer);
+        model.eval();
+        device.manual_seed(1);
+        // The program goes on meanwhile.
+        std::thread::scope(|scope| drop(scope.spawn(|| device.manual_seed(42))));
+        loader.epoch().for_each(drop);
+        Tensor::rand([2], (&device, &own))? + Tensor::rand([2], &device)
+    })?;
+    assert!(saved(&mut optimizer, &mut scheduler, &mut loader)? == before);
+    assert_eq!(device.generator().state(), Generator::new(42).state());
+    assert!(model.parameters()[0].grad().is_some() && model.forward(&x)?.to_vec::<f32>()?.contains(&0.0));
+    Ok(())
+}

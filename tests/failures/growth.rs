@@ -64,7 +64,7 @@ fn a_new_size_in_every_batch_fills_the_caches_and_no_more() -> Result<()> {
     Ok(())
 }
 
-/// Each step checks its labels on the device, and every parameter then depends on all the checks that are still open.
+/// Each step checks its labels on the device, and counts only once that check has passed.
 #[test]
 fn training_that_never_reads_costs_the_host_no_more_than_training_that_does() -> Result<()> {
     let device = device();

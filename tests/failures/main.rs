@@ -6,6 +6,7 @@ mod growth;
 mod large;
 mod memory;
 mod process;
+mod steps;
 mod threads;
 
 use common::child::{CHILD, assert_passes, child, is_child};

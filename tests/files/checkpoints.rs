@@ -43,9 +43,10 @@ impl Run {
             .value("loss", &mut self.loss)
     }
 
-    fn train_until(&mut self, steps: u64) -> Result<()> {
-        while self.scheduler.steps() < steps {
-            for (_, batch) in (self.scheduler.steps()..steps).zip(&mut self.loader) {
+    /// Returns a checkpoint from just after the last step, while its epoch is still under way.
+    fn train_until(&mut self, steps: u64) -> Result<Vec<u8>> {
+        loop {
+            for batch in &mut self.loader {
                 let (x, labels) = batch?;
                 let loss = compile(|| {
                     self.optimizer.zero_grad();
@@ -56,9 +57,11 @@ impl Run {
                 })?;
                 self.loss = loss.item()?;
                 self.scheduler.step(&mut self.optimizer);
+                if self.scheduler.steps() == steps {
+                    return Ok(self.bytes());
+                }
             }
         }
-        Ok(())
     }
 
     fn bytes(&mut self) -> Vec<u8> {
@@ -71,16 +74,13 @@ fn ten_steps_a_new_process_and_ten_more_give_the_bits_of_twenty() -> Result<()> 
     if let Some(path) = env::var_os(CHILD) {
         let mut resumed = Run::new(99)?;
         resumed.parts().load(&path)?;
-        resumed.train_until(20)?;
-        return resumed.parts().save(&path);
+        return Ok(fs::write(path, resumed.train_until(20)?)?);
     }
-    let (mut whole, mut half, folder) = (Run::new(1)?, Run::new(1)?, folder("resume"));
-    // Stopping a run skips the rest of its epoch, so the whole run is never stopped.
-    whole.train_until(20)?;
-    half.train_until(10)?;
-    ["ten", "twenty"].iter().try_for_each(|name| half.parts().save(folder.join(name)))?;
-    assert_passes(child("", folder.join("twenty")));
-    assert!(fs::read(folder.join("twenty"))? == whole.bytes() && half.bytes() != whole.bytes());
+    let (whole, half) = (Run::new(1)?.train_until(20)?, Run::new(1)?.train_until(10)?);
+    let path = folder("resume").join("run");
+    fs::write(&path, &half)?;
+    assert_passes(child("", &path));
+    assert!(fs::read(path)? == whole && half != whole);
     Ok(())
 }
 
@@ -219,9 +219,40 @@ fn a_loader_goes_on_from_any_batch_even_with_another_batch_size() -> Result<()> 
     let all = rest(&mut loader(4, 5)?);
     for batches in 0..=3 {
         let (mut first, mut second) = (loader(4, 5)?, loader(3, 6)?);
-        first.epoch().take(batches).for_each(drop);
+        let mut under_way = first.epoch();
+        under_way.by_ref().take(batches).for_each(drop);
         Checkpoint::new().loader(&mut second).load_state_dict(&Checkpoint::new().loader(&mut first).state_dict()?)?;
         assert_eq!(rest(&mut second), all[(4 * batches).min(10)..]);
+    }
+    Ok(())
+}
+
+#[test]
+fn the_documented_loop_goes_on_exactly_from_wherever_it_was_saved() -> Result<()> {
+    let device = device();
+    // Returns the loop's events from `start` on, and the checkpoint after each.
+    let events = |limit: usize, stop_at: usize, start: Option<&StateDict>| {
+        let mut loader = DataLoader::new(Vec::from_iter(0..7), 2, &device)?.shuffle(1);
+        start.map_or(Ok(()), |start| Checkpoint::new().loader(&mut loader).load_state_dict(start))?;
+        let mut events = Vec::new();
+        while loader.epochs_done() < 3 {
+            for batch in loader.epoch().take(limit) {
+                let samples = batch?.to_vec::<i32>()?;
+                if samples.contains(&(stop_at as i32)) {
+                    break;
+                }
+                events.push((samples, Checkpoint::new().loader(&mut loader).state_dict()?));
+            }
+            events.push((Vec::new(), Checkpoint::new().loader(&mut loader).state_dict()?));
+        }
+        Ok::<_, Error>(events.into_iter().unzip::<_, _, Vec<_>, Vec<_>>())
+    };
+    for (limit, stop_at) in [(99, 99), (4, 99), (2, 99), (99, 5)] {
+        let (whole, saves) = events(limit, stop_at, None)?;
+        assert_eq!(whole.iter().filter(|event| event.is_empty()).count(), 3);
+        for (done, save) in saves.iter().enumerate() {
+            assert_eq!(events(limit, stop_at, Some(save))?.0, whole[done + 1..], "at most {limit}, after event {done}");
+        }
     }
     Ok(())
 }

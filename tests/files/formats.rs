@@ -4,7 +4,7 @@ use std::fs;
 
 use rushlight::prelude::*;
 
-use crate::common::device;
+use crate::common::{device, floats};
 use crate::{complaint, fixture, folder, for_python};
 
 /// A tensor's shape and elements. Asking for `f32` converts on the host, so no kernel is compiled.
@@ -207,5 +207,40 @@ fn what_is_written_reads_back_and_always_has_the_same_bytes() -> Result<()> {
         }
         assert!(complaint(half.save_npz(for_python("bf16.npz"))).contains("bf16, which NumPy lacks"));
     }
+    Ok(())
+}
+
+#[test]
+fn tensors_are_found_among_whatever_else_a_script_has_saved() -> Result<()> {
+    let device = device();
+    for file in ["script.pt", "script_protocol_5.pt", "script_legacy.pt"] {
+        let dict = StateDict::open(fixture(file))?;
+        assert_eq!(
+            Vec::from_iter(dict.names()),
+            ["by_pair.[1, 2].0", "state_dict.bias", "state_dict.weight"],
+            "{file}"
+        );
+        assert_eq!(floats(&dict.get("state_dict.weight", &device)?), [0.0, 1.0, 2.0, 3.0, 4.0, 5.0]);
+        assert_eq!(floats(&dict.get("state_dict.bias", &device)?), [7.0, 8.0]);
+        let notes = ["epoch", "others.0", "log"].map(|name| &dict.metadata()[name]);
+        assert_eq!(notes, ["3", "<argparse.Namespace>", "<361801 items>"]);
+    }
+    assert_eq!(floats(&Tensor::load(fixture("legacy.pt"), &device)?), Vec::from_iter((0..24).map(|x| x as f32)));
+    Ok(())
+}
+
+/// Python 2 writes strings as bytes, and an `OrderedDict` as a list of pairs.
+#[test]
+fn a_state_dict_from_python_2_loads() -> Result<()> {
+    let pickles: [&[u8]; 6] = [
+        b"\x80\x02\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19.\x80\x02M\xe9\x03.\x80\x02}.",
+        b"\x80\x02ccollections\nOrderedDict\n]](U\x01wctorch.nn.parameter\nParameter\nctorch._utils\n_rebuild_tensor\n",
+        // The tensor is the last of a storage that is itself the last two of three elements.
+        b"((U\x07storagectorch.cuda\nFloatStorage\nU\x017U\x06cuda:0\x8a\x01\x03U\x018K\x01K\x02\x87tQ",
+        b"K\x01K\x01\x85K\x01\x85tR\x85R\x88\x85bea\x85R.",
+        b"\x80\x02]U\x017a.\x03\0\0\0\0\0\0\0",
+        bytemuck::cast_slice(&[1f32, 2.0, 3.0]),
+    ];
+    assert_eq!(floats(&StateDict::from_bytes(pickles.concat())?.get("w", &device())?), [3.0]);
     Ok(())
 }

@@ -1,6 +1,7 @@
 """Writes the files in fixtures/ with PyTorch, NumPy and safetensors. checkpoint-1.safetensors is not made here."""
 
 import argparse
+import collections
 import json
 from pathlib import Path
 
@@ -44,6 +45,24 @@ def record_torch() -> None:
     torch.save(nn.Linear(1, 1), HERE / "whole_model.pt")
     torch.save({"arguments": argparse.Namespace(lr=1)}, HERE / "namespace.pt")
     torch.save({"x": base}, HERE / "legacy.pt", _use_new_zipfile_serialization=False)
+
+
+def record_training_script() -> None:
+    """A state dict among the other things that scripts save."""
+    weights = nn.Linear(3, 2).state_dict()
+    weights["weight"], weights["bias"] = grid(torch.float32), torch.tensor([7.0, 8.0]).half()
+    tagged = grid(torch.float32)
+    setattr(tagged, "note", "an attribute")  # noqa: B010
+    circle: list[object] = []
+    circle.append(circle)
+    others = [argparse.Namespace(short=torch.ones(3, dtype=torch.int16)), collections.Counter("ab"), Path("a"), {1}, b"\xff"]
+    others += [numpy.float64(0.5), numpy.zeros(2), torch.device("cpu"), torch.float16, 1 << 200, circle, nn.ReLU()]
+    others += [torch.eye(2).to_sparse(), collections.deque([1]), frozenset([1]), bytearray(2)]
+    saved = {"others": others, "log": [{"loss": 1.0, "steps": [[1]] * 600}] * 600, "state_dict": weights, "epoch": 3}
+    saved |= {"by_pair": collections.defaultdict(list, {(1, 2): [tagged]})}
+    torch.save(saved, HERE / "script.pt")
+    torch.save(saved, HERE / "script_protocol_5.pt", pickle_protocol=5)
+    torch.save(saved, HERE / "script_legacy.pt", _use_new_zipfile_serialization=False)
 
 
 class Model(nn.Module):
@@ -91,5 +110,6 @@ def record_numpy() -> None:
 if __name__ == "__main__":
     record_safetensors()
     record_torch()
+    record_training_script()
     record_model()
     record_numpy()

@@ -8,7 +8,7 @@ use std::{env, fs};
 
 use rushlight::prelude::*;
 
-use crate::common::device;
+use crate::common::{device, floats, train_step};
 use crate::{CHILD, child, complaint, folder};
 
 const ELEMENTS: usize = 1 << 18;
@@ -102,4 +102,77 @@ fn a_save_keeps_a_link_and_permissions_and_an_open_dict_keeps_the_old_contents()
     assert!(link.is_symlink() && file.metadata()?.permissions().mode() & 0o777 == 0o600);
     assert_eq!((saved_step(&file, &device)?, old.get("user.a", &device)?.to_vec::<i32>()?[0]), (2, 1));
     Ok(())
+}
+
+#[test]
+fn no_flipped_bit_changes_what_is_loaded() -> Result<()> {
+    let device = device();
+    let mut dict = Linear::new(2, 2, &device)?.state_dict()?;
+    dict.metadata_mut().insert("lr".into(), "0.125".into());
+    let whole = dict.to_bytes()?;
+    let contents = |dict: &StateDict| {
+        let tensor = |name| dict.get(name, &device).map(|tensor| floats(&tensor));
+        Ok::<_, Error>((tensor("weight")?, tensor("bias")?, dict.metadata().get("lr").cloned()))
+    };
+    let want = contents(&dict)?;
+    for bit in 0..8 * whole.len() {
+        let mut bytes = whole.clone();
+        bytes[bit / 8] ^= 1 << (bit % 8);
+        match StateDict::from_bytes(bytes).and_then(|dict| contents(&dict)) {
+            Ok(got) => assert!(got == want && bit / 8 < whole.len() - 24, "bit {bit}"),
+            Err(error) => assert!(matches!(error, Error::File { .. }), "{error}"),
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_read_only_file_is_kept() -> Result<()> {
+    let path = folder("read-only").join("best");
+    fs::write(&path, "keep")?;
+    let mut permissions = path.metadata()?.permissions();
+    permissions.set_readonly(true);
+    fs::set_permissions(&path, permissions)?;
+    assert!(complaint(StateDict::new().save(&path)).contains("read-only") && fs::read(&path)? == b"keep");
+    Ok(())
+}
+
+#[cfg(unix)]
+#[test]
+fn a_save_goes_through_links_to_a_file_that_is_not_there_yet() -> Result<()> {
+    let folder = folder("dangling");
+    fs::create_dir(folder.join("volume"))?;
+    for (link, target) in [("latest", "volume/next"), ("volume/next", "run"), ("circle", "circle")] {
+        std::os::unix::fs::symlink(target, folder.join(link))?;
+    }
+    StateDict::new().save(folder.join("latest"))?;
+    assert!(folder.join("latest").is_symlink() && StateDict::open(folder.join("volume/run")).is_ok());
+    assert!(complaint(StateDict::new().save(folder.join("circle"))).contains("circle"));
+    Ok(())
+}
+
+#[test]
+fn a_thread_can_save_as_it_ends() {
+    struct SavesWhenDropped(Linear, std::path::PathBuf);
+    impl Drop for SavesWhenDropped {
+        fn drop(&mut self) {
+            step(&self.0);
+            self.0.state_dict().unwrap().save(&self.1).unwrap();
+        }
+    }
+    fn step(model: &Linear) {
+        let device = model.weight.device();
+        let (x, labels) = (Tensor::rand([2, 2], device).unwrap(), Tensor::new([0, 1], device).unwrap());
+        compile(|| train_step(model, &mut AdamW::new(model.parameters(), 0.1)?, &x, &labels))
+            .unwrap()
+            .item::<f32>()
+            .unwrap();
+    }
+    thread_local!(static RUN: std::cell::OnceCell<SavesWhenDropped> = const { std::cell::OnceCell::new() });
+
+    let (model, path) = (Linear::new(2, 2, &device()).unwrap(), folder("ending").join("last"));
+    let run = SavesWhenDropped(model, path.clone());
+    // It is made before the library's own thread-locals, and so is dropped after them.
+    std::thread::spawn(|| RUN.with(|own| step(&own.get_or_init(|| run).0))).join().unwrap();
+    assert_eq!(StateDict::open(path).unwrap().names().len(), 2);
 }

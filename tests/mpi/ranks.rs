@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use rushlight::data::Batches;
 use rushlight::distributed::{self, DataParallel, ProcessGroup, ReduceOp};
 use rushlight::prelude::*;
 
@@ -42,6 +43,8 @@ struct Training {
     net: Net,
     optimizer: Sgd,
     loader: DataLoader<Vec<([f32; 3], [f32; 1])>>,
+    /// The epoch that is under way.
+    batches: Option<Batches<(Tensor, Tensor)>>,
     parallel: Option<DataParallel>,
 }
 
@@ -65,19 +68,20 @@ impl Training {
             net,
             optimizer,
             loader,
+            batches: None,
         })
     }
 
     /// Takes steps of so many batches each, whose gradients are accumulated.
     fn run(&mut self, steps: usize, accumulated: usize) -> Result<()> {
-        let mut batches = self.loader.epoch();
+        let batches = self.batches.insert(self.loader.epoch());
         for _ in 0..steps {
             compile(|| {
                 self.optimizer.zero_grad();
                 let mut samples = 0;
                 for _ in 0..accumulated {
                     let batch = batches.next().or_else(|| {
-                        batches = self.loader.epoch();
+                        *batches = self.loader.epoch();
                         batches.next()
                     });
                     samples += batches.samples();
@@ -98,7 +102,8 @@ impl Training {
 
     /// All ranks hold the same bits, and those are close to the weights of one process.
     fn check(&self, group: &ProcessGroup, batch: usize, steps: usize, accumulated: usize) -> Result<()> {
-        let device = self.net.parameters()[0].device().clone();
+        // The rank's own device would draw other weights than rank 0's.
+        let device = Device::new()?;
         let mut alone = Training::new(batch, None, &device)?;
         let start = alone.net.weights()?;
         alone.run(steps, accumulated)?;
@@ -172,12 +177,33 @@ fn buffers(group: &ProcessGroup, device: &Device) -> Result<()> {
     tensors.try_for_each(|(_, tensor)| assert_same_bits(group, &tensor.to_dtype(DType::F32)?))
 }
 
+/// The ranks draw other numbers, whether or not they are seeded apart, and each goes on with its own after a resume.
+fn random_numbers(group: &ProcessGroup, device: &Device, path: &Path) -> Result<()> {
+    let parts = || Checkpoint::new().generator(device.generator());
+    let mask = || Tensor::ones([64], device)?.dropout(0.5);
+    for seed in [7, 7 + group.rank() as u64] {
+        device.manual_seed(seed);
+        mask()?;
+        if group.is_main() {
+            parts().save(path)?;
+        }
+        group.barrier()?;
+        let next = mask()?;
+        parts().load(path)?;
+        assert_eq!(mask()?.to_vec::<f32>()?, next.to_vec::<f32>()?);
+        let all = group.all_gather(&next)?.iter().map(Tensor::to_vec::<f32>).collect::<Result<Vec<_>>>()?;
+        assert_eq!(all.iter().filter(|other| **other == all[group.rank()]).count(), 1);
+    }
+    Ok(())
+}
+
 fn test(name: &str, path: &Path, group: &ProcessGroup) -> Result<()> {
     let (device, is_last) = (&group.device()?, group.rank() + 1 == group.size());
     match name {
         "trains" => {
             collectives(group, device)?;
             buffers(group, device)?;
+            random_numbers(group, device, &path.with_file_name("generator"))?;
             [(12, 1), (18, 1), (12, 2)].into_iter().try_for_each(|(batch, accumulated)| {
                 let mut training = Training::new(batch, Some(group), device)?;
                 training.run(20, accumulated)?;

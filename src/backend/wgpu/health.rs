@@ -3,6 +3,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, OnceLock};
 
+use super::ending::{is_first_use, sheltered};
 use crate::error::{Error, Result};
 
 /// A device, and why it can no longer be trusted, once it can't.
@@ -45,14 +46,19 @@ impl Health {
     fn answers(&self) -> bool {
         let usage = wgpu::BufferUsages::MAP_WRITE | wgpu::BufferUsages::COPY_SRC;
         let descriptor = wgpu::BufferDescriptor { label: None, size: 4, usage, mapped_at_creation: true };
-        self.scoped(|| self.device.create_buffer(&descriptor)).map_or(true, |probe| probe.get_mapped_range(..).is_ok())
+        self.scoped(|| self.device.create_buffer(&descriptor).get_mapped_range(..).is_ok()).unwrap_or(true)
     }
 
     /// Runs `calls` inside error scopes, since an error outside one panics.
-    pub fn scoped<T>(&self, calls: impl FnOnce() -> T) -> Result<T, wgpu::Error> {
-        let scopes = self.open_scopes();
-        let result = calls();
-        self.close_scopes(scopes).map_or(Ok(result), Err)
+    pub fn scoped<T: Send>(&self, calls: impl FnOnce() -> T + Send) -> Result<T, wgpu::Error> {
+        if is_first_use() {
+            self.answers();
+        }
+        sheltered(|| {
+            let scopes = self.open_scopes();
+            let result = calls();
+            self.close_scopes(scopes).map_or(Ok(result), Err)
+        })
     }
 
     /// The innermost comes first, since that is the order in which they must close.
@@ -92,7 +98,7 @@ impl Health {
         loop {
             let how = submission.cloned().map_or(wgpu::PollType::Poll, wait);
             // It also panics when the driver reports a lost device.
-            match catch_unwind(AssertUnwindSafe(|| self.device.poll(how))) {
+            match sheltered(|| catch_unwind(AssertUnwindSafe(|| self.device.poll(how)))) {
                 Ok(Ok(_)) => return,
                 Ok(Err(wgpu::PollError::Timeout)) if self.check().is_ok() => {}
                 Ok(Err(error)) => return drop(self.lose(error)),

@@ -8,6 +8,7 @@ mod budget;
 mod clock;
 mod costs;
 mod encode;
+mod ending;
 mod health;
 mod ledger;
 mod pace;
@@ -35,6 +36,7 @@ use wgpu::BufferUsages as Usages;
 use self::batch::{ARENA_BYTES, After, Batch, Command, Place};
 use self::budget::Budget;
 use self::clock::Query;
+use self::ending::Sheltered;
 use self::health::Health;
 use self::ledger::Ledger;
 use self::pipeline::Compiled;
@@ -59,16 +61,16 @@ pub(crate) struct Wgpu {
     /// share them.
     bind_groups: Mutex<Cache<Box<[u64]>, wgpu::BindGroup>>,
     /// The place for the next timestamp.
-    next_query: Mutex<Option<Query>>,
+    next_query: Sheltered<Mutex<Option<Query>>>,
     /// The buffers that an application has too.
-    shared: Mutex<Vec<Weak<wgpu::Buffer>>>,
+    shared: Mutex<Vec<Weak<Sheltered<wgpu::Buffer>>>>,
     ids: AtomicU64,
 }
 
 /// A range of a buffer, with an id that is never reused.
 struct Tagged {
     id: u64,
-    resource: Arc<wgpu::Buffer>,
+    resource: Arc<Sheltered<wgpu::Buffer>>,
     offset: u64,
     bytes: u64,
 }
@@ -116,14 +118,14 @@ impl Wgpu {
             adapter,
             limits,
             bind_groups: Mutex::new(Cache::new(MAX_BIND_GROUPS)),
-            next_query: Mutex::default(),
+            next_query: Mutex::default().into(),
             shared: Mutex::default(),
             ids: AtomicU64::new(1),
         })
     }
 
     fn tag(&self, buffer: wgpu::Buffer, offset: u64, bytes: u64) -> Tagged {
-        Tagged { id: self.ids.fetch_add(1, Relaxed), resource: Arc::new(buffer), offset, bytes }
+        Tagged { id: self.ids.fetch_add(1, Relaxed), resource: Arc::new(buffer.into()), offset, bytes }
     }
 
     fn bind<'a>(&self, dispatch: &'a Dispatch<'a>) -> Result<Bound<'a>> {
@@ -188,9 +190,8 @@ impl Backend for Wgpu {
             return stream.enqueue(|batch| batch.push_staged(command, 0, work, bytes));
         }
         let staging = stream.staging(&stream.uploads, padded, Usages::MAP_WRITE | Usages::COPY_SRC)?;
-        let mut view = staging.get_mapped_range_mut(..).map_err(|error| stream.health.explain(error))?;
-        view.slice(..bytes.len()).copy_from_slice(bytes);
-        drop(view);
+        let fill = || staging.get_mapped_range_mut(..).map(|mut view| view.slice(..bytes.len()).copy_from_slice(bytes));
+        ending::sheltered(fill).map_err(|error| stream.health.explain(error))?;
         stream.health.scoped(|| staging.unmap()).map_err(|error| stream.health.explain(error))?;
         stream.enqueue(|batch| {
             batch.push(Command::Copy { from: Some((staging.clone(), 0)), to, bytes: padded }, work);

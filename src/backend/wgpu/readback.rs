@@ -8,6 +8,7 @@ use futures_channel::oneshot;
 
 use super::SMALL_UPLOAD;
 use super::batch::{After, Command, Place};
+use super::ending::{Sheltered, sheltered};
 use super::ledger::{Expected, Proven};
 use super::stream::Stream;
 use crate::backend::Download;
@@ -16,7 +17,7 @@ use crate::error::Result;
 type Mapped = Result<(), wgpu::BufferAsyncError>;
 
 pub(super) struct Readback {
-    staging: wgpu::Buffer,
+    staging: Sheltered<wgpu::Buffer>,
     bytes: usize,
     receiver: oneshot::Receiver<Mapped>,
     received: Option<Result<Mapped, oneshot::Canceled>>,
@@ -65,7 +66,7 @@ impl Readback {
         let staging = stream.staging(&stream.downloads, bytes.max(4), usage)?;
         let ((mapped, receiver), submission) = (oneshot::channel(), Arc::default());
         let map = After::Map { staging: staging.clone(), mapped, submission: Arc::clone(&submission) };
-        let (bytes, stream) = (bytes as usize, stream.clone());
+        let (staging, bytes, stream) = (staging.into(), bytes as usize, stream.clone());
         let readback = Readback { staging, bytes, receiver, received: None, submission, is_watched: false, stream };
         Ok((readback, Command::After(map)))
     }
@@ -97,9 +98,8 @@ impl Download for Readback {
             self.submission.get().filter(|_| !is_paced).into_iter().for_each(|submit| poller.wait_for(submit));
         }
         ready!(outcome).map_err(|error| health.lose(error))?.map_err(|error| health.lose(error))?;
-        let view = self.staging.get_mapped_range(..).map_err(|error| health.lose(error))?;
-        let bytes = view[..self.bytes].to_vec();
-        drop(view);
+        let copy = || self.staging.get_mapped_range(..).map(|view| view[..self.bytes].to_vec());
+        let bytes = sheltered(copy).map_err(|error| health.lose(error))?;
         let keep = || downloads.keep_download(&self.staging);
         Poll::Ready(health.scoped(keep).map(|()| bytes).map_err(|error| health.lose(error)))
     }

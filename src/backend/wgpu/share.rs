@@ -51,7 +51,7 @@ impl Wgpu {
     fn claim(&self, memory: &Tagged) -> Result<()> {
         let mut shared = self.shared.lock();
         shared.retain(|buffer| buffer.strong_count() > 0);
-        let is_taken = shared.iter().any(|buffer| buffer.upgrade().is_some_and(|buffer| buffer == memory.resource));
+        let is_taken = shared.iter().any(|buffer| buffer.upgrade().is_some_and(|buffer| **buffer == **memory.resource));
         ensure!(!is_taken, "a tensor already lives in this buffer: wrap it once, and take views of that tensor");
         shared.push(Arc::downgrade(&memory.resource));
         Ok(())
@@ -83,7 +83,7 @@ impl Wgpu {
     }
 
     /// Encodes a command and drops it, so that what would fail a whole submit is an error now.
-    fn rehearse(&self, record: impl FnOnce(&mut wgpu::CommandEncoder)) -> Result<()> {
+    fn rehearse(&self, record: impl FnOnce(&mut wgpu::CommandEncoder) + Send) -> Result<()> {
         let health = &self.stream.health;
         let encode = || {
             let mut encoder = self.stream.device.create_command_encoder(&Default::default());

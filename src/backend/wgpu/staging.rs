@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use parking_lot::Mutex;
 use wgpu::BufferUsages as Usages;
 
+use super::ending::Sheltered;
 use super::health::Health;
 use super::stream::Stream;
 use crate::error::{Error, Result};
@@ -21,7 +22,7 @@ const BYTES: u64 = 2 * LARGEST;
 pub(super) struct Shelf(Mutex<Vec<Idle>>);
 
 struct Idle {
-    buffer: wgpu::Buffer,
+    buffer: Sheltered<wgpu::Buffer>,
     /// For an upload's buffer, whether it is mapped again.
     mapped: Option<Arc<AtomicBool>>,
 }
@@ -62,14 +63,14 @@ impl Shelf {
         let mut idle = self.0.lock();
         let is_ready = |idle: &Idle| idle.mapped.as_ref().is_none_or(|mapped| mapped.load(Ordering::Acquire));
         let place = idle.iter().position(|idle| idle.buffer.size() == capacity && is_ready(idle))?;
-        Some(idle.remove(place).buffer)
+        Some(idle.remove(place).buffer.clone())
     }
 
     /// Takes back a buffer that has been read.
     pub fn keep_download(&self, buffer: &wgpu::Buffer) {
         if buffer.size() <= LARGEST {
             buffer.unmap();
-            self.keep(Idle { buffer: buffer.clone(), mapped: None });
+            self.keep(Idle { buffer: buffer.clone().into(), mapped: None });
         }
     }
 
@@ -79,7 +80,7 @@ impl Shelf {
             let mapped = Arc::new(AtomicBool::new(false));
             let flag = mapped.clone();
             buffer.map_async(wgpu::MapMode::Write, .., move |outcome| flag.store(outcome.is_ok(), Ordering::Release));
-            self.keep(Idle { buffer, mapped: Some(mapped) });
+            self.keep(Idle { buffer: buffer.into(), mapped: Some(mapped) });
         }
     }
 

@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use parking_lot::{Condvar, Mutex};
 
 use super::batch::{After, Batch};
+use super::ending::Sheltered;
 use super::health::Health;
 use super::ledger::Ledger;
 use super::pace::Pace;
@@ -25,8 +26,8 @@ const MAX_QUEUED: usize = 1 << 14;
 
 pub(super) struct Stream {
     pub device: wgpu::Device,
-    pub queue: wgpu::Queue,
-    pub arena: wgpu::Buffer,
+    pub queue: Sheltered<wgpu::Queue>,
+    pub arena: Sheltered<wgpu::Buffer>,
     pub health: Health,
     pub poller: Poller,
     pub uploads: Shelf,
@@ -34,7 +35,7 @@ pub(super) struct Stream {
     pub speed: Arc<Speed>,
     /// Whether its state has a ledger.
     pub gives_receipts: bool,
-    pub state: Mutex<State>,
+    pub state: Sheltered<Mutex<State>>,
     /// Tells that commands have left a paced queue.
     pub progress: Condvar,
     submits: AtomicU64,
@@ -67,13 +68,13 @@ impl Stream {
             speed: Arc::new(Speed::new(device.adapter_info().device_type == wgpu::DeviceType::DiscreteGpu)),
             gives_receipts: ledger.is_some(),
             device,
-            queue,
-            arena,
+            queue: queue.into(),
+            arena: arena.into(),
             poller: Poller::new(health.clone()),
             health,
             uploads: Shelf::default(),
             downloads: Shelf::default(),
-            state: Mutex::new(State { ledger, ..State::default() }),
+            state: Mutex::new(State { ledger, ..State::default() }).into(),
             progress: Condvar::new(),
             submits: AtomicU64::new(0),
         }

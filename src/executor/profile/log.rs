@@ -1,12 +1,12 @@
 //! What a thread notes of the plans that it runs while it is profiled.
 
-use std::cell::RefCell;
 use std::sync::Arc;
 
 use crate::backend::Mark;
 use crate::executor::Device;
 use crate::executor::plans::{Built, Executable};
 use crate::graph::Value;
+use crate::local::{Edit, List};
 use crate::site::{self, OnExit, Origin};
 
 /// One run of a plan.
@@ -30,14 +30,14 @@ pub(in crate::executor) struct Span {
 
 thread_local! {
     /// One for each profile that is open, from the outermost on.
-    static LOGS: RefCell<Vec<(Device, Vec<Run>)>> = const { RefCell::new(Vec::new()) };
+    static LOGS: List<(Device, Vec<Run>)> = const { List::new() };
 }
 
 /// Runs `body`, and returns the plans that it ran on `device`.
 pub(super) fn keep<T>(device: &Device, body: impl FnOnce() -> T) -> (T, Vec<Run>) {
-    LOGS.with_borrow_mut(|logs| logs.push((device.clone(), Vec::new())));
+    LOGS.edit(|logs| logs.push((device.clone(), Vec::new())));
     let mut runs = Vec::new();
-    let close = OnExit(|| runs.extend(LOGS.with_borrow_mut(Vec::pop).into_iter().flat_map(|(_, runs)| runs)));
+    let close = OnExit(|| runs.extend(LOGS.edit(Vec::pop).into_iter().flat_map(|(_, runs)| runs)));
     let result = site::tracing_origins(body);
     drop(close);
     (result, runs)
@@ -46,13 +46,13 @@ pub(super) fn keep<T>(device: &Device, body: impl FnOnce() -> T) -> (T, Vec<Run>
 impl Run {
     /// Starts to note a run on `values`, if this thread is profiling `device`.
     pub fn start(device: &Device, executable: &Arc<Executable>, values: &[Value]) -> Option<Run> {
-        let wanted = site::traces_origins() && LOGS.with_borrow(|logs| logs.iter().any(|(own, _)| own == device));
+        let wanted = site::traces_origins() && LOGS.edit(|logs| logs.iter().any(|(own, _)| own == device));
         let origins = || values.iter().map(Value::origin).collect();
         wanted.then(|| Run { executable: executable.clone(), origins: origins(), spans: Vec::new() })
     }
 
     pub fn finish(self, device: &Device) {
-        LOGS.with_borrow_mut(|logs| {
+        LOGS.edit(|logs| {
             logs.iter_mut().filter(|(own, _)| own == device).for_each(|(_, runs)| runs.push(self.clone()));
         });
     }

@@ -123,7 +123,7 @@ impl Device {
         &self,
         body: F,
     ) -> impl Future<Output = Result<(T, Profile)>> + use<T, F> {
-        let (started, device) = (self.logged(body).and_then(|logged| Ok((logged, self.read(None)?))), self.clone());
+        let (started, device) = (self.logged(body).map(|logged| (logged, self.read_faults())), self.clone());
         async move {
             let ((result, runs, mut times), faults) = started?;
             let times = std::future::poll_fn(|context| times.poll(context)).await?;

@@ -20,8 +20,9 @@ impl Accuracy {
             Accuracy::Exact => 0.0,
             Accuracy::Single => 2e-4 * largest.max(1.0),
             Accuracy::Gradient => 1e-3 * largest.max(1.0),
-            Accuracy::Half => 0.03 * largest.max(2.0),
-            Accuracy::HalfGradient => 0.06 * largest.max(4.0),
+            // A sum in another order can tip a rounding. That is one place of a `bf16`, and two for a gradient.
+            Accuracy::Half => largest.max(1.0) / 128.0,
+            Accuracy::HalfGradient => largest.max(1.0) / 64.0,
         }
     }
 }

@@ -3,6 +3,8 @@
 //! The oldest idle buffer of a class goes out first, whatever the order in which they came back. So a step that
 //! starts with the same buffers idle gives them the same roles, and what a back end has cached for them serves again.
 
+mod rehearsal;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -11,7 +13,7 @@ use parking_lot::{Mutex, MutexGuard};
 use rustc_hash::FxHashMap;
 
 use super::{Backend, Limits, Memory};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, ensure};
 
 /// Idle buffers may hold this much, or twice the most that tensors have held if that is more.
 const IDLE_ALLOWANCE: u64 = 64 << 20;
@@ -31,6 +33,8 @@ struct State {
     usage: Usage,
     /// Like `usage.peak`, but never reset.
     highest: u64,
+    /// How many buffers have been handed out, which dates each of them and each class.
+    clock: u64,
     /// The most that live and idle buffers may hold together, and the bytes of the allocations that are under way.
     limit: Option<u64>,
     promised: u64,
@@ -80,8 +84,7 @@ impl Drop for Buffer {
             drop(state);
             return self.pool.backend.free(vec![memory]);
         }
-        state.usage.idle += self.capacity;
-        state.idle.entry(self.capacity).or_default().buffers.insert(self.serial, memory);
+        state.shelve(self.capacity, self.serial, memory);
     }
 }
 
@@ -91,20 +94,12 @@ impl Pool {
     }
 
     pub fn take(self: &Arc<Self>, bytes: u64) -> Result<Buffer> {
-        let capacity = size_class(bytes).min(self.limits.room_for(bytes));
+        let capacity = self.capacity(bytes)?;
         let mut state = self.state.lock();
         if !state.allows(capacity) {
             return Err(Error::OutOfMemory { requested: capacity, in_use: state.usage.live });
         }
-        let (serial, memory) = match state.reuse(capacity) {
-            Some(reused) => reused,
-            None => {
-                state.promised += capacity;
-                let memory = MutexGuard::unlocked(&mut state, || self.allocate(capacity));
-                state.promised -= capacity;
-                (state.usage.allocations, memory?)
-            }
-        };
+        let (serial, memory) = self.obtain(&mut state, capacity)?;
         state.usage.allocations += 1;
         state.usage.live += capacity;
         state.usage.peak = state.usage.peak.max(state.usage.live);
@@ -115,6 +110,28 @@ impl Pool {
             self.poison(&buffer)?;
         }
         Ok(buffer)
+    }
+
+    fn capacity(&self, bytes: u64) -> Result<u64> {
+        let limit = self.limits.buffer_bytes;
+        ensure!(
+            bytes <= limit,
+            "a value of {bytes} bytes must be stored, and this device's buffers hold at most {limit}"
+        );
+        Ok(size_class(bytes).min(self.limits.room_for(bytes)))
+    }
+
+    /// An idle buffer or a new one, with its serial number.
+    fn obtain(&self, state: &mut MutexGuard<'_, State>, capacity: u64) -> Result<(u64, Box<Memory>)> {
+        state.clock += 1;
+        if let Some(reused) = state.reuse(capacity) {
+            return Ok(reused);
+        }
+        let serial = state.clock;
+        state.promised += capacity;
+        let memory = MutexGuard::unlocked(state, || self.allocate(capacity));
+        state.promised -= capacity;
+        Ok((serial, memory?))
     }
 
     fn poison(&self, buffer: &Buffer) -> Result<()> {
@@ -205,9 +222,14 @@ impl State {
         self.limit.is_none_or(|limit| self.usage.live + self.promised + bytes <= limit)
     }
 
+    fn shelve(&mut self, capacity: u64, serial: u64, memory: Box<Memory>) {
+        self.usage.idle += capacity;
+        self.idle.entry(capacity).or_default().buffers.insert(serial, memory);
+    }
+
     fn reuse(&mut self, capacity: u64) -> Option<(u64, Box<Memory>)> {
         let class = self.idle.entry(capacity).or_default();
-        class.used = self.usage.allocations;
+        class.used = self.clock;
         let memory = class.buffers.pop_first()?;
         self.usage.idle -= capacity;
         Some(memory)

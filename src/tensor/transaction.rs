@@ -1,0 +1,189 @@
+//! Keeps faults out of a model's state.
+//!
+//! An ordinary tensor that is written with a faulty value becomes unreadable. A parameter or a buffer keeps its old value
+//! instead, and so does all that a *transaction* writes, such as an optimizer's step. A fault that only the device can find
+//! cancels the write there, so nothing waits. A lack of memory is found when the work runs, and the journal undoes the write.
+
+use std::sync::Arc;
+
+use smallvec::smallvec;
+
+use super::Tensor;
+use crate::dtype::DType;
+use crate::error::{Error, Result};
+use crate::executor::{Batch, Device, hold};
+use crate::graph::{Function, Guards, Op, Operand, Value};
+use crate::layout::Layout;
+use crate::local::{Edit, Local};
+use crate::site::OnExit;
+
+/// Writes that take effect together, and only if what they are computed from is sound.
+pub(crate) struct Transaction {
+    device: Device,
+    guards: Guards,
+    batch: Arc<Batch>,
+}
+
+/// What is known of a transaction.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Fate {
+    Done,
+    Cancelled,
+    Open,
+}
+
+/// Whether some checks fail.
+#[derive(Clone)]
+enum Failure {
+    No,
+    Yes(Error),
+    /// If this `i32` scalar is not zero.
+    If(Tensor),
+}
+
+thread_local! {
+    static CURRENT: Local<Option<(Arc<Transaction>, Failure)>> = const { Local::new(None) };
+}
+
+/// Runs `body` as a transaction that stands or falls with `inputs`, or as a part of the one that is running.
+pub(crate) fn all_or_nothing<T>(
+    device: &Device,
+    inputs: impl IntoIterator<Item = Tensor>,
+    body: impl FnOnce(&Arc<Transaction>) -> Result<T>,
+) -> Result<T> {
+    if let Some((outer, _)) = CURRENT.edit(|current| current.clone()) {
+        return body(&outer);
+    }
+    let own = inputs.into_iter().filter(|input| input.device() == device);
+    let guards = own.fold(Guards::default(), |guards, input| guards.union(input.value().guards()));
+    hold(|| {
+        let failure = Failure::of(&guards, device)?;
+        let transaction = Arc::new(Transaction { device: device.clone(), guards, batch: Arc::default() });
+        CURRENT.edit(|current| *current = Some((transaction.clone(), failure)));
+        let _end = OnExit(|| drop(CURRENT.edit(Option::take)));
+        body(&transaction)
+    })
+}
+
+impl Transaction {
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
+    /// Whether it began with checks that had not passed.
+    pub fn has_checks(&self) -> bool {
+        self.guards.checks().next().is_some()
+    }
+
+    pub fn fate(&self) -> Fate {
+        let mut is_open = Arc::strong_count(&self.batch) > 1;
+        for check in self.guards.checks() {
+            match check.verdict() {
+                Ok(verdict) => is_open |= verdict.is_some(),
+                Err(_) => return Fate::Cancelled,
+            }
+        }
+        match is_open {
+            _ if self.batch.is_undone() => Fate::Cancelled,
+            true => Fate::Open,
+            false => Fate::Done,
+        }
+    }
+
+    /// Waits until its fate is known.
+    pub fn conclude(&self) -> Result<()> {
+        self.device.await_verdicts(&self.guards)
+    }
+
+    /// An `i32` scalar that is 1 if a check cancels it, and otherwise 0. There is none if all have passed.
+    pub fn cancellation(&self) -> Result<Option<Tensor>> {
+        match Failure::of(&self.guards, &self.device)? {
+            Failure::No => Ok(None),
+            Failure::Yes(_) => Tensor::ones([], (&self.device, DType::I32)).map(Some),
+            Failure::If(faults) => faults.ne(0)?.to_dtype(DType::I32).map(Some),
+        }
+    }
+}
+
+impl Failure {
+    fn of(guards: &Guards, device: &Device) -> Result<Failure> {
+        let mut failure = Failure::No;
+        for check in guards.checks() {
+            let verdict = match check.verdict() {
+                Ok(None) => continue,
+                Ok(Some(verdict)) => verdict,
+                Err(error) => return Ok(Failure::Yes(error)),
+            };
+            // It may be another thread's, and this one must hear why its write did nothing.
+            device.watch(check.clone());
+            let faults = count_faults(verdict, device)?;
+            failure = Failure::If(if let Failure::If(earlier) = failure { earlier.maximum(faults)? } else { faults });
+        }
+        Ok(failure)
+    }
+}
+
+/// A scalar that is positive unless all of `verdict` is zero. It can be read even if the verdict's own inputs are faulty.
+fn count_faults(verdict: Value, device: &Device) -> Result<Tensor> {
+    let len = verdict.len();
+    let operands = smallvec![Operand::Read(verdict, Layout::dense(&[len]))];
+    let copy = device.record_vouched(Op::Map(Function::Cast), &[len], DType::I32, operands, Guards::default())?;
+    match len {
+        1 => Ok(Tensor::from_value(device, copy, &[])),
+        _ => Tensor::from_value(device, copy, &[len]).ne(0)?.sum(..),
+    }
+}
+
+/// What stands between a faulty value and one write.
+pub(super) struct Protection {
+    failure: Failure,
+    batch: Option<Arc<Batch>>,
+}
+
+/// `None` if writing `source` to `target` is an ordinary write.
+pub(super) fn protection(target: &Tensor, source: &Tensor) -> Result<Option<Protection>> {
+    let (device, is_state) = (target.device(), target.storage().is_state());
+    let current = CURRENT.edit(|current| current.clone()).filter(|(transaction, _)| transaction.device == *device);
+    let Some((transaction, failure)) = current else {
+        if !is_state {
+            return Ok(None);
+        }
+        let failure = Failure::of(source.value().guards(), device)?;
+        // The fault may lie in state of the caller's own, and would then stop every later write without a word.
+        if let Failure::Yes(error) = &failure {
+            device.report(error.clone());
+        }
+        return Ok(Some(Protection { failure, batch: None }));
+    };
+    let (guards, batch) = (source.value().guards().clone(), Some(transaction.batch.clone()));
+    if transaction.guards.covers(&guards) {
+        return Ok(Some(Protection { failure, batch }));
+    }
+    // A fault from within the transaction must stay with a temporary, which may yet be written to the state.
+    let failure = is_state.then(|| Failure::of(&guards.union(&transaction.guards), device)).transpose()?;
+    Ok(failure.map(|failure| Protection { failure, batch }))
+}
+
+impl Protection {
+    /// What to write to `target`, whose storage holds `old`, in place of `new`. `None` is for no write at all.
+    pub fn filter(&self, target: &Tensor, old: &Value, new: Value) -> Result<Option<Value>> {
+        let faults = match &self.failure {
+            _ if self.batch.as_ref().is_some_and(|batch| batch.is_undone()) => return Ok(None),
+            Failure::Yes(_) => return Ok(None),
+            Failure::No => return Ok(Some(new)),
+            Failure::If(faults) => faults,
+        };
+        let (shape, choose) = (target.shape(), Op::Map(Function::Named("choose")));
+        let operands = smallvec![
+            Operand::Read(old.clone(), target.layout().clone()),
+            Operand::Read(new, Layout::dense(shape)),
+            faults.broadcast_operand(shape)?,
+        ];
+        target.device().record_vouched(choose, shape, target.dtype(), operands, old.guards().clone()).map(Some)
+    }
+
+    pub fn journal(&self, target: &Tensor, old: &Value, new: &Value) {
+        let holder = Arc::downgrade(target.storage());
+        target.device().journal(holder, old, new, self.batch.as_ref());
+    }
+}
