@@ -33,7 +33,7 @@ fn a_card_is_preferred_and_describes_itself() {
 fn cnn_steps_give_wgpus_losses() {
     let _turn = turn();
     let losses = |device: &Device| -> Result<Vec<f32>> {
-        let model = steps::cnn(16, device)?;
+        let model = steps::models::cnn(16, device)?;
         let mut optimizer = AdamW::new(model.parameters(), 1e-3)?;
         let labels = Tensor::new([3, 1, 4, 1, 5, 9, 2, 6], device)?;
         let mut step = || {

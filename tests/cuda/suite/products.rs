@@ -106,7 +106,7 @@ fn training_through_cublas_gives_our_losses() -> Result<()> {
     let _turn = turn();
     let losses = |always| -> Result<Vec<f32>> {
         let device = builder(0).cublas(always).autotune(false).build()?;
-        let (model, x) = (steps::mlp(32, &device)?, Tensor::rand([4, 784], &device)?);
+        let (model, x) = (steps::models::mlp(32, &device)?, Tensor::rand([4, 784], &device)?);
         let (mut optimizer, labels) = (AdamW::new(model.parameters(), 1e-4)?, Tensor::new([3, 1, 4, 1], &device)?);
         let mut step = || {
             optimizer.zero_grad();

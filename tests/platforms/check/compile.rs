@@ -100,7 +100,7 @@ pub fn run(compiler: Compiler, command: &[String], arguments: &Arguments, tally:
     })
 }
 
-/// Each kernel once, though several platforms have it. A quick run takes a few of each name.
+/// Each kernel once, though several platforms have it. A sample takes as many of each name.
 fn kernels(compiler: Compiler, arguments: &Arguments) -> io::Result<Vec<PathBuf>> {
     let mut paths = BTreeMap::new();
     for &platform in compiler.platforms() {
@@ -109,7 +109,13 @@ fn kernels(compiler: Compiler, arguments: &Arguments) -> io::Result<Vec<PathBuf>
             paths.entry(entry.file_name().to_string_lossy().into_owned()).or_insert(entry.path());
         }
     }
-    let (mut counts, most) = (HashMap::<String, usize>::new(), if arguments.quick { 3 } else { usize::MAX });
+    let most = match compiler {
+        _ if arguments.quick => 3,
+        // These would take hours.
+        Compiler::Fxc | Compiler::Dxc if !arguments.all => 60,
+        _ => usize::MAX,
+    };
+    let mut counts = HashMap::<String, usize>::new();
     paths.retain(|file, _| {
         let Some((name, _)) = file.rsplit_once('-') else { return false };
         *counts.entry(name.into()).and_modify(|count| *count += 1).or_insert(1) <= most

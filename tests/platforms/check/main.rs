@@ -23,6 +23,9 @@ struct Arguments {
     /// Takes a sample
     #[arg(long)]
     quick: bool,
+    /// Gives the slow compilers every kernel
+    #[arg(long)]
+    all: bool,
     /// Where each platform's kernels are gathered
     #[arg(long, default_value = "target/shaders")]
     work: PathBuf,
