@@ -262,8 +262,9 @@ impl Fuser<'_> {
     }
 
     fn is_cheap(&self, member: &Member) -> bool {
-        member.expr.steps().len() <= CHEAP_STEPS
-            && 2 * member.expr.bytes_read(member.len) <= 3 * member.len * size_of::<f32>()
+        // A scalar may read two words, which saves a dispatch that all of its readers would have to wait for.
+        let words = (3 * member.len).div_ceil(2);
+        member.expr.steps().len() <= CHEAP_STEPS && member.expr.bytes_read(member.len) <= words * size_of::<f32>()
     }
 
     /// Whether deferring `member` past another kernel would keep more alive than storing it would.

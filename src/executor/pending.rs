@@ -35,6 +35,8 @@ thread_local! {
     static PENDING: Local<SmallVec<[Work; 1]>> = const { Local::new(SmallVec::new_const()) };
     /// Its latest write to each home, which must land even if no tensor is left to want it.
     static KEPT: List<Value> = const { List::new() };
+    /// A thread that panics inside `compile` can end with work pending, which would keep its device open for ever.
+    static ON_THREAD_EXIT: OnExit<fn()> = const { OnExit(drop_pending) };
 }
 
 /// Runs `body` with its tensor work held back and fused, and returns what it returns.
@@ -53,6 +55,8 @@ thread_local! {
 /// # Ok::<(), Error>(())
 /// ```
 pub fn compile<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
+    // Touching it makes its destructor run, unless that has happened already.
+    let _ = ON_THREAD_EXIT.try_with(|_| ());
     let outer = COMPILES.replace(COMPILES.get() + 1);
     let _restore = OnExit(|| COMPILES.set(outer));
     let result = body();
@@ -150,6 +154,12 @@ fn run_pending(then: impl Fn(&Device, Option<Arc<Executable>>)) {
         then(&device, device.run(&values, COMPILES.get() > 0));
     }
     KEPT.edit(Vec::clear);
+}
+
+fn drop_pending() {
+    let pending = PENDING.edit(std::mem::take);
+    pending.iter().for_each(|(device, _)| device.close_journal());
+    drop((pending, KEPT.edit(std::mem::take)));
 }
 
 pub(super) fn keep_until_run(write: &Value) {

@@ -176,12 +176,24 @@ impl Expr {
 
     /// The bytes that it reads when it is evaluated for `count` elements.
     pub fn bytes_read(&self, count: usize) -> usize {
-        let bytes = |(step, dtype): &(Step, DType)| match step {
-            Step::Load(_, access) => access.reach(count) * dtype.size(),
-            Step::Take(..) => count * dtype.size(),
-            _ => 0,
-        };
-        self.steps.iter().map(bytes).sum()
+        // A gather at one position for all elements reads one.
+        let (mut bytes, mut varies) = (0, Vec::with_capacity(self.steps.len()));
+        for (step, dtype) in &self.steps {
+            bytes += match step {
+                Step::Load(_, access) => access.reach(count) * dtype.size(),
+                Step::Take(_, position) if varies[*position] => count * dtype.size(),
+                Step::Take(..) => dtype.size(),
+                _ => 0,
+            };
+            varies.push(match step {
+                Step::Load(_, access) => access.reach(count) > 1,
+                Step::Scalar(_) | Step::Take(..) | Step::Cast(_) | Step::Apply(..) => {
+                    step.arguments().iter().any(|&argument| varies[argument])
+                }
+                Step::Position(_) | Step::Anchor | Step::Total(_) | Step::Row(_) => true,
+            });
+        }
+        bytes
     }
 }
 

@@ -7,16 +7,16 @@
 use std::cell::RefCell;
 use std::sync::{Arc, OnceLock};
 
-use crate::dtype::Scalar;
+use crate::dtype::{DType, Scalar};
 use crate::error::Result;
 use crate::executor::Device;
 use crate::io::State;
 use crate::platform::CAN_BLOCK;
 use crate::tensor::args::sealed::Input;
-use crate::tensor::{Fate, Tensor, Transaction};
+use crate::tensor::{Arg, Fate, Tensor, Transaction, map};
 
-/// A table's rows are for so many counts in a row. One serves until the count has left it.
-const TABLE_ROWS: u64 = 512;
+/// A table is for so many counts, and serves until the count has left it.
+const TABLE_COUNTS: u64 = 512;
 
 #[derive(Default)]
 pub(super) struct Count {
@@ -35,8 +35,9 @@ struct Doubts {
 
 #[derive(Clone)]
 struct Table {
-    /// The count that the first row is for.
+    /// The count that the first column is for.
     first: u64,
+    /// A row for each of the two numbers.
     rows: Tensor,
 }
 
@@ -141,17 +142,20 @@ impl Count {
             return Ok(picked.clone().map(Input::Tensor));
         }
         let (device, least) = (step.transaction.device(), self.steps - (advance.after.steps.len() as u64 - 1));
-        let covers = |table: &Table| table.first <= least && self.steps - table.first < table.rows.shape()[0] as u64;
+        let covers = |table: &Table| table.first <= least && self.steps - table.first < table.rows.shape()[1] as u64;
         let table = match self.table.take().filter(covers) {
             Some(table) => table,
             None => {
-                let rows = 0..TABLE_ROWS.max(self.steps - least + 1);
-                let rows = Vec::from_iter(rows.map(|row| numbers(least.saturating_add(row)).map(|x| x as f32)));
+                let counts = (0..TABLE_COUNTS.max(self.steps - least + 1)).map(|column| least.saturating_add(column));
+                let rows: [Vec<f64>; 2] = counts.map(|count| numbers(count).into()).unzip::<f64, f64, _, _>().into();
                 Table { first: least, rows: Tensor::new(rows, device)? }
             }
         };
-        let (row, cancelled) = ((self.steps - table.first) as usize, advance.cancelled(device)?);
-        let pick = |column: usize| table.rows.take_unchecked(&((&cancelled * -2)? + (2 * row + column) as i64)?);
+        let (column, cancelled) = ((self.steps - table.first) as usize, advance.cancelled(device)?);
+        let pick = |row: usize| {
+            let presumed = Arg::Scalar(Scalar::Int((row * table.rows.shape()[1] + column) as i64));
+            table.rows.take_unchecked(&map("sub", &[presumed, (&cancelled).into()], DType::I32, DType::I32)?)
+        };
         let picked = [pick(0)?, pick(1)?];
         advance.lookups.push((self.steps, table.clone(), picked.clone()));
         self.table = Some(table);
