@@ -210,6 +210,8 @@ pub(crate) struct Limits {
     pub software: bool,
     /// Whether its compiler takes minutes and gigabytes over a large unrolled kernel.
     pub needs_short_kernels: bool,
+    /// Whether kernels are only validated, so that a result is whatever its buffer held before.
+    pub runs_nothing: bool,
     pub bindings: usize,
     pub binding_bytes: u64,
     /// The size of the largest buffer. One that is larger than a binding is bound in [windows](Limits::windows).

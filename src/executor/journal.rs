@@ -75,18 +75,28 @@ impl Device {
     /// Undoes each write whose value has failed, and the others of its batch.
     pub(super) fn undo_failed_writes(&self) {
         while let Some((entries, error)) = self.take_failed_writes() {
-            // The last write to a holder goes first, so that it ends with the value from before all of them.
-            for entry in entries.iter().rev() {
-                if let Some(new) = entry.new.upgrade() {
-                    self.undo(entry, &new, &error);
-                }
-            }
+            self.undo_all(&entries, &error);
             match &entries[0].batch {
                 Some(batch) => {
                     batch.is_undone.store(true, Relaxed);
                     self.pass_on(&error);
                 }
                 None => self.report(error),
+            }
+        }
+    }
+
+    /// Undoes the writes of a batch that `error` has cut short.
+    pub(crate) fn abort(&self, batch: &Arc<Batch>, error: &Error) {
+        batch.is_undone.store(true, Relaxed);
+        self.undo_all(&JOURNAL.edit(|entries| take_batch(entries, batch)), error);
+    }
+
+    fn undo_all(&self, entries: &[Entry], error: &Error) {
+        // The last write to a holder goes first, so that it ends with the value from before all of them.
+        for entry in entries.iter().rev() {
+            if let Some(new) = entry.new.upgrade() {
+                self.undo(entry, &new, error);
             }
         }
     }
@@ -98,8 +108,7 @@ impl Device {
             let mut own = entries.iter().enumerate().filter(|(_, entry)| entry.device == self.identity());
             let (place, error) = own.find_map(|(place, entry)| Some((place, failure(entry)?)))?;
             let Some(batch) = entries[place].batch.clone() else { return Some((vec![entries.remove(place)], error)) };
-            let is_member = |entry: &mut Entry| entry.batch.as_ref().is_some_and(|own| Arc::ptr_eq(own, &batch));
-            Some((entries.extract_if(.., is_member).collect(), error))
+            Some((take_batch(entries, &batch), error))
         };
         JOURNAL.edit(take)
     }
@@ -121,4 +130,8 @@ impl Device {
     pub(super) fn close_journal(&self) {
         JOURNAL.edit(|entries| entries.retain(|entry| entry.device != self.identity()));
     }
+}
+
+fn take_batch(entries: &mut Vec<Entry>, batch: &Arc<Batch>) -> Vec<Entry> {
+    entries.extract_if(.., |entry| entry.batch.as_ref().is_some_and(|own| Arc::ptr_eq(own, batch))).collect()
 }

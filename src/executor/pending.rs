@@ -93,6 +93,11 @@ pub(crate) fn forced() -> u32 {
     FORCED.get()
 }
 
+/// Whether the running op is a part of another.
+pub(crate) fn is_nested() -> bool {
+    OPS.get() > 1
+}
+
 /// Runs `body` under a [`Hold`].
 pub(crate) fn hold<T>(body: impl FnOnce() -> T) -> T {
     let hold = Hold::start();

@@ -194,7 +194,10 @@ impl Device {
         // The verdicts are held until their copies are queued, so that no plan takes their buffers over.
         let (mut open, mut verdicts) = (Vec::new(), Vec::new());
         for check in checks {
-            if let Ok(Some(verdict)) = check.verdict() {
+            if self.0.limits.runs_nothing && check.verdict().is_ok() {
+                // No kernel has written its verdict.
+                check.settle(None);
+            } else if let Ok(Some(verdict)) = check.verdict() {
                 open.push((check, 4 * verdict.len()));
                 verdicts.push((self.force(&verdict)?, verdict));
             }

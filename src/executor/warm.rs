@@ -80,7 +80,7 @@ pub(super) fn for_real<T>(body: impl FnOnce() -> T) -> T {
 /// In a warm-up, takes the place of running a plan. Another thread's values that it has captured stay pending.
 pub(super) fn skip(capture: &mut Capture, roots: &[WeakValue]) -> bool {
     let Some((location, _)) = WARMING.get() else { return false };
-    let reason = "it computes nothing, so what is made in it can't be read".into();
+    let reason = "warm_up computes nothing, so what is made in it can't be read".into();
     let error = Error::InvalidArgument { site: in_op("warm_up", location, Site::current), reason };
     let own = roots.iter().filter_map(WeakValue::upgrade);
     own.filter(|value| value.outcome().is_none()).for_each(|value| value.finish(Err(error.clone())));

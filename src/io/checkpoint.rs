@@ -13,7 +13,7 @@ use crate::error::{Result, ensure};
 use crate::generator::Generator;
 use crate::nn::Module;
 use crate::optim::{GradScaler, Optimizer, Scheduler};
-use crate::tensor::{Tensor, op};
+use crate::tensor::{Tensor, is_warming_up, op};
 
 const FORMAT_KEY: &str = "rushlight.checkpoint";
 const FORMAT: u64 = 1;
@@ -158,6 +158,7 @@ impl<'a> Checkpoint<'a> {
     #[track_caller]
     pub fn load_state_dict(mut self, dict: &StateDict) -> Result<()> {
         op("Checkpoint::load", || {
+            ensure!(!is_warming_up(), "warm_up changes nothing, so it can't load a checkpoint");
             check_format(dict)?;
             let state = self.walk(Pass::Check(dict))?;
             let is_meant = |name: &str| {

@@ -180,8 +180,9 @@ pub(super) fn gradients(groups: &[ParamGroup]) -> impl Iterator<Item = Tensor> {
 
 /// Runs the step of an [`Optimizer`](super::Optimizer) of your own, unrecorded, as the built-in ones run theirs.
 ///
-/// If a gradient in `groups` comes from a bad index, or memory runs out, none of the closure's in-place writes takes
-/// effect. Without this, the parameters still keep their values, but state of your own becomes unreadable.
+/// If a gradient in `groups` comes from a bad index, memory runs out or the closure fails, none of its in-place writes
+/// takes effect. Without this, each write stands alone: a parameter is spared a faulty value while others may be
+/// updated, and state of your own becomes unreadable.
 #[track_caller]
 pub fn guarded_step(groups: &[ParamGroup], step: impl FnOnce() -> Result<()>) -> Result<()> {
     match gradients(groups).next() {

@@ -1,5 +1,7 @@
 //! Loss scaling for `f16` training, decided on the device.
 
+use std::sync::{Arc, Weak};
+
 use super::{Optimizer, ParamGroup};
 use crate::autograd::no_grad;
 use crate::dtype::DType;
@@ -7,7 +9,7 @@ use crate::error::{Result, ensure};
 use crate::executor::Device;
 use crate::io::State;
 use crate::options::setters;
-use crate::tensor::{Tensor, all_or_nothing, op, unless};
+use crate::tensor::{Storage, Tensor, all_or_nothing, op, unless};
 
 /// Multiplies the loss so that small `f16` gradients don't vanish, and skips a step whose gradients overflow.
 ///
@@ -44,7 +46,10 @@ struct Unscaled {
     optimizer: usize,
     /// Whether any of its gradients overflowed.
     overflow: Tensor,
-    has_stepped: bool,
+    /// Its first gradient, to notice when new ones have taken their place.
+    gradient: Weak<Storage>,
+    /// Once it has been stepped, whether a fault has cancelled that step.
+    cancelled: Option<Tensor>,
 }
 
 /// See [`GradScaler::builder`].
@@ -125,11 +130,15 @@ impl GradScaler {
     pub fn step(&mut self, optimizer: &mut (impl Optimizer + ?Sized)) -> Result<()> {
         op("GradScaler::step", || {
             let unscaled = self.unscale_once(optimizer)?;
-            ensure!(!unscaled.has_stepped, "this optimizer has been stepped already: call update() first");
+            ensure!(unscaled.cancelled.is_none(), "this optimizer has been stepped already: call update() first");
             let overflow = &unscaled.overflow;
             no_grad(|| gradients(optimizer).try_for_each(|grad| grad.masked_fill_(overflow, 0).map(drop)))?;
-            all_or_nothing(overflow.device(), [overflow.clone()], |_| unless(overflow, || optimizer.step()))?;
-            unscaled.has_stepped = true;
+            let cancelled = Tensor::full([], true, overflow.device())?;
+            all_or_nothing(overflow.device(), [overflow.clone()], |_| {
+                unless(overflow, || optimizer.step())?;
+                cancelled.fill_(false)
+            })?;
+            unscaled.cancelled = Some(cancelled);
             Ok(())
         })
     }
@@ -142,14 +151,20 @@ impl GradScaler {
             ensure!(!self.unscaled.is_empty(), "no optimizer has been stepped since the last update");
             self.scale.storage().check_may_change()?;
             let GradScalerBuilder { growth_factor, backoff_factor, growth_interval, .. } = self.settings;
-            let none = Tensor::full([], false, self.scale.device())?;
-            let overflow = self.unscaled.drain(..).try_fold(none, |any, own| any.logical_or(&own.overflow))?;
+            let mut overflow = Tensor::full([], false, self.scale.device())?;
+            let mut cancelled = overflow.clone();
+            for own in self.unscaled.drain(..) {
+                overflow = overflow.logical_or(&own.overflow)?;
+                cancelled = own.cancelled.map_or(Ok(cancelled.clone()), |own| cancelled.logical_or(&own))?;
+            }
             let streak = overflow.choose(0, &self.streak + 1)?;
             let (due, grown) = (streak.ge(growth_interval)?, (&self.scale * growth_factor)?);
             let kept = due.logical_and(&grown.isfinite()?)?.choose(&grown, &self.scale)?;
             all_or_nothing(overflow.device(), [overflow.clone()], |_| {
-                self.scale.copy_(overflow.choose(&self.scale * backoff_factor, kept))?;
-                self.streak.copy_(due.choose(0, streak)).map(drop)
+                unless(&cancelled, || {
+                    self.scale.copy_(overflow.choose(&self.scale * backoff_factor, kept))?;
+                    self.streak.copy_(due.choose(0, streak)).map(drop)
+                })
             })
         })
     }
@@ -164,7 +179,10 @@ impl GradScaler {
         Ok(())
     }
 
-    fn place_of(&self, optimizer: &(impl Optimizer + ?Sized)) -> Option<usize> {
+    fn place_of(&mut self, optimizer: &(impl Optimizer + ?Sized)) -> Option<usize> {
+        // An error may have ended an iteration between unscaling and the step. The next one's gradients are scaled again.
+        let is_abandoned = |own: &Unscaled| own.cancelled.is_none() && !own.gradient.ptr_eq(&first_gradient(optimizer));
+        self.unscaled.retain(|own| own.optimizer != identity(optimizer) || !is_abandoned(own));
         self.unscaled.iter().position(|unscaled| unscaled.optimizer == identity(optimizer))
     }
 
@@ -178,12 +196,17 @@ impl GradScaler {
         let check =
             |any: Tensor, grad: Tensor| any.logical_or(&grad.div_(&self.scale)?.isfinite()?.logical_not()?.any(..)?);
         let overflow = no_grad(|| gradients(optimizer).try_fold(Tensor::full([], false, self.scale.device())?, check))?;
-        Ok(self.unscaled.push_mut(Unscaled { optimizer: identity(optimizer), overflow, has_stepped: false }))
+        let gradient = first_gradient(optimizer);
+        Ok(self.unscaled.push_mut(Unscaled { optimizer: identity(optimizer), overflow, gradient, cancelled: None }))
     }
 }
 
 fn gradients(optimizer: &(impl Optimizer + ?Sized)) -> impl Iterator<Item = Tensor> {
     super::groups::gradients(optimizer.groups())
+}
+
+fn first_gradient(optimizer: &(impl Optimizer + ?Sized)) -> Weak<Storage> {
+    gradients(optimizer).next().map_or_else(Weak::new, |grad| Arc::downgrade(grad.storage()))
 }
 
 /// Tells optimizers apart by their first parameter, which stays the same when one is moved.

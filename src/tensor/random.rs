@@ -6,7 +6,7 @@ use super::args::Int;
 use super::{Tensor, TensorOptions, op};
 use crate::dtype::{DType, Scalar};
 use crate::error::{Result, ensure};
-use crate::executor::Device;
+use crate::executor::{Device, is_nested};
 use crate::generator::Generator;
 use crate::graph::{Function, Operand};
 use crate::layout::{Layout, check_shape};
@@ -127,8 +127,10 @@ fn draw(
     options: TensorOptions<'_>,
 ) -> Result<Tensor> {
     check_shape(shape)?;
-    // A refusal must not advance the generator.
-    options.device.check_size(shape, options.dtype.unwrap_or(dtype))?;
+    // A refusal must not advance the generator. Numbers that are drawn for another op are never stored.
+    if !is_nested() {
+        options.device.check_size(shape, options.dtype.unwrap_or(dtype))?;
+    }
     let draw = Draw::next(options.generator.unwrap_or(options.device.generator()));
     draw.numbers(name, parameters, options.device, Layout::dense(shape), dtype)
 }

@@ -45,7 +45,8 @@ thread_local! {
     static CURRENT: Local<Option<(Arc<Transaction>, Failure)>> = const { Local::new(None) };
 }
 
-/// Runs `body` as a transaction that stands or falls with `inputs`, or as a part of the one that is running.
+/// Runs `body` as a transaction that stands or falls with `inputs`, or as a part of the one that is running. If
+/// `body` fails, its writes are undone.
 pub(crate) fn all_or_nothing<T>(
     device: &Device,
     inputs: impl IntoIterator<Item = Tensor>,
@@ -61,7 +62,7 @@ pub(crate) fn all_or_nothing<T>(
         let transaction = Arc::new(Transaction { device: device.clone(), guards, batch: Arc::default() });
         CURRENT.edit(|current| *current = Some((transaction.clone(), failure)));
         let _end = OnExit(|| drop(CURRENT.edit(Option::take)));
-        body(&transaction)
+        body(&transaction).inspect_err(|error| device.abort(&transaction.batch, error))
     })
 }
 

@@ -121,6 +121,9 @@ fn a_warm_up_leaves_generators_gradients_counts_and_modes_alone() -> Result<()> 
     let before = saved(&mut optimizer, &mut scheduler, &mut loader)?;
     device.warm_up(|| {
         assert!(optimizer.step().is_err() && model.freeze().is_err());
+        assert!(
+            Checkpoint::new().loader(&mut loader).load_state_dict(&StateDict::from_bytes(before.clone())?).is_err()
+        );
         optimizer.zero_grad();
         optimizer.set_lr(9.0);
         scheduler.step(&mut optimizer);

@@ -151,6 +151,29 @@ fn wherever_memory_runs_out_a_step_is_whole_or_nothing() -> Result<()> {
     Ok(())
 }
 
+/// The steps are small, so that the limit also meets what the optimizer and the scaler allocate for themselves.
+#[test]
+fn the_smallest_lack_of_memory_spoils_neither_a_step_nor_the_next() -> Result<()> {
+    let device = device();
+    for (scales, compiled) in [(false, false), (false, true), (true, false), (true, true)] {
+        let start = || {
+            let scaler = scales.then(|| GradScaler::new(&device)).transpose()?;
+            Ok::<_, Error>(Run { scaler, ..Run::new(&device, OPTIMIZERS[0], compiled)? })
+        };
+        let mut healthy = start()?;
+        let after_steps = [0, 1].map(|_| healthy.step(6, 0, 0).map(|_| healthy.trained()).unwrap());
+        for room in (512..12_000).step_by(1280) {
+            let mut faulty = start()?;
+            device.set_memory_limit(device.stats().live_bytes + room);
+            drop((faulty.step(6, 0, 0), device.synchronize()));
+            device.set_memory_limit(None);
+            faulty.step(6, 0, 0)?.item::<f32>()?;
+            assert!(after_steps.contains(&faulty.trained()), "{room} bytes, scales: {scales}, compiled: {compiled}");
+        }
+    }
+    Ok(())
+}
+
 #[test]
 fn a_later_step_of_one_compile_that_runs_out_of_memory_leaves_the_earlier() -> Result<()> {
     let device = device();

@@ -23,6 +23,7 @@ const OLDEST_ARCHITECTURE: i32 = 70;
 const LIMITS: Limits = Limits {
     software: false,
     needs_short_kernels: false,
+    runs_nothing: false,
     bindings: 32,
     // A kernel is told a buffer's size in a `u32`.
     binding_bytes: (1 << 32) - 256,

@@ -151,6 +151,7 @@ fn limits_of(
     Limits {
         software,
         needs_short_kernels: quirks.needs_short_kernels,
+        runs_nothing: quirks.runs_nothing,
         bindings: granted.max_storage_buffers_per_shader_stage.min(with_uniform.saturating_sub(1)) as usize,
         binding_bytes: binding_bytes / 256 * 256,
         buffer_bytes: granted.max_buffer_size / 256 * 256,

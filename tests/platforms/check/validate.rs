@@ -63,10 +63,7 @@ impl Run<'_> {
         let device = &self.device;
         let (outcome, profile) = device.profile(|| {
             let outcome = work(device);
-            // Verdicts on indices and matrices mean nothing, since no kernel has written them.
-            let finished =
-                device.synchronize().or_else(|error| if is_from_device(&error) { Err(error) } else { Ok(()) });
-            Ok(finished.and(outcome))
+            Ok(device.synchronize().and(outcome))
         })?;
         for kernel in profile.kernels() {
             let Some(source) = kernel.wgsl() else { continue };

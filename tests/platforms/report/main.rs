@@ -73,7 +73,10 @@ fn record(folder: &Path, workload: &str, compiled: bool) -> Result<()> {
         let (source, next) = (row.wgsl().unwrap_or_default(), numbers.len());
         let number = *numbers.entry(source).or_insert(next);
         fs::write(folder.join(format!("{number}.wgsl")), source).map_err(Error::other)?;
+        let mut ops = Vec::from_iter(row.origins.iter().map(describe));
+        ops.dedup();
         listed.push(json!({
+            "ops": ops.join(", "),
             "source": number, "name": row.name, "shapes": row.shapes, "calls": row.calls,
             "bytes": row.bytes_read + row.bytes_written, "workgroups": row.workgroups,
         }));
@@ -81,17 +84,23 @@ fn record(folder: &Path, workload: &str, compiled: bool) -> Result<()> {
     fs::write(folder.join("rows.json"), Value::Array(listed).to_string()).map_err(Error::other)
 }
 
+fn describe(origin: &rushlight::Origin) -> String {
+    let op = origin.site.op();
+    if origin.backward { format!("gradient of {op}") } else { op.into() }
+}
+
 /// `compile` is given a kernel's name and the path of its source.
 fn tabulate(folder: &Path, compile: impl Fn(&str, &Path) -> Result<Made>) -> Result<()> {
     let text = fs::read_to_string(folder.join("rows.json")).map_err(Error::other)?;
     let (rows, mut compiled): (Vec<Value>, _) = (serde_json::from_str(&text).map_err(Error::other)?, HashMap::new());
     println!(
-        "| source | kernel | shapes | calls | MB | workgroups | registers | spilled bytes | matrix units \
+        "Rows that move the most come first. Source N is the file N.wgsl, and docs/profiling.md explains the columns.\n\n\
+         | source | kernel | ops | shapes | calls | MB | workgroups | registers | spilled bytes | matrix units \
          | loop: instructions | matrix products | multiply-adds | loads | memory waits |\n|{}",
-        " --- |".repeat(14)
+        " --- |".repeat(15)
     );
     for row in &rows {
-        let [name, shapes] = ["name", "shapes"].map(|key| row[key].as_str().unwrap_or_default());
+        let [name, ops, shapes] = ["name", "ops", "shapes"].map(|key| row[key].as_str().unwrap_or_default());
         let number = &row["source"];
         if !compiled.contains_key(number) {
             compiled.insert(number, compile(name, &folder.join(format!("{number}.wgsl")))?);
@@ -101,7 +110,7 @@ fn tabulate(folder: &Path, compile: impl Fn(&str, &Path) -> Result<Made>) -> Res
             format!("{} | {} | {} | {} | {}", it.instructions, it.matrix_products, it.multiply_adds, it.loads, it.waits)
         });
         println!(
-            "| {number} | `{name}` | {shapes} | {} | {:.1} | {} | {registers} | {spilled_bytes} | {} | {main_loop} |",
+            "| {number} | `{name}` | {ops} | {shapes} | {} | {:.1} | {} | {registers} | {spilled_bytes} | {} | {main_loop} |",
             row["calls"],
             row["bytes"].as_f64().unwrap_or_default() / 1e6,
             row["workgroups"],
