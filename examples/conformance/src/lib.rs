@@ -65,11 +65,6 @@ impl Kernels {
 }
 
 impl Case {
-    /// The op of each step.
-    pub fn ops(&self) -> impl Iterator<Item = &str> {
-        self.program.iter().flat_map(|program| &program.steps).filter_map(|step| step["op"].as_str())
-    }
-
     /// Makes it check everything about a result but its values.
     pub fn ignore_values(&mut self) {
         let steps = self.program.iter_mut().flat_map(|program| &mut program.steps);
