@@ -11,8 +11,12 @@ use std::time::{Duration, Instant};
 
 use rushlight::prelude::*;
 
+use self::steps::trainer::in_mode;
+
 /// The dispatches that the library puts in one submit, and so the bare loop too.
 const PER_SUBMIT: usize = 256;
+/// The steps in one try of a program whose sizes change.
+const STEPS: usize = 30;
 
 /// Does some work, and returns the time that counts.
 type Trial = Box<dyn FnMut() -> Result<Duration>>;
@@ -138,6 +142,99 @@ fn training(layers: usize, batch: usize) -> impl Fn(&Device) -> Result<Work> {
     }
 }
 
+/// One token after another through 30 layers, each of which attends to all that its cache holds so far.
+fn decoding(compiled: bool) -> impl Fn(&Device) -> Result<Work> {
+    const CAPACITY: usize = 8192;
+    move |device| {
+        let matrix = || Tensor::rand([64, 64], device);
+        let layer = |_| Ok(([matrix()?, matrix()?, matrix()?], Tensor::zeros([1, CAPACITY, 64], device)?));
+        let layers = (0..30).map(layer).collect::<Result<Vec<_>>>()?;
+        let (first, mut positions) = (Tensor::rand([1, 1, 64], device)?, (0..CAPACITY).cycle());
+        let token = move |position: usize| {
+            let mut x = first.clone();
+            for ([mixing, up, down], cache) in &layers {
+                let query = x.rms_norm([64], None)?.linear(mixing, None)?;
+                cache.narrow(1, position, 1)?.copy_(&query)?;
+                let seen = cache.narrow(1, 0, position + 1)?;
+                x = (x + query.scaled_dot_product_attention(&seen, &seen)?)?;
+                x = (&x + x.rms_norm([64], None)?.linear(up, None)?.silu()?.linear(down, None)?)?;
+            }
+            x.sum(..)
+        };
+        Ok(Box::new(move || {
+            for position in positions.by_ref().take(STEPS) {
+                in_mode(compiled, || token(position))?.item::<f32>()?;
+            }
+            Ok(())
+        }))
+    }
+}
+
+/// Training steps on inputs whose batch and length are the next of `sizes`.
+fn training_on(
+    model: impl Layer + 'static,
+    mut sizes: impl Iterator<Item = [usize; 2]> + 'static,
+    compiled: bool,
+    device: &Device,
+) -> Result<Work> {
+    let (mut optimizer, device) = (AdamW::new(model.parameters(), 1e-3)?, device.clone());
+    Ok(Box::new(move || {
+        for [batch, length] in sizes.by_ref().take(STEPS) {
+            let x = Tensor::zeros([batch, length, 64], &device)?;
+            let loss = in_mode(compiled, || {
+                optimizer.zero_grad();
+                let loss = model.forward(&x)?.mse_loss(&x)?;
+                loss.backward()?;
+                optimizer.step()?;
+                Ok(loss)
+            })?;
+            loss.item::<f32>()?;
+        }
+        Ok(())
+    }))
+}
+
+/// An LSTM has another structure for each length.
+fn recurrent(compiled: bool) -> impl Fn(&Device) -> Result<Work> {
+    move |device| {
+        let model = Lstm::new(64, 64, device)?;
+        let sizes = (0..STEPS).map(|step| [8, 20 + 2 * step]).cycle();
+        training_on(model, sizes, compiled, device)
+    }
+}
+
+/// Four transformer layers, on batches of 2 to 62 sequences of 8 to 264 tokens. No pair comes again for 15,677 steps.
+fn encoder(compiled: bool) -> impl Fn(&Device) -> Result<Work> {
+    move |device| {
+        let mut model = Sequential::new();
+        for _ in 0..4 {
+            model = model.push(TransformerEncoderLayer::new(64, 4, 128, device)?);
+        }
+        let sizes = (0..).map(|step| [2 + step * 23 % 61, 8 + step * 101 % 257]);
+        training_on(model, sizes, compiled, device)
+    }
+}
+
+/// Clips the gradients of 10,000 tensors, and takes a step of AdamW.
+fn many_tensors(compiled: bool) -> impl Fn(&Device) -> Result<Work> {
+    move |device| {
+        let tensor = |index: usize| Tensor::zeros([8 + index % 7], device)?.requires_grad_(true);
+        let tensors = (0..10_000).map(tensor).collect::<Result<Vec<_>>>()?;
+        for tensor in &tensors {
+            tensor.square()?.sum(..)?.backward()?;
+        }
+        let mut optimizer = AdamW::new(&tensors, 1e-3)?;
+        Ok(Box::new(move || {
+            let norm = in_mode(compiled, || {
+                let norm = clip_grad_norm_(&tensors, 1.0)?;
+                optimizer.step()?;
+                Ok(norm)
+            })?;
+            norm.item::<f32>().map(drop)
+        }))
+    }
+}
+
 /// The microseconds for a unit of each side's work. The sides take turns, so that they meet the same conditions.
 fn costs<const N: usize>(mut sides: [Side; N]) -> Result<[f64; N]> {
     let (start, mut least, mut tries) = (Instant::now(), [f64::INFINITY; N], 0);
@@ -176,7 +273,19 @@ fn main() -> Result<()> {
 
     const SUMS: usize = 2 * PER_SUBMIT;
     type Sides = fn() -> Result<[Side; 2]>;
-    let rows: [(&str, f64, Sides); 7] = [
+    let rows: [(&str, f64, Sides); 11] = [
+        ("growing cache, compiled against eager", 1.3, || {
+            Ok([Side(warm(decoding(true))?, STEPS), Side(warm(decoding(false))?, STEPS)])
+        }),
+        ("encoder of any size, compiled against eager", 1.3, || {
+            Ok([Side(warm(encoder(true))?, STEPS), Side(warm(encoder(false))?, STEPS)])
+        }),
+        ("LSTM of 30 lengths, compiled against eager", 1.3, || {
+            Ok([Side(warm(recurrent(true))?, STEPS), Side(warm(recurrent(false))?, STEPS)])
+        }),
+        ("10,000 tensors, compiled against eager", 1.3, || {
+            Ok([Side(warm(many_tensors(true))?, 1), Side(warm(many_tensors(false))?, 1)])
+        }),
         ("eager op, against a bare dispatch", 2.0, || Ok([Side(warm(sums(SUMS, 16))?, SUMS), Side(bare(SUMS)?, SUMS)])),
         ("eager op, 10⁶ against 10⁵ elements", 1.5, || {
             Ok([Side(warm(sums(SUMS, 1_000_000))?, SUMS), Side(warm(sums(SUMS, 100_000))?, SUMS)])

@@ -1,6 +1,6 @@
 // Scalar functions that behave alike on every driver. A kernel is given only those that it calls.
 //
-// The op `name` calls `name_f32` or `name_i32`, by the type of its first operand. Truth values are the i32s 0 and 1.
+// The primitive `name` (`src/graph/primitive.rs`) calls `name_f32` or `name_i32`, by the type of its first operand. Truth values are the i32s 0 and 1.
 // Built-ins are inaccurate near zero, so small arguments take a series.
 //
 // Metal, DirectX and browsers compile with fast math. They assume that NaN and infinity don't occur, and regroup sums and

@@ -5,8 +5,6 @@ use std::hash::Hash;
 
 use rustc_hash::FxHashMap;
 
-use crate::sort::sort_by_key;
-
 /// When the entries' total weight passes the capacity, the half that was used longest ago is dropped.
 pub(crate) struct Cache<K, V> {
     entries: FxHashMap<K, Entry<V>>,
@@ -39,7 +37,7 @@ impl<K: Hash + Eq, V> Cache<K, V> {
     pub fn insert(&mut self, key: K, value: V, weight: usize) {
         while self.weight + weight > self.capacity && !self.entries.is_empty() {
             let mut times: Vec<u64> = self.entries.values().map(|entry| entry.used).collect();
-            sort_by_key(&mut times, |&time| time);
+            times.sort_unstable();
             let cutoff = times[(times.len() - 1) / 2];
             self.entries.retain(|_, entry| entry.used > cutoff);
             self.reweigh();

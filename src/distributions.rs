@@ -79,7 +79,6 @@ impl Normal {
     }
 
     /// The logarithm of the density at `value`.
-    #[inline]
     #[track_caller]
     pub fn log_prob(&self, value: &Tensor) -> Result<Tensor> {
         op("Normal::log_prob", || {
@@ -89,7 +88,6 @@ impl Normal {
     }
 
     /// The entropy of each distribution, in nats.
-    #[inline]
     #[track_caller]
     pub fn entropy(&self) -> Result<Tensor> {
         op("Normal::entropy", || self.std.log()? + 0.5 * (1.0 + TAU.ln()))
@@ -106,7 +104,6 @@ pub struct Categorical {
 
 impl Categorical {
     /// From log-probabilities, which may be off by a constant. Minus infinity rules a category out.
-    #[inline]
     #[track_caller]
     pub fn from_logits(logits: &Tensor) -> Result<Categorical> {
         op("Categorical::from_logits", || {
@@ -117,7 +114,6 @@ impl Categorical {
     }
 
     /// From weights, which need not add up to 1. As in PyTorch, a logarithm is taken of at least `f32::EPSILON`.
-    #[inline]
     #[track_caller]
     pub fn from_probs(weights: &Tensor) -> Result<Categorical> {
         op("Categorical::from_probs", || {
@@ -160,7 +156,6 @@ impl Categorical {
     }
 
     /// The logarithm of the probability of each category in `value`. One out of range is reported by the next read.
-    #[inline]
     #[track_caller]
     pub fn log_prob(&self, value: &Tensor) -> Result<Tensor> {
         op("Categorical::log_prob", || {
@@ -171,7 +166,6 @@ impl Categorical {
     }
 
     /// The entropy of each choice, in nats.
-    #[inline]
     #[track_caller]
     pub fn entropy(&self) -> Result<Tensor> {
         op("Categorical::entropy", || (self.logits.isinf()?.choose(0.0, &self.logits) * &self.probs)?.sum(-1)?.neg())
@@ -182,7 +176,6 @@ impl Categorical {
     }
 }
 
-#[inline]
 fn check_categories(x: &Tensor) -> Result<()> {
     ensure!(x.shape().last().is_some_and(|&count| count > 0), "shape {:?} has no categories", x.shape());
     x.check_float()

@@ -206,7 +206,6 @@ impl Error {
     }
 
     #[cold]
-    #[inline(never)]
     pub(crate) fn invalid(reason: fmt::Arguments<'_>) -> Error {
         Error::InvalidArgument { site: Site::current(), reason: fmt::format(reason) }
     }

@@ -5,7 +5,6 @@
 use smallvec::SmallVec;
 
 use crate::error::{Result, ensure, invalid};
-use crate::sort::sort_by_key;
 
 pub(crate) const MAX_RANK: usize = 8;
 /// Kernels count elements in 32 bits.
@@ -44,8 +43,7 @@ pub(crate) fn copied<T: Copy + Default>(items: &[T]) -> SmallVec<[T; 4]> {
     tabulate(items.len(), |index| items[index])
 }
 
-/// The number of elements in `shape`. Inlined, the loop would be unrolled at each of its many uses, for no gain.
-#[inline(never)]
+/// The number of elements in `shape`.
 pub(crate) fn numel(shape: &[usize]) -> usize {
     shape.iter().product()
 }
@@ -142,7 +140,7 @@ impl Layout {
     /// The dimensions from the largest stride to the smallest.
     pub fn memory_order(&self) -> Shape {
         let mut order: Shape = (0..self.rank()).collect();
-        sort_by_key(&mut order, |&d| std::cmp::Reverse(self.strides[d]));
+        order.sort_by_key(|&d| std::cmp::Reverse(self.strides[d]));
         order
     }
 

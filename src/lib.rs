@@ -76,7 +76,6 @@ pub mod optim;
 mod options;
 mod platform;
 mod site;
-mod sort;
 mod tensor;
 pub mod wgpu30;
 

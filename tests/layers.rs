@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 const VOCABULARY: &[&str] =
-    &["cache", "disk", "dtype", "error", "generator", "layout", "local", "options", "platform", "site", "sort"];
+    &["cache", "disk", "dtype", "error", "generator", "layout", "local", "options", "platform", "site"];
 const FRONT_END: &[&str] = &["autograd", "ops", "tensor"];
 const ON_TENSORS: &[&str] = &["data", "distributed", "distributions", "io", "nn", "optim"];
 

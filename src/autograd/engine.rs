@@ -12,7 +12,6 @@ use super::tape::{Branch, Call, Edge, GradSlot, Gradients, Kind, Node, Port};
 use crate::error::{Error, Result, ensure};
 use crate::executor::{check_may_change, hold};
 use crate::site::in_gradient_of;
-use crate::sort::sort_by_key;
 use crate::tensor::Tensor;
 
 pub(super) struct Request<'a> {
@@ -87,7 +86,7 @@ impl Pass<'_> {
             self.tasks.entry(node.age).and_modify(|task| task.waiting += 1);
         }
         let mut order: Vec<u64> = self.tasks.keys().copied().collect();
-        sort_by_key(&mut order, |&age| age);
+        order.sort_unstable();
         if self.targets.is_some() {
             for age in &order {
                 let node = &self.tasks[age].node;

@@ -121,7 +121,6 @@ impl GradcheckOptions {
 }
 
 /// A copy whose elements can be changed one by one, in the input's own layout if that allows it.
-#[inline]
 fn private(input: &Tensor) -> Result<Tensor> {
     if input.layout().overlaps() { input.cast(input.dtype()) } else { Ok(input.snapshot()) }
 }
@@ -135,7 +134,6 @@ struct Probe<'a> {
 
 impl Probe<'_> {
     /// The central difference quotient of the weighted result at each of an input's `elements`.
-    #[inline]
     fn slopes(&self, input: usize, elements: &[usize], eps: f64) -> Result<Vec<f64>> {
         let slope = |&element: &usize| {
             let change = (self.moved(input, element, eps)? - self.moved(input, element, -eps))?;
@@ -146,7 +144,6 @@ impl Probe<'_> {
     }
 
     /// The result with one element moved. Recording stays on, since the function may itself take a gradient.
-    #[inline]
     fn moved(&self, input: usize, mut element: usize, by: f64) -> Result<Tensor> {
         let inputs: Vec<Tensor> = self.leaves.iter().map(Tensor::snapshot).collect();
         let mut cell = inputs[input].clone();

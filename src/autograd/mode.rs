@@ -106,7 +106,6 @@ pub(super) fn with_flag<V: Copy, T>(flag: &'static LocalKey<Cell<V>>, value: V, 
     body()
 }
 
-#[inline(never)]
 fn set_until_dropped<V: Copy>(flag: &'static LocalKey<Cell<V>>, value: V) -> impl Drop {
     let outer = flag.replace(value);
     OnExit(move || flag.set(outer))

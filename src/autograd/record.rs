@@ -147,7 +147,6 @@ impl Tensor {
 
 type SingleRule<'a, const N: usize> = dyn Fn(&Tensor, [&Tensor; N]) -> Result<Tensor> + 'a;
 
-#[inline(never)]
 fn run_single<const N: usize>(call: &Call<'_>, rule: &SingleRule<'_, N>) -> Result<Gradients> {
     let saved = std::array::from_fn(|index| &call.saved[index]);
     Ok(smallvec![call.grads[0].as_ref().map(|grad| rule(grad, saved)).transpose()?])

@@ -8,7 +8,6 @@ use std::ops::Range;
 use super::Action;
 use crate::graph::{Id, Op, Program};
 use crate::kernels::{Group, Output};
-use crate::sort::sort_by_key;
 
 /// Returns the actions, and for each value the buffer that holds it, named by the first value that it held.
 pub(super) fn assign<'a>(program: &Program, groups: &'a [Group]) -> (Vec<Action<Range<usize>>>, Vec<Id>) {
@@ -41,7 +40,7 @@ pub(super) fn assign<'a>(program: &Program, groups: &'a [Group]) -> (Vec<Action<
         let updates = |output: &Output, id: Id| insts[id].op == Op::Input && group.derives(output, id);
         let turn = |output: &Output| (output.base.is_none(), !dying.iter().any(|&id| updates(output, id)));
         let mut outputs: Vec<_> = group.outputs.iter().map(|output| (turn(output), output)).collect();
-        sort_by_key(&mut outputs, |&(turn, _)| turn);
+        outputs.sort_by_key(|&(turn, _)| turn);
         for (_, output) in outputs {
             let (value, inst) = (output.value, &insts[output.value]);
             let reusable = |&id: &Id| {

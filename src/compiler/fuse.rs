@@ -14,7 +14,6 @@ use crate::backend::Limits;
 use crate::dtype::DType;
 use crate::graph::{Custom, Function, Id, Inst, Op, Program, Reduce, Scan, Source, View};
 use crate::kernels::{Access, Anchor, Expr, Group, Output, Prologue, Step, Term};
-use crate::sort::sort_by_key;
 
 /// Bounds on a kernel's size, which keep its compilation quick. A contraction repeats its epilogue many times.
 pub(super) const MAX_STEPS: usize = 160;
@@ -218,8 +217,8 @@ impl Fuser<'_> {
             (Function::Take, [Source::Read(table, _), positions]) => {
                 Step::Take(*table, self.read(&mut expr, positions))
             }
-            (Function::Named(name), sources) => {
-                Step::Apply(name, sources.iter().map(|s| self.read(&mut expr, s)).collect())
+            (Function::Apply(primitive), sources) => {
+                Step::Apply(primitive, sources.iter().map(|s| self.read(&mut expr, s)).collect())
             }
             (Function::Cast | Function::Take, sources) => {
                 let term = self.read(&mut expr, &sources[0]);
@@ -393,7 +392,7 @@ pub(super) fn can_bind(values: impl Iterator<Item = Id>, most: usize, insts: &[I
 
 pub(super) fn distinct(ids: impl Iterator<Item = Id>) -> SmallVec<[Id; 16]> {
     let mut ids: SmallVec<[Id; 16]> = ids.collect();
-    sort_by_key(&mut ids, |&id| id);
+    ids.sort_unstable();
     ids.dedup();
     ids
 }

@@ -17,7 +17,6 @@ pub(crate) use self::share::assume_equal;
 use crate::backend::Limits;
 use crate::graph::{Id, Op, Program};
 use crate::kernels::{self, Context, Group, Kernel, Variant};
-use crate::sort::sort_by_key;
 
 /// Work may be moved to save a dispatch if that holds at most this much more memory.
 const NEGLIGIBLE_BYTES: usize = 64 << 10;
@@ -110,7 +109,7 @@ impl Lowered {
             covered.push(self.owners[id]);
             stack.extend(self.program.insts[id].reads().map(|(_, read, _)| read).filter(|&read| seen.insert(read)));
         }
-        sort_by_key(&mut covered, |&id| id);
+        covered.sort_unstable();
         covered.dedup();
         covered
     }

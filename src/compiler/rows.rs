@@ -12,7 +12,6 @@ use super::uses::Use;
 use crate::backend::Limits;
 use crate::graph::{Axis, Id, Program, View};
 use crate::kernels::{Access, Anchor, Expr, Group, Output, Prologue, Step, reduce};
-use crate::sort::sort_by_key;
 
 /// How far back a group looks for a partner.
 const REACH: usize = 8;
@@ -160,7 +159,7 @@ impl Merger<'_> {
 /// The order in which a reduction takes the elements of its operand, if `view` only permutes them.
 fn order_of(view: &View) -> Option<Access> {
     let mut dims: SmallVec<[_; 4]> = view.dims().filter(|&(size, _)| size > 1).collect();
-    sort_by_key(&mut dims, |&(_, stride)| stride);
+    dims.sort_by_key(|&(_, stride)| stride);
     dims.iter().try_fold(1, |step, &(size, stride)| (stride == step).then_some(step * size as isize))?;
     Some(Access::of(view)).filter(|order| view.offset.is_none() && !order.is_identity())
 }

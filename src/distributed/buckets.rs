@@ -40,7 +40,6 @@ pub(super) fn pass_through(tensors: &[Tensor], change: impl FnMut(&mut [u8])) ->
 }
 
 /// In a bucket, each range starts on a word.
-#[inline]
 fn cut(tensors: &[Tensor]) -> Result<VecDeque<Bucket>> {
     let (mut buckets, mut room) = (Vec::<Bucket>::new(), 0);
     for tensor in tensors {
@@ -59,7 +58,6 @@ fn cut(tensors: &[Tensor]) -> Result<VecDeque<Bucket>> {
 }
 
 impl<F: FnMut(&mut [u8])> Stream<'_, F> {
-    #[inline]
     fn fill(&mut self, mut piece: &mut [u8]) -> Result<()> {
         while !piece.is_empty() {
             if self.taken >= self.current.len() {
@@ -72,7 +70,6 @@ impl<F: FnMut(&mut [u8])> Stream<'_, F> {
         Ok(())
     }
 
-    #[inline]
     fn advance(&mut self) -> Result<()> {
         for bucket in self.waiting.drain(..self.waiting.len().min(1 + AHEAD - self.started.len())) {
             self.started.push_back(Tensor::read_pieces(self.device, &bucket, Reports::AllFaults));

@@ -54,13 +54,11 @@ impl ProcessGroup {
     }
 
     /// Whether this is rank 0, which should be the one to print and to save.
-    #[inline]
     pub fn is_main(&self) -> bool {
         self.rank() == 0
     }
 
     /// Opens this rank's GPU, whose generator gives each rank other numbers. See [`DeviceBuilder::local_rank`](crate::DeviceBuilder::local_rank).
-    #[inline]
     #[track_caller]
     pub fn device(&self) -> Result<Device> {
         Device::builder()
@@ -76,14 +74,12 @@ impl ProcessGroup {
     }
 
     /// Returns when every rank has called it.
-    #[inline]
     #[track_caller]
     pub fn barrier(&self) -> Result<()> {
         op("barrier", || self.together("barrier", &[], |_, _| Ok(())).map(drop))
     }
 
     /// Joins the ranks' tensors element by element, writes the result into each, and returns the tensor.
-    #[inline]
     #[track_caller]
     pub fn all_reduce(&self, tensor: &Tensor, reduce: ReduceOp) -> Result<Tensor> {
         op("all_reduce", || {
@@ -95,7 +91,6 @@ impl ProcessGroup {
     }
 
     /// Writes the tensor of the rank `root` into that of each, and returns the tensor.
-    #[inline]
     #[track_caller]
     pub fn broadcast(&self, tensor: &Tensor, root: usize) -> Result<Tensor> {
         op("broadcast", || {
@@ -106,7 +101,6 @@ impl ProcessGroup {
     }
 
     /// A copy of each rank's tensor, in order. They must have one shape.
-    #[inline]
     #[track_caller]
     pub fn all_gather(&self, tensor: &Tensor) -> Result<Vec<Tensor>> {
         op("all_gather", || {
@@ -153,7 +147,6 @@ impl ProcessGroup {
         body(library, notes).map(Some)
     }
 
-    #[inline]
     pub(super) fn leave(&self) -> Result<()> {
         self.together("its end", &[], |_, _| Ok(()))?;
         self.library.lock().take().into_iter().for_each(Collectives::finish);
@@ -166,7 +159,6 @@ pub(super) fn describe(tensor: &Tensor) -> String {
 }
 
 impl fmt::Debug for ProcessGroup {
-    #[inline]
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "ProcessGroup(rank {} of {})", self.rank(), self.size())
     }

@@ -46,7 +46,6 @@ impl DataParallel {
     ///
     /// Ranks on the same kind of GPU stay equal bit for bit. Different GPUs may round the optimizer's step differently,
     /// so call this now and then on those.
-    #[inline]
     #[track_caller]
     pub fn broadcast(&mut self) -> Result<()> {
         op("DataParallel::broadcast", || {
@@ -63,7 +62,6 @@ impl DataParallel {
     ///
     /// A gradient that only some ranks have counts as zeros on the others, and one that none has stays absent. Buffers
     /// that have changed, such as a batch norm's statistics, are taken from rank 0.
-    #[inline]
     #[track_caller]
     pub fn average_gradients(&mut self) -> Result<()> {
         op("average_gradients", || self.average_gradients_with(1.0))
@@ -72,7 +70,6 @@ impl DataParallel {
     /// [`average_gradients`](DataParallel::average_gradients), in which this rank counts by `weight`.
     ///
     /// With the number of its samples, uneven batches give exactly the gradient of a mean loss over all of them.
-    #[inline]
     #[track_caller]
     pub fn average_gradients_with(&mut self, weight: f64) -> Result<()> {
         op("average_gradients", || {
@@ -90,7 +87,6 @@ impl DataParallel {
         })
     }
 
-    #[inline]
     fn average(&self, library: &mut dyn Collectives, notes: &[&[u8]], weight: f64) -> Result<()> {
         let notes: Vec<_> = notes.iter().filter_map(|note| note.split_first_chunk::<8>()).collect();
         let total: f64 = notes.iter().map(|(weight, _)| f64::from_le_bytes(**weight)).sum();
@@ -117,7 +113,6 @@ impl DataParallel {
     }
 }
 
-#[inline]
 fn compare(listings: &[&[u8]]) -> Result<()> {
     let Some(rank) = listings.iter().position(|listing| *listing != listings[0]) else { return Ok(()) };
     let [first, other] = [listings[0], listings[rank]].map(String::from_utf8_lossy);

@@ -12,7 +12,7 @@ use super::plans::Executable;
 use super::{Device, submit};
 use crate::dtype::DType;
 use crate::error::Result;
-use crate::graph::{Guards, Op, Operand, Recipe, Value, WeakValue};
+use crate::graph::{CheckSet, Op, Operand, Recipe, Value, WeakValue};
 use crate::kernels::Variant;
 use crate::layout::copied;
 use crate::local::{Edit, List, Local};
@@ -189,39 +189,39 @@ impl Device {
         dtype: DType,
         operands: SmallVec<[Operand; 2]>,
     ) -> Result<Value> {
-        self.record_guarded(op, shape, dtype, operands, Guards::default())
+        self.record_checked(op, shape, dtype, operands, CheckSet::default())
     }
 
-    pub(crate) fn record_guarded(
+    pub(crate) fn record_checked(
         &self,
         op: Op,
         shape: &[usize],
         dtype: DType,
         operands: SmallVec<[Operand; 2]>,
-        guards: Guards,
+        checks: CheckSet,
     ) -> Result<Value> {
         self.check_op(&op, shape, dtype, &operands)?;
         self.0.backend.health()?;
         let value = if shape.contains(&0) {
-            Value::pending(dtype, recipe(Op::Empty, shape, SmallVec::new()), guards)
+            Value::pending(dtype, recipe(Op::Empty, shape, SmallVec::new()), checks)
         } else {
-            Value::pending(dtype, recipe(op, shape, operands), guards)
+            Value::pending(dtype, recipe(op, shape, operands), checks)
         };
         self.enlist(&value);
         Ok(value)
     }
 
-    /// A new pending value that depends on `guards` alone, and not on those of its operands.
+    /// A new pending value that depends on `checks` alone, and not on those of its operands.
     pub(crate) fn record_vouched(
         &self,
         op: Op,
         shape: &[usize],
         dtype: DType,
         operands: SmallVec<[Operand; 2]>,
-        guards: Guards,
+        checks: CheckSet,
     ) -> Result<Value> {
         self.check_op(&op, shape, dtype, &operands)?;
-        let value = Value::pending_at(None, dtype, recipe(op, shape, operands), guards);
+        let value = Value::pending_at(None, dtype, recipe(op, shape, operands), checks);
         self.enlist(&value);
         Ok(value)
     }

@@ -12,13 +12,13 @@ use super::{Device, pending};
 use crate::backend::{Buffer, Memory};
 use crate::dtype::DType;
 use crate::error::Result;
-use crate::graph::{Capture, Function, Guards, Id, Op, Operand, Value};
+use crate::graph::{Capture, CheckSet, Function, Id, Op, Operand, Value};
 use crate::layout::Layout;
 
 impl Device {
     /// A value that lives in an application's memory.
     pub(crate) fn at_home_in(&self, memory: Box<Memory>, dtype: DType, len: usize) -> Value {
-        Value::at_home(dtype, len, Arc::new(self.0.pool.foreign(memory)), Guards::default())
+        Value::at_home(dtype, len, Arc::new(self.0.pool.foreign(memory)), CheckSet::default())
     }
 
     /// A value with the contents of a computed one, and a home. It takes over the buffer of one that has no other holder.
@@ -29,7 +29,7 @@ impl Device {
             home = self.duplicate(&home, bytes(value))?;
         }
         home.pin();
-        Ok(Value::at_home(value.dtype(), value.len(), home, value.guards().clone()))
+        Ok(Value::at_home(value.dtype(), value.len(), home, value.checks().clone()))
     }
 
     /// What follows the computed value `old` when the application has written to its home.
@@ -38,7 +38,7 @@ impl Device {
         if old.is_shared() {
             self.move_out(old, home);
         }
-        Value::at_home(old.dtype(), old.len(), home.clone(), Guards::default())
+        Value::at_home(old.dtype(), old.len(), home.clone(), CheckSet::default())
     }
 
     /// `old`, with `region` replaced by `source`, in the same home.
@@ -47,16 +47,16 @@ impl Device {
         // What replaces all of a value doesn't inherit its faults.
         let base = match (old.home(), old.outcome()) {
             (Some(home), Some(Err(_))) if is_whole => {
-                Value::at_home(old.dtype(), old.len(), home.clone(), Guards::default())
+                Value::at_home(old.dtype(), old.len(), home.clone(), CheckSet::default())
             }
             _ => old.clone(),
         };
-        let guards = if is_whole { source.guards().clone() } else { source.guards().clone().union(old.guards()) };
+        let checks = if is_whole { source.checks().clone() } else { source.checks().clone().union(old.checks()) };
         let operands =
             smallvec![Operand::Read(base, region.clone()), Operand::Read(source, Layout::dense(&region.shape))];
         self.check_bindings(&Op::Write, &[old.len()], old.dtype(), &operands)?;
         let recipe = pending::recipe(Op::Write, &[old.len()], operands);
-        let value = Value::pending_at(old.home().cloned(), old.dtype(), recipe, guards);
+        let value = Value::pending_at(old.home().cloned(), old.dtype(), recipe, checks);
         self.enlist(&value);
         pending::keep_until_run(&value);
         Ok(value)
@@ -73,7 +73,7 @@ impl Device {
             [0] => (Op::Empty, smallvec![]),
             _ => (Op::Map(Function::Cast), smallvec![Operand::Read(value, Layout::dense(&shape))]),
         };
-        let copy = Value::pending(dtype, pending::recipe(op, &shape, operands), Guards::default());
+        let copy = Value::pending(dtype, pending::recipe(op, &shape, operands), CheckSet::default());
         self.enlist(&copy);
         copy
     }

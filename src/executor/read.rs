@@ -11,7 +11,7 @@ use super::device::Shared;
 use super::{Device, Readback, is_warming_up, pending, submit, warm};
 use crate::backend::{Buffer, Download, Memory};
 use crate::error::Result;
-use crate::graph::{Check, Guards, Value};
+use crate::graph::{Check, CheckSet, Value};
 use crate::platform::check_can_block;
 use crate::site::in_op;
 
@@ -30,7 +30,7 @@ pub(crate) enum Reports {
 pub(crate) struct Reading {
     transfer: Result<Transfer>,
     /// The checks that the data depends on.
-    guards: Vec<Arc<Check>>,
+    needed: Vec<Arc<Check>>,
     /// Those that its thread had yet to hear the outcome of.
     unheard: Vec<Arc<Check>>,
     reports: Reports,
@@ -74,7 +74,7 @@ impl Reading {
     pub(super) fn poll(&mut self, context: &mut Context<'_>) -> Poll<Result<Vec<u8>>> {
         let transfer = self.transfer.as_mut().map_err(|error| error.clone())?;
         let bytes = ready!(transfer.poll(context))?;
-        self.guards.iter().try_for_each(|check| check.verdict().map(drop))?;
+        self.needed.iter().try_for_each(|check| check.verdict().map(drop))?;
         Poll::Ready(Ok(bytes))
     }
 
@@ -146,27 +146,27 @@ impl Device {
         submit::before_read(self);
         pending::flush();
         let mut known = FxHashSet::default();
-        let guards = data.iter().flat_map(|(value, _)| value.guards().checks());
-        let guards: Vec<_> = guards.filter(|guard| known.insert(Arc::as_ptr(guard))).cloned().collect();
+        let needed = data.iter().flat_map(|(value, _)| value.checks().iter());
+        let needed: Vec<_> = needed.filter(|check| known.insert(Arc::as_ptr(check))).cloned().collect();
         let buffer = |(value, elements): &(&Value, Range<usize>)| {
             let size = value.dtype().size();
             Ok((self.force(value)?, elements.start * size..elements.end * size))
         };
         let buffers: Result<Vec<_>> = data.iter().map(buffer).collect();
         let unheard = self.unheard_checks();
-        let mut checks = guards.clone();
+        let mut checks = needed.clone();
         if reports == Reports::AllFaults {
             checks.extend(unheard.iter().filter(|check| !known.contains(&Arc::as_ptr(check))).cloned());
         }
         let transfer = buffers.and_then(|buffers| self.download(&buffers, checks));
-        Reading { transfer, guards, unheard, reports, device: Arc::downgrade(&self.0) }
+        Reading { transfer, needed, unheard, reports, device: Arc::downgrade(&self.0) }
     }
 
-    /// Runs this thread's pending work, and waits for the verdicts of `guards`. It reports none of them.
-    pub(crate) fn await_verdicts(&self, guards: &Guards) -> Result<()> {
+    /// Runs this thread's pending work, and waits for the verdicts of `checks`. It reports none of them.
+    pub(crate) fn await_verdicts(&self, checks: &CheckSet) -> Result<()> {
         pending::flush();
         let is_open = |check: &&Arc<Check>| matches!(check.verdict(), Ok(Some(verdict)) if !verdict.has_failed());
-        let open: Vec<_> = guards.checks().filter(is_open).cloned().collect();
+        let open: Vec<_> = checks.iter().filter(is_open).cloned().collect();
         if !open.is_empty() {
             check_can_block()?;
             let mut transfer = self.download(&[], open)?;

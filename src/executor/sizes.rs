@@ -125,7 +125,13 @@ mod tests {
         let results = |device: &Device| {
             let table = Embedding::new(100, 300, (device, DType::BF16))?.weight;
             let (ids, mut optimizer) = (Tensor::arange(0..100, device)?, Sgd::new(&table, 0.1)?);
-            let loss = ids.embedding(&table)?.dropout(0.1)?.gelu()?.layer_norm([300], None, None)?.softmax(1)?.cross_entropy(&ids)?;
+            let loss = ids
+                .embedding(&table)?
+                .dropout(0.1)?
+                .gelu()?
+                .layer_norm([300], None, None)?
+                .softmax(1)?
+                .cross_entropy(&ids)?;
             loss.backward()?;
             optimizer.step()?;
             [loss, table.sum(1)?].iter().map(|x| x.to_dtype(DType::F32)?.to_vec::<f32>()).collect::<Result<Vec<_>>>()

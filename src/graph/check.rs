@@ -7,7 +7,6 @@ use parking_lot::Mutex;
 
 use super::Value;
 use crate::error::{Error, Result};
-use crate::sort::sort_by_key;
 
 /// An error that applies if any element of an `i32` value turns out not to be zero.
 pub(crate) struct Check {
@@ -128,22 +127,22 @@ impl Part {
         let (own, mask) = (a.not_passed(), b.not_passed() & !a.mask);
         let kept = a.checks.iter().filter(|check| check.bit & own != 0);
         let mut checks: Vec<_> = kept.chain(b.checks.iter().filter(|check| check.bit & mask != 0)).cloned().collect();
-        sort_by_key(&mut checks, |check| check.bit);
+        checks.sort_by_key(|check| check.bit);
         Arc::new(Part { page: a.page.clone(), mask: own | mask, checks })
     }
 }
 
 /// The checks that must pass before a value may be read. Those that have passed are not handed on.
 #[derive(Clone, Default)]
-pub(crate) struct Guards(Option<Arc<[Arc<Part>]>>);
+pub(crate) struct CheckSet(Option<Arc<[Arc<Part>]>>);
 
-impl Guards {
-    pub fn of(check: Arc<Check>) -> Guards {
-        Guards(Some(Arc::new([Arc::new(Part { page: check.page.clone(), mask: check.bit, checks: vec![check] })])))
+impl CheckSet {
+    pub fn of(check: Arc<Check>) -> CheckSet {
+        CheckSet(Some(Arc::new([Arc::new(Part { page: check.page.clone(), mask: check.bit, checks: vec![check] })])))
     }
 
     /// Each of them once, oldest first.
-    pub fn checks(&self) -> impl Iterator<Item = &Arc<Check>> {
+    pub fn iter(&self) -> impl Iterator<Item = &Arc<Check>> {
         self.parts().iter().flat_map(|part| &part.checks)
     }
 
@@ -153,12 +152,12 @@ impl Guards {
     }
 
     #[inline]
-    pub fn union(self, other: &Guards) -> Guards {
+    pub fn union(self, other: &CheckSet) -> CheckSet {
         if other.0.is_none() { self } else { self.merge(other) }
     }
 
     /// Whether each check of `other` is one of these, or has passed.
-    pub fn covers(&self, other: &Guards) -> bool {
+    pub fn covers(&self, other: &CheckSet) -> bool {
         let own = self.parts();
         let has = |part: &Arc<Part>| {
             let place = own.binary_search_by_key(&part.page.number, |own| own.page.number);
@@ -167,7 +166,7 @@ impl Guards {
         std::ptr::eq(own, other.parts()) || other.parts().iter().all(has)
     }
 
-    fn merge(self, other: &Guards) -> Guards {
+    fn merge(self, other: &CheckSet) -> CheckSet {
         if self.covers(other) {
             return self;
         }
@@ -175,12 +174,12 @@ impl Guards {
             return other.clone();
         }
         let mut all: Vec<_> = self.parts().iter().chain(other.parts()).filter(|part| part.not_passed() != 0).collect();
-        sort_by_key(&mut all, |part| part.page.number);
+        all.sort_by_key(|part| part.page.number);
         // One failure is enough to keep a value unreadable.
         if let Some(failed) = all.iter().find_map(|part| part.failure()) {
-            return Guards::of(failed.clone());
+            return CheckSet::of(failed.clone());
         }
         let pages = all.chunk_by(|a, b| a.page.number == b.page.number);
-        Guards(Some(pages.map(|parts| Part::union(parts[0], parts[parts.len() - 1])).collect()))
+        CheckSet(Some(pages.map(|parts| Part::union(parts[0], parts[parts.len() - 1])).collect()))
     }
 }

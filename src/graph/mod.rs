@@ -10,14 +10,18 @@ mod factor;
 mod flash;
 mod key;
 mod op;
+mod primitive;
 mod program;
 mod value;
 
 pub(crate) use capture::Capture;
-pub(crate) use check::{Check, Guards};
+pub(crate) use check::{Check, CheckSet};
 pub(crate) use custom::{Custom, Wgsl};
 pub(crate) use factor::Method;
 pub(crate) use flash::{Flash, FlashOperand, FlashPart, FlashPass};
 pub(crate) use op::*;
+#[cfg(test)]
+pub(crate) use primitive::PRIMITIVES;
+pub(crate) use primitive::{Autocast, Cost, Exactness, Primitive};
 pub(crate) use program::{Id, Inst, Program, Slot, Source, View};
 pub(crate) use value::{Operand, Recipe, Value, WeakValue};

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Custom, Flash, FlashPart, Method};
+use super::{Custom, Flash, FlashPart, Method, Primitive};
 use crate::layout::numel;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -68,8 +68,7 @@ pub(crate) enum Function {
     Cast,
     /// The element of operand 0's value at the position in operand 1, which is clamped.
     Take,
-    /// The WGSL function `{name}_f32` or `{name}_i32` of `shaders/math.wgsl`, by the type of the first operand.
-    Named(&'static str),
+    Apply(Primitive),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

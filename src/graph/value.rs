@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
-use super::{Guards, Op};
+use super::{CheckSet, Op};
 use crate::backend::Buffer;
 use crate::dtype::DType;
 use crate::error::{Error, Result};
@@ -22,7 +22,7 @@ pub(crate) struct WeakValue(Weak<Node>);
 pub(super) struct Node {
     dtype: DType,
     len: usize,
-    guards: Guards,
+    checks: CheckSet,
     /// The buffer in which an application looks for it.
     home: Option<Arc<Buffer>>,
     /// Its place in the last capture that it was in. Only the holder of the graph lock uses it.
@@ -61,29 +61,29 @@ pub(crate) enum Operand {
 }
 
 impl Value {
-    /// A value that depends on whatever its operands depend on, and on `guards`.
+    /// A value that depends on whatever its operands depend on, and on `checks`.
     #[inline(always)]
-    pub fn pending(dtype: DType, recipe: Recipe, guards: Guards) -> Value {
-        let guards = recipe.reads().fold(guards, |guards, value| guards.union(&value.0.guards));
-        Value::pending_at(None, dtype, recipe, guards)
+    pub fn pending(dtype: DType, recipe: Recipe, checks: CheckSet) -> Value {
+        let checks = recipe.reads().fold(checks, |checks, value| checks.union(&value.0.checks));
+        Value::pending_at(None, dtype, recipe, checks)
     }
 
-    /// A value that depends on `guards` alone.
+    /// A value that depends on `checks` alone.
     #[inline(always)]
-    pub fn pending_at(home: Option<Arc<Buffer>>, dtype: DType, recipe: Recipe, guards: Guards) -> Value {
+    pub fn pending_at(home: Option<Arc<Buffer>>, dtype: DType, recipe: Recipe, checks: CheckSet) -> Value {
         let len = numel(&recipe.shape);
         let state = Mutex::new(State::Pending(recipe));
-        Value(Arc::new(Node { dtype, len, guards, home, place: AtomicUsize::new(0), state }))
+        Value(Arc::new(Node { dtype, len, checks, home, place: AtomicUsize::new(0), state }))
     }
 
     pub fn computed(dtype: DType, len: usize, buffer: Buffer) -> Value {
         let state = Mutex::new(State::Done(Ok(Arc::new(buffer))));
-        Value(Arc::new(Node { dtype, len, guards: Guards::default(), home: None, place: AtomicUsize::new(0), state }))
+        Value(Arc::new(Node { dtype, len, checks: CheckSet::default(), home: None, place: AtomicUsize::new(0), state }))
     }
 
-    pub fn at_home(dtype: DType, len: usize, home: Arc<Buffer>, guards: Guards) -> Value {
+    pub fn at_home(dtype: DType, len: usize, home: Arc<Buffer>, checks: CheckSet) -> Value {
         let state = Mutex::new(State::Done(Ok(home.clone())));
-        Value(Arc::new(Node { dtype, len, guards, home: Some(home), place: AtomicUsize::new(0), state }))
+        Value(Arc::new(Node { dtype, len, checks, home: Some(home), place: AtomicUsize::new(0), state }))
     }
 
     #[inline]
@@ -104,8 +104,8 @@ impl Value {
         self.0.len
     }
 
-    pub fn guards(&self) -> &Guards {
-        &self.0.guards
+    pub fn checks(&self) -> &CheckSet {
+        &self.0.checks
     }
 
     /// Its buffer or its failure, or `None` while it is pending.

@@ -18,7 +18,6 @@ use super::stored::{Kind, Stored};
 use super::{MAX_HEADER_BYTES, checksums};
 use crate::dtype::DType;
 use crate::error::{Error, Result};
-use crate::sort::sort_by_key;
 
 const METADATA: &str = "__metadata__";
 const KINDS: [(Dtype, Kind); 8] = [
@@ -101,7 +100,7 @@ fn parse(header: &[u8]) -> Result<Contents, String> {
         }
         infos.push((name, info));
     }
-    sort_by_key(&mut infos, |(_, info)| info.data_offsets);
+    infos.sort_by_key(|(_, info)| info.data_offsets);
     match Metadata::new(None, infos.clone()) {
         Ok(_) => Ok((infos, metadata.unwrap_or_default())),
         Err(SafeTensorError::InvalidOffset(name)) => {
@@ -123,7 +122,7 @@ pub(super) fn lay_out(dict: &StateDict) -> Result<Layout<'_>> {
         tensors.push((name.as_str(), dtype, kind.size(), entry.shape()));
     }
     // With the widest first, every tensor is aligned to its elements.
-    sort_by_key(&mut tensors, |(_, _, size, _)| Reverse(*size));
+    tensors.sort_by_key(|(_, _, size, _)| Reverse(*size));
     let mut end = 0usize;
     let infos = tensors.iter().map(|&(name, dtype, size, shape)| {
         let start = end;

@@ -5,10 +5,9 @@
 
 use rustc_hash::FxHashMap;
 
-use super::shader::wgsl_type;
-use super::{Access, template};
+use super::Access;
 use crate::dtype::DType;
-use crate::graph::{Axis, Fold, Id, Op, Slot, View};
+use crate::graph::{Axis, Cost, Exactness, Fold, Id, Op, Primitive, Slot, View};
 use crate::layout::Shape;
 
 /// A step's place in its expression.
@@ -28,7 +27,7 @@ pub(crate) enum Step {
     /// In a sweep, a term of the body, for the row that the element is in.
     Row(Term),
     Cast(Term),
-    Apply(&'static str, Vec<Term>),
+    Apply(Primitive, Vec<Term>),
 }
 
 impl Step {
@@ -67,7 +66,7 @@ impl Expr {
     /// How many of its steps run a loop whose length depends on data.
     pub fn loops(&self) -> usize {
         let loops = |(step, _): &&(Step, DType)| match step {
-            Step::Apply(name, arguments) => template::loops(name, wgsl_type(self.steps[arguments[0]].1)),
+            Step::Apply(primitive, arguments) => matches!(primitive.cost(self.steps[arguments[0]].1), Cost::Looping(_)),
             _ => false,
         };
         self.steps.iter().filter(loops).count()
@@ -76,8 +75,9 @@ impl Expr {
     /// Roughly, the arithmetic instructions that it takes for one element.
     pub fn cost(&self) -> usize {
         let cost = |(step, dtype): &(Step, DType)| match step {
-            Step::Apply(name, arguments) => template::cost(name, wgsl_type(self.steps[arguments[0]].1)),
-            Step::Cast(_) if dtype.size() == 2 => template::cost("pack", &dtype.to_string()),
+            Step::Apply(primitive, arguments) => primitive.cost(self.steps[arguments[0]].1).instructions(),
+            Step::Cast(_) if *dtype == DType::F16 => 11,
+            Step::Cast(_) if *dtype == DType::BF16 => 6,
             Step::Load(_, access) | Step::Position(access) => 4 + access.cost(),
             Step::Take(..) => 16,
             Step::Cast(_) => 1,
@@ -92,7 +92,7 @@ impl Expr {
         let fits = |&argument: &Term| self.steps[argument].1 == *dtype || !self.steps[argument].1.is_float();
         dtype.is_float()
             && match step {
-                Step::Apply("choose" | "neg" | "abs" | "relu" | "maximum" | "minimum", arguments) => {
+                Step::Apply(primitive, arguments) if primitive.exactness() == Exactness::Exact => {
                     *dtype != DType::F32 && !arguments.iter().all(fits)
                 }
                 Step::Apply(..) | Step::Anchor | Step::Total(_) => true,
@@ -104,7 +104,7 @@ impl Expr {
     /// Whether every kernel that computes it gets the same bits, because it does no arithmetic on floats.
     pub fn is_exact(&self) -> bool {
         let rounds = |(step, dtype): &(Step, DType)| match step {
-            Step::Apply(name, _) => dtype.is_float() && *name != "choose",
+            Step::Apply(primitive, _) => dtype.is_float() && primitive.exactness() == Exactness::Rounds,
             _ => false,
         };
         !self.steps.iter().any(rounds)
@@ -144,7 +144,9 @@ impl Expr {
                 Step::Position(access) => Step::Position(through.then(access)),
                 Step::Take(id, position) => Step::Take(*id, terms[*position]),
                 Step::Cast(term) => Step::Cast(terms[*term]),
-                Step::Apply(name, arguments) => Step::Apply(name, arguments.iter().map(|&term| terms[term]).collect()),
+                Step::Apply(primitive, arguments) => {
+                    Step::Apply(*primitive, arguments.iter().map(|&term| terms[term]).collect())
+                }
                 Step::Scalar(_) | Step::Anchor | Step::Total(_) | Step::Row(_) => step.clone(),
             };
             terms.push(add(self, step, *dtype)?);

@@ -15,6 +15,7 @@ use super::binding::Touch;
 use super::shader::{Shader, wgsl_type};
 use super::{Access, Argument, Expr, Output, Step, Term};
 use crate::dtype::DType;
+use crate::graph::Primitive;
 
 /// How many elements a hook handles.
 #[derive(Clone, Copy, PartialEq)]
@@ -156,14 +157,18 @@ impl<'a, 'b> Hook<'a, 'b> {
                     hide(&terms[*term], dtype_of(*term)).iter().map(|x| cast(x, dtype_of(*term), *dtype)).collect()
                 }
                 Step::Cast(term) => terms[*term].iter().map(|x| cast(x, dtype_of(*term), *dtype)).collect(),
-                Step::Apply(name, arguments) => {
-                    let ty = wgsl_type(dtype_of(arguments[0]));
+                Step::Apply(primitive, arguments) => {
+                    let (name, ty) = (primitive.name(), wgsl_type(dtype_of(arguments[0])));
                     let mut given: Vec<Vec<String>> = arguments.iter().map(|&term| terms[term].clone()).collect();
-                    if matches!(arguments[..], [a, b] if a == b) && ty == "f32" && *name != "mul" {
+                    if matches!(arguments[..], [a, b] if a == b)
+                        && dtype_of(arguments[0]).is_float()
+                        && *primitive != Primitive::Mul
+                    {
                         given[1] = hide(&given[1], DType::F32);
                     }
-                    let is_product = |&term: &Term| matches!(expr.steps()[term], (Step::Apply("mul", _), DType::F32));
-                    let is_sum = matches!(*name, "add" | "sub") && arguments[0] != arguments[1];
+                    let is_product =
+                        |&term: &Term| matches!(expr.steps()[term], (Step::Apply(Primitive::Mul, _), DType::F32));
+                    let is_sum = matches!(primitive, Primitive::Add | Primitive::Sub) && arguments[0] != arguments[1];
                     if let Some(place) = arguments.iter().position(is_product).filter(|_| is_sum) {
                         given[place] = self.as_computed(&given[place]);
                     }
@@ -192,7 +197,7 @@ impl<'a, 'b> Hook<'a, 'b> {
     /// The lanes that a sum takes. It may fuse a product with its addition.
     pub fn addends(&self, expr: &Expr, term: Term, lanes: &[String]) -> Vec<String> {
         match expr.steps()[term] {
-            (Step::Apply("mul", _), DType::F32) => self.as_computed(lanes),
+            (Step::Apply(Primitive::Mul, _), DType::F32) => self.as_computed(lanes),
             _ => lanes.to_vec(),
         }
     }

@@ -141,36 +141,11 @@ pub(super) fn link(source: &mut String) {
     }
 }
 
-/// Whether the library function `{name}_{ty}` runs a loop that a driver can't unroll, as it does Philox's rounds.
-pub(super) fn loops(name: &str, ty: &str) -> bool {
-    static LOOPING: LazyLock<Vec<(&str, &str)>> = LazyLock::new(|| {
-        let loops = |function: &&str| {
-            let mut source = format!("{function}(");
-            link(&mut source);
-            let is_loop = |line: &&str| ["for ", "while ", "loop "].iter().any(|word| line.trim().starts_with(word));
-            source.lines().filter(is_loop).count() > usize::from(source.contains("fn philox("))
-        };
-        LIBRARY.keys().copied().filter(loops).filter_map(|function| function.rsplit_once('_')).collect()
-    });
-    LOOPING.contains(&(name, ty))
-}
-
-/// Roughly, the instructions that the library function `{name}_{ty}` takes: one for each line's worth of its source.
-pub(super) fn cost(name: &str, ty: &str) -> usize {
-    static COSTS: LazyLock<FxHashMap<(&str, &str), usize>> = LazyLock::new(|| {
-        let measure = |function: &&'static str| {
-            let mut source = format!("{function}(");
-            link(&mut source);
-            Some((function.rsplit_once('_')?, source.len() / 64))
-        };
-        LIBRARY.keys().filter_map(measure).collect()
-    });
-    COSTS.get(&(name, ty)).map_or(1, |&cost| cost.max(1))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::dtype::DType;
+    use crate::graph::Cost;
 
     #[test]
     fn directives_nest() {
@@ -188,9 +163,21 @@ mod tests {
     }
 
     #[test]
-    fn loops_are_found_through_calls() {
-        assert!(loops("pow", "i32") && loops("remainder", "f32"));
-        assert!(!loops("remainder", "i32") && !loops("uniform", "i32"));
+    fn the_table_of_primitives_agrees_with_their_functions() {
+        for primitive in crate::graph::PRIMITIVES {
+            for dtype in [DType::F32, DType::I32] {
+                let function = format!("{}_{dtype}", primitive.name());
+                let mut source = format!("{function}(");
+                link(&mut source);
+                let is_loop =
+                    |line: &&str| ["for ", "while ", "loop "].iter().any(|word| line.trim().starts_with(word));
+                // Drivers unroll Philox's rounds.
+                let loops = source.lines().filter(is_loop).count() > usize::from(source.contains("fn philox("));
+                let cost = primitive.cost(dtype);
+                assert_eq!(cost != Cost::Absent, LIBRARY.contains_key(&*function), "{function}");
+                assert_eq!(matches!(cost, Cost::Looping(_)), loops, "{function}");
+            }
+        }
     }
 
     #[test]

@@ -85,7 +85,6 @@ impl MaskOptions {
 
     /// What the tensor masks add to scores of shape `[batch, heads, queries, keys]`, with the causal one if there are
     /// any or if it is `wanted` by itself.
-    #[inline]
     fn bias(&self, q: &Tensor, keys: usize, wanted: bool) -> Result<Option<Tensor>> {
         let [batch, heads, queries, _] = q.dims()?;
         let mut masks = Vec::new();
@@ -174,7 +173,6 @@ impl MultiheadAttention {
     }
 
     /// Starts a layer with other options.
-    #[inline]
     pub fn builder(width: usize, heads: usize) -> MultiheadAttentionBuilder {
         MultiheadAttentionBuilder {
             width,
@@ -188,7 +186,6 @@ impl MultiheadAttention {
     }
 
     /// Attends from `query` to `key` and `value`.
-    #[inline]
     #[track_caller]
     pub fn forward_with(&self, query: &Tensor, key: &Tensor, value: &Tensor, masks: MaskOptions) -> Result<Tensor> {
         as_layer("MultiheadAttention", || {
@@ -206,7 +203,6 @@ impl MultiheadAttention {
 
     /// The attention weights of each head, before dropout: `[batch, heads, queries, keys]`, without the batch for one
     /// sequence.
-    #[inline]
     #[track_caller]
     pub fn attention_weights(&self, query: &Tensor, key: &Tensor, masks: MaskOptions) -> Result<Tensor> {
         as_layer("MultiheadAttention", || {
@@ -264,7 +260,6 @@ crate::module!(MultiheadAttention {
 });
 
 impl Layer for MultiheadAttention {
-    #[inline]
     #[track_caller]
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
         self.forward_with(input, input, input, MaskOptions::new())

@@ -134,7 +134,6 @@ pub fn normal_with_(tensor: &Tensor, mean: f64, std: f64, generator: &Generator)
 }
 
 /// Normal, but only within `low..=high`.
-#[inline]
 #[track_caller]
 pub fn trunc_normal_(tensor: &Tensor, mean: f64, std: f64, low: f64, high: f64) -> Result<()> {
     trunc_normal_with_(tensor, mean, std, low, high, tensor.device().generator())
@@ -211,7 +210,6 @@ pub fn kaiming_normal_with_(weight: &Tensor, options: impl Into<InitOptions>) ->
 }
 
 /// A random matrix with orthogonal rows or columns, whichever are fewer, of length `gain`.
-#[inline]
 #[track_caller]
 pub fn orthogonal_(weight: &Tensor) -> Result<()> {
     orthogonal_with_(weight, weight.device().generator())

@@ -87,7 +87,6 @@ impl<L> RecurrentBuilder<L> {
         bidirectional: bool;
     }
 
-    #[inline]
     fn stack(self, gates: usize, options: TensorOptions<'_>) -> Result<Stack> {
         let (hidden, directions) = (self.hidden, 1 + usize::from(self.bidirectional));
         ensure!(hidden > 0 && self.num_layers > 0, "the hidden size and the number of layers must be at least 1");
@@ -166,14 +165,12 @@ fn try_each<T, const N: usize>(items: [T; N], convert: impl FnMut(T) -> Result<T
     Ok(std::array::from_fn(|index| tensors[index].clone()))
 }
 
-#[inline]
 fn lstm_step(from_input: &Tensor, from_hidden: &Tensor, [_, memory]: &[Tensor; 2]) -> Result<[Tensor; 2]> {
     let gates = (from_input + from_hidden)?.chunk(4, -1)?;
     let memory = (gates[1].sigmoid()? * memory + (gates[0].sigmoid()? * gates[2].tanh())?)?;
     Ok([(gates[3].sigmoid()? * memory.tanh())?, memory])
 }
 
-#[inline]
 fn gru_step(from_input: &Tensor, from_hidden: &Tensor, [hidden]: &[Tensor; 1]) -> Result<[Tensor; 1]> {
     let (x, h) = (from_input.chunk(3, -1)?, from_hidden.chunk(3, -1)?);
     let (reset, update) = ((&x[0] + &h[0])?.sigmoid()?, (&x[1] + &h[1])?.sigmoid()?);
@@ -182,7 +179,6 @@ fn gru_step(from_input: &Tensor, from_hidden: &Tensor, [hidden]: &[Tensor; 1]) -
 
 impl Lstm {
     /// The output of every step, and the last hidden and cell states, from the given ones or from zeros.
-    #[inline]
     #[track_caller]
     pub fn forward_with(
         &self,
@@ -197,7 +193,6 @@ impl Lstm {
 
 impl Gru {
     /// The output of every step, and the last state, from the given one or from zeros.
-    #[inline]
     #[track_caller]
     pub fn forward_with(&self, input: &Tensor, state: Option<&Tensor>) -> Result<(Tensor, Tensor)> {
         as_layer("Gru", || {
@@ -235,14 +230,12 @@ macro_rules! recurrent {
                 self.0.visit(visitor);
             }
 
-            #[inline]
             fn rebuild(&self, copier: &mut Copier) -> Result<Self> {
                 Ok($layer(Stack { cells: copier.field(&self.0.cells)?, dropout: copier.field(&self.0.dropout)?, ..self.0 }))
             }
         }
 
         impl Layer for $layer {
-            #[inline]
             #[track_caller]
             fn forward(&self, input: &Tensor) -> Result<Tensor> {
                 Ok(self.forward_with(input, None)?.0)
@@ -258,7 +251,6 @@ recurrent! {
 
 impl Stack {
     /// Shows the parameters under PyTorch's flat names, such as `weight_ih_l1_reverse`.
-    #[inline]
     fn visit(&self, visitor: &mut Visitor) {
         for (index, cell) in self.cells.iter().enumerate() {
             let suffix =

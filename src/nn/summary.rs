@@ -26,13 +26,11 @@ impl Summary {
     }
 
     /// The number of elements in all parameters.
-    #[inline]
     pub fn parameters(&self) -> usize {
         self.count(|_| true)
     }
 
     /// The number of elements in the parameters that need gradients.
-    #[inline]
     pub fn trainable(&self) -> usize {
         self.count(Tensor::requires_grad)
     }
@@ -48,7 +46,6 @@ fn within<'a>(path: &'a str, outer: &str) -> Option<&'a str> {
 }
 
 impl fmt::Display for Summary {
-    #[inline]
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         // A module comes after those that hold it, so the last one that holds a parameter is its own.
         let mut own = vec![Vec::new(); self.rows.len()];

@@ -100,7 +100,6 @@ impl TransformerEncoderLayer {
     }
 
     /// Starts a block with other options.
-    #[inline]
     pub fn builder(width: usize, heads: usize) -> TransformerEncoderLayerBuilder {
         TransformerEncoderLayerBuilder {
             width,
@@ -116,7 +115,6 @@ impl TransformerEncoderLayer {
     }
 
     /// [`forward`](Layer::forward), with masks for the attention.
-    #[inline]
     #[track_caller]
     pub fn forward_with(&self, input: &Tensor, masks: MaskOptions) -> Result<Tensor> {
         as_layer("TransformerEncoderLayer", || {
@@ -140,7 +138,6 @@ impl TransformerEncoderLayer {
 crate::module!(TransformerEncoderLayer { self_attn, linear1, linear2, norm1, norm2, dropout; activation, norm_first });
 
 impl Layer for TransformerEncoderLayer {
-    #[inline]
     #[track_caller]
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
         self.forward_with(input, MaskOptions::new())

@@ -5,6 +5,7 @@ use std::f64::consts::PI;
 use crate::autograd::unrecorded;
 use crate::dtype::DType;
 use crate::error::Result;
+use crate::graph::Primitive;
 use crate::tensor::args::keepdim;
 use crate::tensor::{Reduced, Tensor, op};
 
@@ -23,7 +24,6 @@ impl Tensor {
 
     /// What `value` makes of this tensor as `f32`, unrecorded and in this tensor's dtype.
     pub(super) fn in_f32(&self, value: impl Fn(&Tensor) -> Result<Tensor>) -> Result<Tensor> {
-        #[inline(never)]
         fn shared(x: &Tensor, value: &dyn Fn(&Tensor) -> Result<Tensor>) -> Result<Tensor> {
             unrecorded(|| value(&x.to_dtype(DType::F32)?)?.to_dtype(x.dtype()))
         }
@@ -35,7 +35,7 @@ impl Tensor {
     pub fn relu(&self) -> Result<Tensor> {
         op("relu", || {
             self.check_number()?;
-            let result = self.map("relu", self.dtype())?;
+            let result = self.map(Primitive::Relu, self.dtype())?;
             result.gradient_for(self, [&result], |grad, [y]| y.le(0)?.choose(0.0, grad));
             Ok(result)
         })
@@ -44,7 +44,7 @@ impl Tensor {
     /// `1 / (1 + exp(-x))` for each element.
     #[track_caller]
     pub fn sigmoid(&self) -> Result<Tensor> {
-        self.saving_result("sigmoid", |grad, y| grad * (1.0 - y) * y)
+        self.saving_result(Primitive::Sigmoid, |grad, y| grad * (1.0 - y) * y)
     }
 
     /// `x * sigmoid(x)` for each element.
@@ -81,7 +81,7 @@ impl Tensor {
     #[track_caller]
     pub fn ndtr(&self) -> Result<Tensor> {
         // PyTorch saves an intermediate, so the input may change. A copy costs nothing until it does.
-        op("ndtr", || self.copy()?.saving_input("ndtr", |grad, x| grad * normal_density(x)))
+        op("ndtr", || self.copy()?.saving_input(Primitive::Ndtr, |grad, x| grad * normal_density(x)))
     }
 
     /// `exp(x) / sum(exp(x))` along `dim`.

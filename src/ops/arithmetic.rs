@@ -2,22 +2,23 @@
 
 use crate::dtype::{DType, Scalar};
 use crate::error::{Result, ensure, invalid};
+use crate::graph::Primitive;
 use crate::tensor::args::Operand;
 use crate::tensor::args::sealed::Input;
 use crate::tensor::{Arg, Tensor, map, op, promote};
 
-/// Applies the WGSL function `name` in the promoted type, unrecorded.
-pub(super) fn binary<'a>(name: &'static str, a: impl Into<Arg<'a>>, b: impl Into<Arg<'a>>) -> Result<Tensor> {
+/// Applies `primitive` in the promoted type, unrecorded.
+pub(super) fn binary<'a>(primitive: Primitive, a: impl Into<Arg<'a>>, b: impl Into<Arg<'a>>) -> Result<Tensor> {
     let (a, b) = (a.into(), b.into());
     let dtype = promote(a, b);
-    map(name, &[a, b], dtype, dtype)
+    map(primitive, &[a, b], dtype, dtype)
 }
 
 /// Like `binary`, for a function that has fractional results.
-pub(super) fn fractional<'a>(name: &'static str, a: impl Into<Arg<'a>>, b: impl Into<Arg<'a>>) -> Result<Tensor> {
+pub(super) fn fractional<'a>(primitive: Primitive, a: impl Into<Arg<'a>>, b: impl Into<Arg<'a>>) -> Result<Tensor> {
     let (a, b) = (a.into(), b.into());
     let dtype = promote(a, b).or_float();
-    map(name, &[a, b], dtype, dtype)
+    map(primitive, &[a, b], dtype, dtype)
 }
 
 impl Tensor {
@@ -30,7 +31,7 @@ impl Tensor {
     #[track_caller]
     fn plus(&self, other: Input) -> Result<Tensor> {
         op("add", move || {
-            let result = binary("add", self, &other)?;
+            let result = binary(Primitive::Add, self, &other)?;
             for input in [Some(self), other.tensor()].into_iter().flatten() {
                 result.gradient_for(input, [], |grad, []| Ok(grad.clone()));
             }
@@ -59,7 +60,7 @@ impl Tensor {
     #[track_caller]
     fn times(&self, other: Input) -> Result<Tensor> {
         op("mul", move || {
-            let result = binary("mul", self, &other)?;
+            let result = binary(Primitive::Mul, self, &other)?;
             match other {
                 Input::Tensor(other) => {
                     result.gradient_for(self, [&other], |grad, [other]| grad * other);
@@ -83,7 +84,7 @@ impl Tensor {
     #[track_caller]
     fn over(&self, other: Input) -> Result<Tensor> {
         op("div", move || {
-            let result = fractional("div", self, &other)?;
+            let result = fractional(Primitive::Div, self, &other)?;
             match other {
                 Input::Tensor(other) => {
                     result.gradient_for(self, [&other], |grad, [b]| grad / b);
@@ -112,7 +113,7 @@ impl Tensor {
                 Input::Scalar(exponent) => return base.pow_scalar(exponent),
                 Input::Tensor(exponent) => exponent.widened()?,
             };
-            let result = binary("pow", &base, &exponent)?;
+            let result = binary(Primitive::Pow, &base, &exponent)?;
             result.gradient_for(&base, [&base, &exponent], |grad, [a, b]| {
                 (grad * b * a.pow(b - 1.0)?)?.masked_fill(&b.eq(0)?, 0.0)
             });
@@ -123,12 +124,12 @@ impl Tensor {
         })
     }
 
-    /// `self / other`, rounded down. An integer divided by zero gives 0.
+    /// `self / other`, rounded down. An integer divided by zero is a fault, which the next read reports.
     #[track_caller]
     pub fn floor_divide(&self, other: impl Operand) -> Result<Tensor> {
         op("floor_divide", || {
             let other = other.input()?;
-            let result = self.whole_division("floor_divide", &other)?;
+            let result = self.whole_division(Primitive::FloorDivide, &other)?;
             for input in [Some(self), other.tensor()].into_iter().flatten() {
                 result.gradient_for(input, [], |grad, []| grad.zeros_like());
             }
@@ -139,25 +140,25 @@ impl Tensor {
     /// What [`floor_divide`](Tensor::floor_divide) leaves over, with the sign of `other`: Python's `%`.
     #[track_caller]
     pub fn remainder(&self, other: impl Operand) -> Result<Tensor> {
-        op("remainder", || self.left_over("remainder", other.input()?, |a, b| a.floor_divide(b)))
+        op("remainder", || self.left_over(Primitive::Remainder, other.input()?, |a, b| a.floor_divide(b)))
     }
 
     /// What a division that rounds towards zero leaves over, with the sign of `self`: Rust's `%`.
     #[track_caller]
     pub fn fmod(&self, other: impl Operand) -> Result<Tensor> {
-        op("fmod", || self.left_over("fmod", other.input()?, |a, b| (a / b)?.trunc()))
+        op("fmod", || self.left_over(Primitive::Fmod, other.input()?, |a, b| (a / b)?.trunc()))
     }
 
     /// The larger of each pair of elements. NaN wins.
     #[track_caller]
     pub fn maximum(&self, other: impl Operand) -> Result<Tensor> {
-        op("maximum", || self.extremum("maximum", other.input()?, |a, b| a.lt(b)))
+        op("maximum", || self.extremum(Primitive::Maximum, other.input()?, |a, b| a.lt(b)))
     }
 
     /// The smaller of each pair of elements. NaN wins.
     #[track_caller]
     pub fn minimum(&self, other: impl Operand) -> Result<Tensor> {
-        op("minimum", || self.extremum("minimum", other.input()?, |a, b| a.gt(b)))
+        op("minimum", || self.extremum(Primitive::Minimum, other.input()?, |a, b| a.gt(b)))
     }
 
     /// Each element, brought into `min..=max`.
@@ -184,27 +185,29 @@ impl Tensor {
         op("lerp", || self + (end - self)? * weight)
     }
 
-    fn whole_division(&self, name: &'static str, other: &Input) -> Result<Tensor> {
+    fn whole_division(&self, primitive: Primitive, other: &Input) -> Result<Tensor> {
         let dtype = promote(self.into(), other.into());
         ensure!(dtype != DType::Bool, "it is not defined for bool");
         ensure!(
             dtype.is_float() || !matches!(other, Input::Scalar(n) if n.to_f64() == 0.0),
             "integers can't be divided by 0"
         );
-        let result = binary(name, self, other)?;
+        let result = binary(primitive, self, other)?;
         match other.tensor().filter(|_| !dtype.is_float() && result.numel() > 0) {
-            Some(divisor) => result.guarded(&divisor.to_dtype(dtype)?.eq(0)?, invalid!("an integer was divided by 0")),
+            Some(divisor) => {
+                result.unless_any(&divisor.to_dtype(dtype)?.eq(0)?, invalid!("an integer was divided by 0"))
+            }
             None => Ok(result),
         }
     }
 
     fn left_over(
         &self,
-        name: &'static str,
+        primitive: Primitive,
         other: Input,
         quotient: fn(&Tensor, &Tensor) -> Result<Tensor>,
     ) -> Result<Tensor> {
-        let result = self.whole_division(name, &other)?;
+        let result = self.whole_division(primitive, &other)?;
         result.gradient_for(self, [], |grad, []| Ok(grad.clone()));
         if let Some(other) = other.tensor() {
             result.gradient_for(other, [self, other], move |grad, [a, b]| grad.neg()? * quotient(a, b));
@@ -219,12 +222,12 @@ impl Tensor {
         let x = self.cast(dtype)?;
         let result = match n {
             1.0 => x,
-            2.0 => binary("mul", &x, &x)?,
-            3.0 => binary("mul", &binary("mul", &x, &x)?, &x)?,
-            0.5 => x.map("sqrt", dtype)?,
-            -0.5 => x.map("rsqrt", dtype)?,
-            -1.0 => x.map("reciprocal", dtype)?,
-            _ => binary("pow", &x, Arg::Scalar(exponent))?,
+            2.0 => binary(Primitive::Mul, &x, &x)?,
+            3.0 => binary(Primitive::Mul, &binary(Primitive::Mul, &x, &x)?, &x)?,
+            0.5 => x.map(Primitive::Sqrt, dtype)?,
+            -0.5 => x.map(Primitive::Rsqrt, dtype)?,
+            -1.0 => x.map(Primitive::Reciprocal, dtype)?,
+            _ => binary(Primitive::Pow, &x, Arg::Scalar(exponent))?,
         };
         result.gradient_for(
             self,
@@ -237,7 +240,7 @@ impl Tensor {
     /// `loses(a, b)` is true where `a` is not chosen. A tie shares the gradient.
     fn extremum(
         &self,
-        name: &'static str,
+        primitive: Primitive,
         other: Input,
         loses: fn(&Tensor, &Tensor) -> Result<Tensor>,
     ) -> Result<Tensor> {
@@ -245,7 +248,7 @@ impl Tensor {
             Input::Tensor(other) => other,
             Input::Scalar(value) => Tensor::full([], value, (self.device(), promote(self.into(), Arg::Scalar(value))))?,
         };
-        let result = binary(name, self, &other)?;
+        let result = binary(primitive, self, &other)?;
         for (own, rival) in [(self, &other), (&other, self)] {
             result.gradient_for(own, [own, rival], move |grad, [own, rival]| {
                 own.eq(rival)?.choose(grad * 0.5, grad)?.masked_fill(&loses(own, rival)?, 0.0)
@@ -256,12 +259,12 @@ impl Tensor {
 
     fn bounded(&self, min: Option<Scalar>, max: Option<Scalar>) -> Result<Tensor> {
         let mut result = self.clone();
-        for (name, bound) in [("maximum", min), ("minimum", max)] {
+        for (primitive, bound) in [(Primitive::Maximum, min), (Primitive::Minimum, max)] {
             if let Some(bound) = bound {
                 // An integer bound outside the dtype would wrap.
                 let dtype = promote((&result).into(), Arg::Scalar(bound));
                 ensure!(bound.bits(dtype).is_some(), "the bound {bound} doesn't fit in {dtype}");
-                result = binary(name, &result, Arg::Scalar(bound))?;
+                result = binary(primitive, &result, Arg::Scalar(bound))?;
             }
         }
         result.gradient_for(self, [self], move |grad, [x]| {
@@ -276,7 +279,7 @@ impl Tensor {
 
 fn subtract(a: &Input, b: &Input) -> Result<Tensor> {
     ensure!(promote(a.into(), b.into()) != DType::Bool, "it is not defined for bool: use logical_xor or logical_not");
-    let result = binary("sub", a, b)?;
+    let result = binary(Primitive::Sub, a, b)?;
     if let Some(a) = a.tensor() {
         result.gradient_for(a, [], |grad, []| Ok(grad.clone()));
     }

@@ -4,30 +4,31 @@ use half::{bf16, f16};
 
 use crate::dtype::{DType, Scalar};
 use crate::error::{Result, ensure};
+use crate::graph::Primitive;
 use crate::options::setters;
 use crate::tensor::args::Operand;
 use crate::tensor::args::sealed::Input;
 use crate::tensor::{Arg, Tensor, map, op, promote};
 
 macro_rules! comparisons {
-    ($($name:ident: $symbol:literal,)*) => {
+    ($($name:ident: $primitive:ident, $symbol:literal,)*) => {
         impl Tensor {$(
             #[doc = concat!("`self ", $symbol, " other` for each element, as `bool`.")]
             #[track_caller]
             pub fn $name(&self, other: impl Operand) -> Result<Tensor> {
-                op(stringify!($name), || self.compare(stringify!($name), (&other.input()?).into()))
+                op(stringify!($name), || self.compare(Primitive::$primitive, (&other.input()?).into()))
             }
         )*}
     };
 }
 
 comparisons! {
-    eq: "==",
-    ne: "!=",
-    lt: "<",
-    le: "<=",
-    gt: ">",
-    ge: ">=",
+    eq: Eq, "==",
+    ne: Ne, "!=",
+    lt: Lt, "<",
+    le: Le, "<=",
+    gt: Gt, ">",
+    ge: Ge, ">=",
 }
 
 /// Options for [`Tensor::isclose_with`] and [`Tensor::allclose_with`].
@@ -59,7 +60,7 @@ impl CloseOptions {
 }
 
 impl Tensor {
-    fn compare(&self, name: &'static str, other: Arg<'_>) -> Result<Tensor> {
+    fn compare(&self, primitive: Primitive, other: Arg<'_>) -> Result<Tensor> {
         let dtype = promote(self.into(), other);
         // A number is rounded as the tensor's elements were, so that it can equal them.
         let other = match (other, dtype) {
@@ -67,25 +68,25 @@ impl Tensor {
             (Arg::Scalar(value), DType::BF16) => Arg::Scalar(Scalar::from(bf16::from_f64(value.to_f64()))),
             _ => other,
         };
-        map(name, &[self.into(), other], dtype, DType::Bool)
+        map(primitive, &[self.into(), other], dtype, DType::Bool)
     }
 
     /// Whether each element is NaN.
     #[track_caller]
     pub fn isnan(&self) -> Result<Tensor> {
-        op("isnan", || map("isnan", &[self.into()], DType::F32, DType::Bool))
+        op("isnan", || map(Primitive::IsNan, &[self.into()], DType::F32, DType::Bool))
     }
 
     /// Whether each element is infinite.
     #[track_caller]
     pub fn isinf(&self) -> Result<Tensor> {
-        op("isinf", || map("isinf", &[self.into()], DType::F32, DType::Bool))
+        op("isinf", || map(Primitive::IsInf, &[self.into()], DType::F32, DType::Bool))
     }
 
     /// Whether each element is neither infinite nor NaN.
     #[track_caller]
     pub fn isfinite(&self) -> Result<Tensor> {
-        op("isfinite", || map("isfinite", &[self.into()], DType::F32, DType::Bool))
+        op("isfinite", || map(Primitive::IsFinite, &[self.into()], DType::F32, DType::Bool))
     }
 
     /// Whether each element is within `1e-8 + 1e-5 * |other|` of `other`'s. NaN is close to nothing.
@@ -155,7 +156,7 @@ impl Tensor {
         op("choose", move || {
             ensure!(self.dtype() == DType::Bool, "the condition must be bool, not {}", self.dtype());
             let dtype = promote((&a).into(), (&b).into());
-            let result = map("choose", &[(&a).into(), (&b).into(), Arg::Raw(self)], dtype, dtype)?;
+            let result = map(Primitive::Choose, &[(&a).into(), (&b).into(), Arg::Raw(self)], dtype, dtype)?;
             if let Some(a) = a.tensor() {
                 result.gradient_for(a, [self], |grad, [mask]| mask.choose(grad, 0.0));
             }

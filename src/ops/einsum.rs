@@ -5,7 +5,6 @@ use rustc_hash::FxHashMap;
 use crate::autograd::without_autocast;
 use crate::error::{Result, ensure, invalid};
 use crate::layout::{MAX_RANK, Shape, numel};
-use crate::sort::sort_by_key;
 use crate::tensor::args::Tensors;
 use crate::tensor::{Tensor, op};
 
@@ -41,7 +40,6 @@ impl Tensor {
 }
 
 /// The labelled operands, and the result's labels.
-#[inline]
 fn parse(equation: &str, operands: Vec<Tensor>) -> Result<(Vec<Term>, Vec<Label>)> {
     let text: String = equation.split_whitespace().collect();
     let (inputs, output) = text.split_once("->").map_or((&text[..], None), |(inputs, output)| (inputs, Some(output)));
@@ -55,7 +53,7 @@ fn parse(equation: &str, operands: Vec<Tensor>) -> Result<(Vec<Term>, Vec<Label>
         terms.push(Term { tensor, labels });
     }
     let mut all: Vec<Label> = terms.iter().flat_map(|term| term.labels.clone()).collect();
-    sort_by_key(&mut all, |&label| label);
+    all.sort_unstable();
     let unnamed = if let Some(Label::Unnamed(last)) = all.last() { last + 1 } else { 0 };
     let Some(output) = output else {
         let single = all.chunk_by(|a, b| a == b).filter(|run| matches!(run, [Label::Letter(_)])).map(|run| run[0]);
@@ -72,7 +70,6 @@ fn parse(equation: &str, operands: Vec<Tensor>) -> Result<(Vec<Term>, Vec<Label>
 }
 
 /// The labels of one subscript, whose ellipsis stands for `unnamed` dimensions.
-#[inline]
 fn read_labels(subscript: &str, unnamed: usize) -> Result<Vec<Label>> {
     let letter = |c: char| {
         ensure!(c.is_ascii_alphabetic(), "{subscript:?} may have only letters and one \"...\", and it has {c:?}");
@@ -83,7 +80,6 @@ fn read_labels(subscript: &str, unnamed: usize) -> Result<Vec<Label>> {
     before.chars().map(letter).chain(ellipsis).chain(after.chars().map(letter)).collect()
 }
 
-#[inline]
 fn contract(terms: Vec<Term>, output: &[Label]) -> Result<Tensor> {
     let mut sizes: FxHashMap<Label, usize> = FxHashMap::default();
     for Term { tensor, labels } in &terms {
@@ -120,18 +116,15 @@ impl Term {
         self.labels.iter().position(|own| own == label)
     }
 
-    #[inline]
     fn sizes(&self, labels: &[Label]) -> Shape {
         labels.iter().filter_map(|label| self.position(label)).map(|dim| self.tensor.shape()[dim]).collect()
     }
 
-    #[inline]
     fn arranged(&self, labels: &[Label]) -> Result<Tensor> {
         self.tensor.permute(Vec::from_iter(labels.iter().filter_map(|label| self.position(label))))
     }
 
     /// Takes the diagonal where a label repeats, and drops the dimensions that are only broadcast.
-    #[inline]
     fn simplified(mut self, sizes: &FxHashMap<Label, usize>) -> Result<Term> {
         let repeat = |term: &Term| {
             let mut firsts = term.labels.iter().filter_map(|label| term.position(label)).enumerate();

@@ -32,14 +32,12 @@ impl NanToNumOptions {
 
 impl Tensor {
     /// This tensor with zero for each NaN, and its dtype's largest or smallest number for each infinity.
-    #[inline]
     #[track_caller]
     pub fn nan_to_num(&self) -> Result<Tensor> {
         self.nan_to_num_with(NanToNumOptions::new())
     }
 
     /// [`nan_to_num`](Tensor::nan_to_num), with other replacements.
-    #[inline]
     #[track_caller]
     pub fn nan_to_num_with(&self, options: NanToNumOptions) -> Result<Tensor> {
         op("nan_to_num", || {

@@ -5,7 +5,7 @@ use smallvec::smallvec;
 use crate::autograd::{no_grad, unrecorded};
 use crate::dtype::DType;
 use crate::error::{Error, Result, ensure};
-use crate::graph::{Check, Fold, Function, Guards, Op, Operand};
+use crate::graph::{Check, CheckSet, Fold, Function, Op, Operand};
 use crate::layout::{Layout, Shape, check_shape};
 use crate::options::setters;
 use crate::site::Site;
@@ -133,19 +133,19 @@ impl Tensor {
             return Ok(self.detach());
         }
         ensure!(bound > 0, "a dimension of size 0 can't be indexed");
-        self.guarded(
+        self.unless_any(
             &self.lt(0)?.logical_or(&self.ge(bound)?)?,
             Error::IndexOutOfRange { site: Site::current(), bound },
         )
     }
 
     /// An unrecorded copy that can be read only if none of `faults` is true. Otherwise the next read gives `error`.
-    pub(super) fn guarded(&self, faults: &Tensor, error: Error) -> Result<Tensor> {
+    pub(super) fn unless_any(&self, faults: &Tensor, error: Error) -> Result<Tensor> {
         let verdict = faults.fold(Fold::Sum, &Reduced::new(&.., faults.shape())?, DType::I32)?;
         let check = Check::new(verdict.value(), error);
         self.device().watch(check.clone());
         let (copy, operands) = (Op::Map(Function::Cast), smallvec![self.operand()]);
-        let value = self.device().record_guarded(copy, self.shape(), self.dtype(), operands, Guards::of(check))?;
+        let value = self.device().record_checked(copy, self.shape(), self.dtype(), operands, CheckSet::of(check))?;
         Ok(Tensor::from_value(self.device(), value, self.shape()))
     }
 

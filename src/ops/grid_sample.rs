@@ -63,7 +63,6 @@ impl GridOptions {
     }
 
     /// Applies the padding to coordinates along `size` elements. Returns the new ones and their derivative.
-    #[inline]
     fn confine(&self, mut at: Tensor, size: usize) -> Result<[Tensor; 2]> {
         let (last, mut slope) = (size as f64 - 1.0, at.ones_like()?);
         if self.padding == Padding::Zeros {
@@ -81,7 +80,6 @@ impl GridOptions {
     }
 
     /// The elements along one axis that contribute to each point. `unit` runs from -1 to 1 across `size` of them.
-    #[inline]
     fn taps(&self, unit: &Tensor, size: usize) -> Result<Vec<AxisTap>> {
         let (extent, centre) = ((size - usize::from(self.align_corners)) as f64 / 2.0, (size - 1) as f64 / 2.0);
         let at = ((unit * extent)? + centre)?;
@@ -116,7 +114,6 @@ impl GridOptions {
 }
 
 /// The cubic convolution kernel with a = -0.75 and its derivative, at a distance below 1 if `near` and else above it.
-#[inline]
 fn cubic(distance: &Tensor, near: bool) -> Result<[Tensor; 2]> {
     let [a, b, c, d] = if near { [1.25, -2.25, 0.0, 1.0] } else { [-0.75, 3.75, -6.0, 3.0] };
     let value = ((((distance * a)? + b) * distance)? + c) * distance;
@@ -151,7 +148,6 @@ struct Corner<'a> {
 
 impl Corner<'_> {
     /// `values` times the weight, or times its derivative along `axis`.
-    #[inline]
     fn weigh(&self, values: Tensor, axis: Option<usize>) -> Result<Tensor> {
         let mut factors =
             self.taps.iter().enumerate().map(|(own, tap)| if Some(own) == axis { &tap.rate } else { &tap.weight });
@@ -160,7 +156,6 @@ impl Corner<'_> {
 }
 
 impl Sampler {
-    #[inline]
     fn new(options: &GridOptions, input: &[usize], grid: &Tensor) -> Result<Sampler> {
         let (sizes, points) = (input[2..].to_vec(), numel(&grid.shape()[1..grid.ndim() - 1]));
         let grid = grid.to_dtype(DType::F32)?.reshape([input[0], 1, points, sizes.len()])?;
@@ -169,7 +164,6 @@ impl Sampler {
         Ok(Sampler { axes, sizes, shape: [input[0], input[1], points] })
     }
 
-    #[inline]
     fn corner(&self, number: usize) -> Result<Corner<'_>> {
         let taps = self.axes.iter().zip(0..).map(|(taps, axis)| &taps[number / taps.len().pow(axis) % taps.len()]);
         let taps: Vec<&AxisTap> = taps.collect();
@@ -186,14 +180,12 @@ impl Sampler {
     }
 
     /// The samples of `x`, or their derivative along `axis`.
-    #[inline]
     fn read(&self, x: &Tensor, axis: Option<usize>) -> Result<Tensor> {
         let planes = x.flatten(2, -1)?;
         self.sum_corners(|corner| corner.weigh(planes.pick(2, &corner.index.expand(self.shape)?)?, axis))
     }
 
     /// The transpose of `read`. Channels go last, so that they share one sort of the indices.
-    #[inline]
     fn spread(&self, grad: &Tensor) -> Result<Tensor> {
         let ([batch, channels, points], places) = (self.shape, numel(&self.sizes));
         let starts = (Tensor::iota(grad.device(), batch)?.view([batch, 1, 1])? * places)?;
@@ -218,14 +210,12 @@ impl Tensor {
     /// assert_eq!(image.grid_sample_with(&grid, GridOptions::new().border())?.to_vec::<f32>()?, [3.0, 2.0]);
     /// # Ok::<(), Error>(())
     /// ```
-    #[inline]
     #[track_caller]
     pub fn grid_sample(&self, grid: &Tensor) -> Result<Tensor> {
         self.grid_sample_with(grid, GridOptions::new())
     }
 
     /// [`grid_sample`](Tensor::grid_sample), with options.
-    #[inline]
     #[track_caller]
     pub fn grid_sample_with(&self, grid: &Tensor, options: GridOptions) -> Result<Tensor> {
         op("grid_sample", || {

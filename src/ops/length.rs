@@ -24,7 +24,6 @@ impl Tensor {
         self.norm_over(p, op("norm", || Reduced::new(&dims, self.shape()))?)
     }
 
-    #[inline]
     #[track_caller]
     fn norm_over(&self, p: f64, reduced: Reduced) -> Result<Tensor> {
         op("norm", || {
@@ -59,7 +58,6 @@ impl Tensor {
     /// The `p`-norm distance from each row of these `[.., m, d]` to each of `other`'s `[.., n, d]`, as `[.., m, n]`.
     ///
     /// It is summed from the differences, so near points keep their digits. A gradient needs all `m * n * d` of them.
-    #[inline]
     #[track_caller]
     pub fn cdist(&self, other: &Tensor, p: f64) -> Result<Tensor> {
         op("cdist", || {
@@ -71,14 +69,12 @@ impl Tensor {
     }
 
     /// This tensor divided by its `p`-norm along `dim`, or by 1e-12 if that is larger.
-    #[inline]
     #[track_caller]
     pub fn normalize(&self, p: f64, dim: isize) -> Result<Tensor> {
         op("normalize", || self.normalize_with(p, dim, 1e-12))
     }
 
     /// [`normalize`](Tensor::normalize), with `eps` as the least divisor.
-    #[inline]
     #[track_caller]
     pub fn normalize_with(&self, p: f64, dim: isize, eps: f64) -> Result<Tensor> {
         op("normalize", || {
@@ -90,14 +86,12 @@ impl Tensor {
 
     /// The cosine of the angle between the vectors along `dim` of two broadcast tensors. A length counts as at least
     /// 1e-8.
-    #[inline]
     #[track_caller]
     pub fn cosine_similarity(&self, other: &Tensor, dim: isize) -> Result<Tensor> {
         op("cosine_similarity", || self.cosine_similarity_with(other, dim, 1e-8))
     }
 
     /// [`cosine_similarity`](Tensor::cosine_similarity), with `eps` as the least length.
-    #[inline]
     #[track_caller]
     pub fn cosine_similarity_with(&self, other: &Tensor, dim: isize, eps: f64) -> Result<Tensor> {
         op("cosine_similarity", || {

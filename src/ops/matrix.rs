@@ -19,21 +19,18 @@ impl Tensor {
     }
 
     /// Each matrix, with zeros above `diagonal`. The main diagonal is 0, and those above it are positive.
-    #[inline]
     #[track_caller]
     pub fn tril(&self, diagonal: isize) -> Result<Tensor> {
         op("tril", || self.above_diagonal(diagonal)?.choose(false, self))
     }
 
     /// Each matrix, with zeros below `diagonal`. The main diagonal is 0, and those above it are positive.
-    #[inline]
     #[track_caller]
     pub fn triu(&self, diagonal: isize) -> Result<Tensor> {
         op("triu", || self.above_diagonal(diagonal.saturating_sub(1))?.choose(self, false))
     }
 
     /// Which places of this tensor's matrices lie above `diagonal`.
-    #[inline]
     pub(super) fn above_diagonal(&self, diagonal: isize) -> Result<Tensor> {
         let &[.., rows, columns] = self.shape() else {
             return Err(invalid!("a matrix or a batch of them is needed, not shape {:?}", self.shape()));
@@ -43,7 +40,6 @@ impl Tensor {
     }
 
     /// The matrix with this vector on diagonal `offset`, or a copy of that diagonal of this matrix.
-    #[inline]
     #[track_caller]
     pub fn diag(&self, offset: isize) -> Result<Tensor> {
         op("diag", || {
@@ -53,7 +49,6 @@ impl Tensor {
     }
 
     /// Square matrices that have the last dimension on diagonal `offset`, and zeros elsewhere.
-    #[inline]
     #[track_caller]
     pub fn diag_embed(&self, offset: isize) -> Result<Tensor> {
         op("diag_embed", || {
@@ -70,7 +65,6 @@ impl Tensor {
     }
 
     /// The sum of the main diagonal of a matrix.
-    #[inline]
     #[track_caller]
     pub fn trace(&self) -> Result<Tensor> {
         op("trace", || {
@@ -80,7 +74,6 @@ impl Tensor {
     }
 
     /// The inner product of two vectors.
-    #[inline]
     #[track_caller]
     pub fn dot(&self, other: &Tensor) -> Result<Tensor> {
         op("dot", || {
@@ -91,13 +84,11 @@ impl Tensor {
     }
 
     /// The matrix of the products of each element of this vector with each of `other`.
-    #[inline]
     #[track_caller]
     pub fn outer(&self, other: &Tensor) -> Result<Tensor> {
         op("outer", || self.check_vectors(other).and_then(|()| self.unsqueeze(1)? * other))
     }
 
-    #[inline]
     fn check_vectors(&self, other: &Tensor) -> Result<()> {
         let (a, b) = (self.shape(), other.shape());
         ensure!(a.len() == 1 && b.len() == 1, "two vectors are needed, not shapes {a:?} and {b:?}");

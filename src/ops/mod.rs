@@ -2,16 +2,12 @@
 //!
 //! An op built from other ops needs no rule. One with a rule saves what PyTorch's saves, so that the same programs
 //! raise version errors. Rules are written with tensor ops, so they fuse and can be differentiated again.
-//!
-//! An op that many programs never call is `#[inline]`, and so are its helpers: it is then compiled only by a crate that
-//! calls it.
 
 /// Defines the in-place twins of ops. Each calls its op on the tensor's old value and writes the result.
 macro_rules! in_place {
     ($($twin:ident = $op:ident($($argument:ident: $type:ty),*);)*) => {
         impl Tensor {$(
             #[doc = concat!("[`", stringify!($op), "`](Tensor::", stringify!($op), ") in place. It returns this tensor.")]
-            #[inline]
             #[track_caller]
             pub fn $twin(&self $(, $argument: $type)*) -> Result<Tensor> {
                 op(stringify!($twin), || self.update(|old| old.$op($($argument),*)))

@@ -45,7 +45,6 @@ impl Tensor {
         self.pad_by(&pads.ints(), mode)
     }
 
-    #[inline]
     #[track_caller]
     fn pad_by(&self, pads: &[isize], mode: PadMode) -> Result<Tensor> {
         op("pad", || {
@@ -83,7 +82,6 @@ impl Tensor {
     }
 
     /// The view without those of `margins` that have the given `sign`.
-    #[inline]
     fn trimmed(&self, margins: &[Margins], sign: isize) -> Result<Tensor> {
         margins.iter().try_fold(self.clone(), |x, &(dim, pair)| match pair.map(|pad| (pad * sign).max(0) as usize) {
             [0, 0] => Ok(x),
@@ -91,7 +89,6 @@ impl Tensor {
         })
     }
 
-    #[inline]
     fn framed(&self, margins: Vec<Margins>, shape: &[usize], value: f64) -> Result<Tensor> {
         let inside = self.trimmed(&margins, -1)?;
         let result = unrecorded(|| {
@@ -104,7 +101,6 @@ impl Tensor {
     }
 
     /// This tensor between copies of its own elements, for those of the two margins that are positive.
-    #[inline]
     fn extended(&self, (dim, pair): Margins, mode: PadMode) -> Result<Tensor> {
         let (axis, size) = (self.resolve(dim)?, self.size(dim)? as isize);
         let margin = |count: isize, before: bool| match mode {

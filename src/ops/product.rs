@@ -29,7 +29,6 @@ impl Tensor {
     }
 
     /// The running product along `dim`. Integers and `bool` give `i32`.
-    #[inline]
     #[track_caller]
     pub fn cumprod(&self, dim: isize) -> Result<Tensor> {
         op("cumprod", || {
@@ -48,7 +47,6 @@ impl Tensor {
     }
 
     /// The product of the elements before each, along the last dimension.
-    #[inline]
     fn products_before(&self) -> Result<Tensor> {
         if self.numel() == 0 { Ok(self.clone()) } else { self.pad([1, -1], PadMode::Constant(1.0))?.cumprod(-1) }
     }
@@ -56,7 +54,6 @@ impl Tensor {
 
 /// The gradient of a running product `y`. Elements before the first zero can be divided out, that zero is left out of
 /// a second product, and those after it have no effect.
-#[inline]
 fn quick_gradient(grad: &Tensor, x: &Tensor, y: &Tensor) -> Result<Tensor> {
     let zeros = x.eq(0)?.cumsum(-1)?;
     let first = zeros.eq(1)?.logical_and(&x.eq(0)?)?;
@@ -66,7 +63,6 @@ fn quick_gradient(grad: &Tensor, x: &Tensor, y: &Tensor) -> Result<Tensor> {
 
 /// The same gradient as a polynomial, whose own gradient is right at zeros too. It solves
 /// `sums[k] = grad[k] + x[k + 1] * sums[k + 1]` in steps that double their reach.
-#[inline]
 fn smooth_gradient(mut sums: Tensor, x: &Tensor) -> Result<Tensor> {
     let len = x.size(-1)? as isize;
     let ahead = |t: &Tensor, reach: isize| t.pad([-reach.min(len), reach.min(len)], PadMode::Constant(0.0));

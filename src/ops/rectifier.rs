@@ -6,14 +6,12 @@ use crate::tensor::{Tensor, op};
 
 impl Tensor {
     /// Each positive element, and `slope` times each other one.
-    #[inline]
     #[track_caller]
     pub fn leaky_relu(&self, slope: f64) -> Result<Tensor> {
         op("leaky_relu", || self.activation(|x| x.gt(0)?.choose(x, x * slope), move |x| x.gt(0)?.choose(1.0, slope)))
     }
 
     /// [`leaky_relu`](Tensor::leaky_relu) with a learnt slope: one, or one for each channel of `[batch, channels, ..]`.
-    #[inline]
     #[track_caller]
     pub fn prelu(&self, weight: &Tensor) -> Result<Tensor> {
         op("prelu", || {
@@ -35,7 +33,6 @@ impl Tensor {
     }
 
     /// Each positive element, and `alpha * (exp(x) - 1)` for each other one.
-    #[inline]
     #[track_caller]
     pub fn elu(&self, alpha: f64) -> Result<Tensor> {
         let slope = move |x: &Tensor| x.gt(0)?.choose(1.0, x.clamp_max(0)?.exp()? * alpha);
@@ -43,21 +40,18 @@ impl Tensor {
     }
 
     /// `log(1 + exp(x))` for each element, computed without overflow.
-    #[inline]
     #[track_caller]
     pub fn softplus(&self) -> Result<Tensor> {
         op("softplus", || self.widened()?.activation(|x| x.relu()? + x.abs()?.neg()?.exp()?.log1p(), |x| x.sigmoid()))
     }
 
     /// `log(sigmoid(x))` for each element, computed without underflow.
-    #[inline]
     #[track_caller]
     pub fn logsigmoid(&self) -> Result<Tensor> {
         op("logsigmoid", || self.activation(|x| x.neg()?.softplus()?.neg(), |x| x.neg()?.sigmoid()))
     }
 
     /// `x * tanh(softplus(x))` for each element.
-    #[inline]
     #[track_caller]
     pub fn mish(&self) -> Result<Tensor> {
         let slope = |x: &Tensor| {
@@ -68,7 +62,6 @@ impl Tensor {
     }
 
     /// Each element, brought into `min..=max`. Unlike [`clamp`](Tensor::clamp), it has no gradient at the bounds.
-    #[inline]
     #[track_caller]
     pub fn hardtanh(&self, min: f64, max: f64) -> Result<Tensor> {
         op("hardtanh", || {
@@ -78,21 +71,18 @@ impl Tensor {
     }
 
     /// Each element, brought into `0..=6`.
-    #[inline]
     #[track_caller]
     pub fn relu6(&self) -> Result<Tensor> {
         op("relu6", || self.hardtanh(0.0, 6.0))
     }
 
     /// `relu6(x + 3) / 6` for each element.
-    #[inline]
     #[track_caller]
     pub fn hardsigmoid(&self) -> Result<Tensor> {
         op("hardsigmoid", || self.activation(|x| (x + 3.0)?.relu6()? / 6.0, |x| x.between(-3.0, 3.0)? / 6.0))
     }
 
     /// `x * hardsigmoid(x)` for each element.
-    #[inline]
     #[track_caller]
     pub fn hardswish(&self) -> Result<Tensor> {
         let slope = |x: &Tensor| x.between(-3.0, 3.0)?.choose((x / 3.0)? + 0.5, x.gt(0));
@@ -100,7 +90,6 @@ impl Tensor {
     }
 
     /// The first half of `dim` times the sigmoid of the second half.
-    #[inline]
     #[track_caller]
     pub fn glu(&self, dim: isize) -> Result<Tensor> {
         op("glu", || {
@@ -119,7 +108,6 @@ impl Tensor {
     }
 
     /// Whether each element lies strictly between the two.
-    #[inline]
     pub(super) fn between(&self, low: f64, high: f64) -> Result<Tensor> {
         self.gt(low)?.logical_and(&self.lt(high)?)
     }

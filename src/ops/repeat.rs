@@ -45,7 +45,6 @@ impl Tensor {
     }
 
     /// This private result with `dim` made `times` as long, by repeating all that lies in the dimensions from `from`.
-    #[inline]
     fn repeated(self, dim: usize, from: usize, times: usize) -> Result<Tensor> {
         if times == 1 {
             return Ok(self);
@@ -77,7 +76,6 @@ impl Tensor {
     }
 
     /// Turns `[.., channels * factor², height, width]` into `[.., channels, height * factor, width * factor]`.
-    #[inline]
     #[track_caller]
     pub fn pixel_shuffle(&self, factor: usize) -> Result<Tensor> {
         op("pixel_shuffle", || {
@@ -90,7 +88,6 @@ impl Tensor {
     }
 
     /// The inverse of [`pixel_shuffle`](Tensor::pixel_shuffle).
-    #[inline]
     #[track_caller]
     pub fn pixel_unshuffle(&self, factor: usize) -> Result<Tensor> {
         op("pixel_unshuffle", || {
@@ -105,7 +102,6 @@ impl Tensor {
         })
     }
 
-    #[inline]
     fn as_images(&self, factor: usize) -> Result<(&[usize], [usize; 3])> {
         ensure!(factor > 0, "the factor can't be 0");
         let refusal = || invalid!("the input must be [.., channels, height, width], not shape {:?}", self.shape());

@@ -68,33 +68,29 @@ impl Tensor {
     /// For each of these probabilities, 1 with that probability and otherwise 0, in this tensor's dtype.
     ///
     /// A probability outside `0..=1` is reported by the next read.
-    #[inline]
     #[track_caller]
     pub fn bernoulli(&self) -> Result<Tensor> {
         op("bernoulli", || self.bernoulli_with(self.device().generator()))
     }
 
     /// [`bernoulli`](Tensor::bernoulli), drawing from `generator`.
-    #[inline]
     #[track_caller]
     pub fn bernoulli_with(&self, generator: &Generator) -> Result<Tensor> {
         op("bernoulli", || {
             self.check_float()?;
             let outside = self.ge(0)?.logical_and(&self.le(1)?)?.logical_not()?;
             let flips = Tensor::rand(self.shape(), (self.device(), generator))?.lt(self)?.to_dtype(self.dtype())?;
-            flips.guarded(&outside, invalid!("a probability is not between 0 and 1"))
+            flips.unless_any(&outside, invalid!("a probability is not between 0 and 1"))
         })
     }
 
     /// Sets each element to 1 with probability `p` and otherwise to 0, and returns this tensor.
-    #[inline]
     #[track_caller]
     pub fn bernoulli_(&self, p: f64) -> Result<Tensor> {
         op("bernoulli_", || self.bernoulli_with_(p, self.device().generator()))
     }
 
     /// [`bernoulli_`](Tensor::bernoulli_), drawing from `generator`.
-    #[inline]
     #[track_caller]
     pub fn bernoulli_with_(&self, p: f64, generator: &Generator) -> Result<Tensor> {
         op("bernoulli_", || {
@@ -114,7 +110,6 @@ impl Tensor {
     /// assert_eq!(weights.multinomial_with(2, SampleOptions::new().replacement(true))?.to_vec::<i32>()?, [1, 1, 0, 0]);
     /// # Ok::<(), Error>(())
     /// ```
-    #[inline]
     #[track_caller]
     pub fn multinomial(&self, samples: usize) -> Result<Tensor> {
         self.multinomial_with(samples, SampleOptions::new())
@@ -141,20 +136,18 @@ impl Tensor {
                 };
                 let reason =
                     invalid!("weights must be finite and not negative, with at least {least} above 0 in each row");
-                drawn.guarded(&faults, reason)
+                drawn.unless_any(&faults, reason)
             })
         })
     }
 
     /// The first to finish, when each category takes an exponential time whose rate is its weight.
-    #[inline]
     fn race(&self, samples: usize, generator: &Generator) -> Result<Tensor> {
         let speeds = (self.log()? - Draw::next(generator).exponential(self.device(), self.shape())?.log())?;
         if samples == 1 { speeds.argmax(keepdim(-1)) } else { Ok(speeds.topk(samples, -1)?.1) }
     }
 
     /// Gives each category a run of tickets, and finds the holder of each ticket drawn by bisection.
-    #[inline]
     fn draw_tickets(&self, samples: usize, generator: &Generator) -> Result<Tensor> {
         let (dim, categories) = (self.ndim() - 1, self.size(-1)?);
         let shares = (self / self.amax(keepdim(-1)))?;

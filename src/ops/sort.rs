@@ -3,7 +3,7 @@
 use crate::autograd::unrecorded;
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
-use crate::graph::{Axis, Op};
+use crate::graph::{Axis, Op, Primitive};
 use crate::tensor::args::keepdim;
 use crate::tensor::{Reduced, Tensor, map, op};
 
@@ -33,28 +33,24 @@ impl Tensor {
     /// assert_eq!((values.to_vec::<i32>()?, indices.to_vec::<i32>()?), (vec![9, 5, 5, 1], vec![1, 0, 2, 3]));
     /// # Ok::<(), Error>(())
     /// ```
-    #[inline]
     #[track_caller]
     pub fn sort(&self, dim: isize) -> Result<(Tensor, Tensor)> {
         self.sort_with(dim, Order::Ascending)
     }
 
     /// [`sort`](Tensor::sort), in either order.
-    #[inline]
     #[track_caller]
     pub fn sort_with(&self, dim: isize, order: Order) -> Result<(Tensor, Tensor)> {
         op("sort", || self.with_values(dim, self.argsort_with(dim, order)?))
     }
 
     /// The indices that [`sort`](Tensor::sort) gives.
-    #[inline]
     #[track_caller]
     pub fn argsort(&self, dim: isize) -> Result<Tensor> {
         self.argsort_with(dim, Order::Ascending)
     }
 
     /// [`argsort`](Tensor::argsort), in either order.
-    #[inline]
     #[track_caller]
     pub fn argsort_with(&self, dim: isize, order: Order) -> Result<Tensor> {
         op("argsort", || {
@@ -62,7 +58,7 @@ impl Tensor {
             unrecorded(|| {
                 let float = self.dtype().is_float();
                 let keys = if float {
-                    map("sort_key", &[self.into()], DType::F32, DType::I32)
+                    map(Primitive::SortKey, &[self.into()], DType::F32, DType::I32)
                 } else {
                     self.cast(DType::I32)
                 }?;
@@ -76,14 +72,12 @@ impl Tensor {
     }
 
     /// The `k` largest elements along `dim`, from the largest down, and their indices. Of equals, the first comes first.
-    #[inline]
     #[track_caller]
     pub fn topk(&self, k: usize, dim: isize) -> Result<(Tensor, Tensor)> {
         op("topk", || self.topk_with(k, dim, Order::Descending))
     }
 
     /// [`topk`](Tensor::topk), or with [`Order::Ascending`] the `k` smallest elements, from the smallest up.
-    #[inline]
     #[track_caller]
     pub fn topk_with(&self, k: usize, dim: isize, order: Order) -> Result<(Tensor, Tensor)> {
         op("topk", || {
@@ -96,13 +90,11 @@ impl Tensor {
         })
     }
 
-    #[inline]
     fn with_values(&self, dim: isize, indices: Tensor) -> Result<(Tensor, Tensor)> {
         Ok((if self.ndim() == 0 { self.copy()? } else { self.pick(self.resolve(dim)?, &indices)? }, indices))
     }
 
     /// For `i32` keys of shape `[rows, len]`, the positions that sort each row, with equal keys in their own order.
-    #[inline]
     pub(super) fn sorting_order(&self) -> Result<Tensor> {
         let [_, len] = self.dims()?;
         let mut run = if len <= ONE_PASS { len } else { FIRST_RUN };

@@ -2,57 +2,51 @@
 
 use super::arithmetic::fractional;
 use crate::error::Result;
+use crate::graph::Primitive;
 use crate::tensor::{Tensor, op};
 
 impl Tensor {
     /// The sine of each element.
-    #[inline]
     #[track_caller]
     pub fn sin(&self) -> Result<Tensor> {
-        self.saving_input("sin", |grad, x| grad * x.cos())
+        self.saving_input(Primitive::Sin, |grad, x| grad * x.cos())
     }
 
     /// The cosine of each element.
-    #[inline]
     #[track_caller]
     pub fn cos(&self) -> Result<Tensor> {
-        self.saving_input("cos", |grad, x| grad * x.sin()?.neg())
+        self.saving_input(Primitive::Cos, |grad, x| grad * x.sin()?.neg())
     }
 
     /// The tangent of each element.
-    #[inline]
     #[track_caller]
     pub fn tan(&self) -> Result<Tensor> {
-        self.saving_result("tan", |grad, y| grad * (y.square()? + 1.0))
+        self.saving_result(Primitive::Tan, |grad, y| grad * (y.square()? + 1.0))
     }
 
     /// The angle whose sine is each element.
-    #[inline]
     #[track_caller]
     pub fn asin(&self) -> Result<Tensor> {
-        self.saving_input("asin", |grad, x| grad * (1.0 - x.square()?)?.rsqrt())
+        self.saving_input(Primitive::Asin, |grad, x| grad * (1.0 - x.square()?)?.rsqrt())
     }
 
     /// The angle whose cosine is each element.
-    #[inline]
     #[track_caller]
     pub fn acos(&self) -> Result<Tensor> {
-        self.saving_input("acos", |grad, x| grad * (1.0 - x.square()?)?.rsqrt()?.neg())
+        self.saving_input(Primitive::Acos, |grad, x| grad * (1.0 - x.square()?)?.rsqrt()?.neg())
     }
 
     /// The angle whose tangent is each element.
-    #[inline]
     #[track_caller]
     pub fn atan(&self) -> Result<Tensor> {
-        self.saving_input("atan", |grad, x| grad / (x.square()? + 1.0))
+        self.saving_input(Primitive::Atan, |grad, x| grad / (x.square()? + 1.0))
     }
 
     /// The angle of each point `(x, self)`, between -π and π.
-    #[inline]
     #[track_caller]
     pub fn atan2(&self, x: &Tensor) -> Result<Tensor> {
         op("atan2", || {
-            let result = fractional("atan2", self, x)?;
+            let result = fractional(Primitive::Atan2, self, x)?;
             let over_squared_radius = |grad: &Tensor, y: &Tensor, x: &Tensor| {
                 let squared = (y.square()? + x.square())?;
                 grad / squared.eq(0)?.choose(1.0, squared)
@@ -64,31 +58,27 @@ impl Tensor {
     }
 
     /// The hyperbolic sine of each element.
-    #[inline]
     #[track_caller]
     pub fn sinh(&self) -> Result<Tensor> {
-        self.saving_input("sinh", |grad, x| grad * x.cosh())
+        self.saving_input(Primitive::Sinh, |grad, x| grad * x.cosh())
     }
 
     /// The hyperbolic cosine of each element.
-    #[inline]
     #[track_caller]
     pub fn cosh(&self) -> Result<Tensor> {
-        self.saving_input("cosh", |grad, x| grad * x.sinh())
+        self.saving_input(Primitive::Cosh, |grad, x| grad * x.sinh())
     }
 
     /// The hyperbolic tangent of each element.
-    #[inline]
     #[track_caller]
     pub fn tanh(&self) -> Result<Tensor> {
-        self.saving_result("tanh", |grad, y| grad * (1.0 - y.square()?))
+        self.saving_result(Primitive::Tanh, |grad, y| grad * (1.0 - y.square()?))
     }
 
     /// The number whose hyperbolic tangent is each element.
-    #[inline]
     #[track_caller]
     pub fn atanh(&self) -> Result<Tensor> {
-        self.saving_input("atanh", |grad, x| grad / (1.0 - x.square()?))
+        self.saving_input(Primitive::Atanh, |grad, x| grad / (1.0 - x.square()?))
     }
 }
 

@@ -4,66 +4,46 @@ use std::f64::consts::{FRAC_2_SQRT_PI, LN_2, LN_10};
 
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
+use crate::graph::{Autocast, Primitive};
 use crate::tensor::{Tensor, op};
-
-/// The functions that `autocast` computes in `f32`.
-const NEED_RANGE: [&str; 14] = [
-    "acos",
-    "asin",
-    "cosh",
-    "erfinv",
-    "exp",
-    "expm1",
-    "log",
-    "log10",
-    "log1p",
-    "log2",
-    "reciprocal",
-    "rsqrt",
-    "sinh",
-    "tan",
-];
 
 /// The gradient of the input, from that of the result and one saved tensor.
 type Rule = fn(&Tensor, &Tensor) -> Result<Tensor>;
 
 impl Tensor {
-    fn operand_of(&self, name: &str) -> Result<Tensor> {
-        if NEED_RANGE.contains(&name) { self.widened() } else { Ok(self.clone()) }
+    /// The op named after `primitive`, a function with fractional results whose gradient `rule` gives from its input.
+    #[track_caller]
+    pub(super) fn saving_input(&self, primitive: Primitive, rule: Rule) -> Result<Tensor> {
+        self.function(primitive, rule, |x, _| x)
     }
 
-    /// The op `name`, a function with fractional results whose gradient `rule` gives from its input.
+    /// The op named after `primitive`, a function with fractional results whose gradient `rule` gives from its result.
     #[track_caller]
-    pub(super) fn saving_input(&self, name: &'static str, rule: Rule) -> Result<Tensor> {
-        self.function(name, rule, |x, _| x)
-    }
-
-    /// The op `name`, a function with fractional results whose gradient `rule` gives from its result.
-    #[track_caller]
-    pub(super) fn saving_result(&self, name: &'static str, rule: Rule) -> Result<Tensor> {
-        self.function(name, rule, |_, result| result)
+    pub(super) fn saving_result(&self, primitive: Primitive, rule: Rule) -> Result<Tensor> {
+        self.function(primitive, rule, |_, result| result)
     }
 
     #[track_caller]
     fn function(
         &self,
-        name: &'static str,
+        primitive: Primitive,
         rule: Rule,
         saved: for<'a> fn(&'a Tensor, &'a Tensor) -> &'a Tensor,
     ) -> Result<Tensor> {
-        op(name, || {
-            let x = self.operand_of(name)?;
-            let result = x.map(name, x.dtype().or_float())?;
+        op(primitive.name(), || {
+            let x = if primitive.autocast() == Autocast::F32 { self.widened()? } else { self.clone() };
+            let result = x.map(primitive, x.dtype().or_float())?;
             result.gradient_for(&x, [saved(&x, &result)], move |grad, [saved]| rule(grad, saved));
             Ok(result)
         })
     }
 
-    /// The op `name`, which rounds floats and leaves integers as they are.
+    /// The op named after `primitive`, which rounds floats and leaves integers as they are.
     #[track_caller]
-    fn rounding(&self, name: &'static str) -> Result<Tensor> {
-        op(name, || {
-            let result = if self.dtype().is_float() { self.map(name, self.dtype())? } else { self.cast(self.dtype())? };
+    fn rounding(&self, primitive: Primitive) -> Result<Tensor> {
+        op(primitive.name(), || {
+            let result =
+                if self.dtype().is_float() { self.map(primitive, self.dtype())? } else { self.cast(self.dtype())? };
             result.gradient_for(self, [], |grad, []| grad.zeros_like());
             Ok(result)
         })
@@ -79,7 +59,7 @@ impl Tensor {
     pub fn neg(&self) -> Result<Tensor> {
         op("neg", || {
             self.check_number()?;
-            let result = self.map("neg", self.dtype())?;
+            let result = self.map(Primitive::Neg, self.dtype())?;
             result.gradient_for(self, [], |grad, []| grad.neg());
             Ok(result)
         })
@@ -90,7 +70,7 @@ impl Tensor {
     pub fn abs(&self) -> Result<Tensor> {
         op("abs", || {
             self.check_number()?;
-            let result = self.map("abs", self.dtype())?;
+            let result = self.map(Primitive::Abs, self.dtype())?;
             result.gradient_for(self, [self], |grad, [x]| grad * x.sign());
             Ok(result)
         })
@@ -100,7 +80,7 @@ impl Tensor {
     #[track_caller]
     pub fn sign(&self) -> Result<Tensor> {
         op("sign", || {
-            let result = self.map("sign", self.dtype())?;
+            let result = self.map(Primitive::Sign, self.dtype())?;
             result.gradient_for(self, [], |grad, []| grad.zeros_like());
             Ok(result)
         })
@@ -109,25 +89,25 @@ impl Tensor {
     /// Each element, rounded down.
     #[track_caller]
     pub fn floor(&self) -> Result<Tensor> {
-        self.rounding("floor")
+        self.rounding(Primitive::Floor)
     }
 
     /// Each element, rounded up.
     #[track_caller]
     pub fn ceil(&self) -> Result<Tensor> {
-        self.rounding("ceil")
+        self.rounding(Primitive::Ceil)
     }
 
     /// Each element, rounded to the nearest whole number, and halves to the even one.
     #[track_caller]
     pub fn round(&self) -> Result<Tensor> {
-        self.rounding("round")
+        self.rounding(Primitive::Round)
     }
 
     /// Each element, rounded towards zero.
     #[track_caller]
     pub fn trunc(&self) -> Result<Tensor> {
-        self.rounding("trunc")
+        self.rounding(Primitive::Trunc)
     }
 
     /// The square of each element.
@@ -139,73 +119,73 @@ impl Tensor {
     /// The square root of each element.
     #[track_caller]
     pub fn sqrt(&self) -> Result<Tensor> {
-        self.saving_result("sqrt", |grad, y| grad / (y * 2.0))
+        self.saving_result(Primitive::Sqrt, |grad, y| grad / (y * 2.0))
     }
 
     /// One over the square root of each element.
     #[track_caller]
     pub fn rsqrt(&self) -> Result<Tensor> {
-        self.saving_result("rsqrt", |grad, y| grad * -0.5 * y.pow(3)?)
+        self.saving_result(Primitive::Rsqrt, |grad, y| grad * -0.5 * y.pow(3)?)
     }
 
     /// One over each element.
     #[track_caller]
     pub fn reciprocal(&self) -> Result<Tensor> {
-        self.saving_result("reciprocal", |grad, y| grad.neg() * y.square()?)
+        self.saving_result(Primitive::Reciprocal, |grad, y| grad.neg() * y.square()?)
     }
 
     /// e to the power of each element.
     #[track_caller]
     pub fn exp(&self) -> Result<Tensor> {
-        self.saving_result("exp", |grad, y| grad * y)
+        self.saving_result(Primitive::Exp, |grad, y| grad * y)
     }
 
     /// 2 to the power of each element.
     #[track_caller]
     pub fn exp2(&self) -> Result<Tensor> {
-        self.saving_result("exp2", |grad, y| grad * (y * LN_2))
+        self.saving_result(Primitive::Exp2, |grad, y| grad * (y * LN_2))
     }
 
     /// `exp(x) - 1`, accurate near zero.
     #[track_caller]
     pub fn expm1(&self) -> Result<Tensor> {
-        self.saving_result("expm1", |grad, y| grad * (y + 1.0))
+        self.saving_result(Primitive::Expm1, |grad, y| grad * (y + 1.0))
     }
 
     /// The natural logarithm of each element.
     #[track_caller]
     pub fn log(&self) -> Result<Tensor> {
-        self.saving_input("log", |grad, x| grad / x)
+        self.saving_input(Primitive::Log, |grad, x| grad / x)
     }
 
     /// The base-2 logarithm of each element.
     #[track_caller]
     pub fn log2(&self) -> Result<Tensor> {
-        self.saving_input("log2", |grad, x| grad / (x * LN_2))
+        self.saving_input(Primitive::Log2, |grad, x| grad / (x * LN_2))
     }
 
     /// The base-10 logarithm of each element.
     #[track_caller]
     pub fn log10(&self) -> Result<Tensor> {
-        self.saving_input("log10", |grad, x| grad / (x * LN_10))
+        self.saving_input(Primitive::Log10, |grad, x| grad / (x * LN_10))
     }
 
     /// `log(1 + x)`, accurate near zero.
     #[track_caller]
     pub fn log1p(&self) -> Result<Tensor> {
-        self.saving_input("log1p", |grad, x| grad / (x + 1.0))
+        self.saving_input(Primitive::Log1p, |grad, x| grad / (x + 1.0))
     }
 
     /// The error function of each element.
     #[track_caller]
     pub fn erf(&self) -> Result<Tensor> {
-        self.saving_input("erf", |grad, x| grad * FRAC_2_SQRT_PI * x.square()?.neg()?.exp()?)
+        self.saving_input(Primitive::Erf, |grad, x| grad * FRAC_2_SQRT_PI * x.square()?.neg()?.exp()?)
     }
 
     /// The inverse of [`erf`](Tensor::erf) for each element.
     #[track_caller]
     pub fn erfinv(&self) -> Result<Tensor> {
-        self.saving_input("erfinv", |grad, x| grad / FRAC_2_SQRT_PI * x.erfinv()?.square()?.exp()?)
+        self.saving_input(Primitive::Erfinv, |grad, x| grad / FRAC_2_SQRT_PI * x.erfinv()?.square()?.exp()?)
     }
 }
 

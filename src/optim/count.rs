@@ -13,7 +13,7 @@ use crate::executor::Device;
 use crate::io::State;
 use crate::platform::CAN_BLOCK;
 use crate::tensor::args::sealed::Input;
-use crate::tensor::{Arg, Fate, Tensor, Transaction, map};
+use crate::tensor::{Arg, Fate, Primitive, Tensor, Transaction, map};
 
 /// A table is for so many counts, and serves until the count has left it.
 const TABLE_COUNTS: u64 = 512;
@@ -154,7 +154,7 @@ impl Count {
         let (column, cancelled) = ((self.steps - table.first) as usize, advance.cancelled(device)?);
         let pick = |row: usize| {
             let presumed = Arg::Scalar(Scalar::Int((row * table.rows.shape()[1] + column) as i64));
-            table.rows.take_unchecked(&map("sub", &[presumed, (&cancelled).into()], DType::I32, DType::I32)?)
+            table.rows.take_unchecked(&map(Primitive::Sub, &[presumed, (&cancelled).into()], DType::I32, DType::I32)?)
         };
         let picked = [pick(0)?, pick(1)?];
         advance.lookups.push((self.steps, table.clone(), picked.clone()));

@@ -63,7 +63,6 @@ impl RmsPropBuilder {
         RmsPropBuilder { centered, ..self }
     }
 
-    #[inline]
     fn finish(self, groups: Vec<ParamGroup>) -> Result<RmsProp> {
         check_range("alpha", self.alpha, 0.0..1.0)?;
         check_range("eps", self.eps, 0.0..f64::INFINITY)?;
@@ -74,7 +73,6 @@ impl RmsPropBuilder {
         })
     }
 
-    #[inline]
     fn start(&self, parameter: &Tensor) -> Result<Averages> {
         let zeros_if = |needed: bool| needed.then(|| zero_state(parameter)).transpose();
         Ok(Averages {
@@ -84,7 +82,6 @@ impl RmsPropBuilder {
         })
     }
 
-    #[inline]
     fn apply(&self, update: Update<'_, Averages>) -> Result<()> {
         let (grad, Averages { square, mean, velocity }) = (update.penalized()?, &*update.state);
         let mut spread = square.lerp_(&grad.square()?, 1.0 - self.alpha)?;
@@ -100,13 +97,11 @@ impl RmsPropBuilder {
 }
 
 impl Optimizer for RmsProp {
-    #[inline]
     fn step(&mut self) -> Result<()> {
         let RmsProp { settings, state } = self;
         op("RmsProp::step", || state.step(|parameter| settings.start(parameter), |update| settings.apply(update)))
     }
 
-    #[inline]
     fn visit_state(&mut self, state: &mut State<'_>) -> Result<()> {
         let visit = |Averages { square, mean, velocity }: &mut Averages, state: &mut State<'_>| {
             state.tensor("square_avg", square);

@@ -75,7 +75,6 @@ impl GradScalerBuilder {
     }
 
     /// Makes the scaler.
-    #[inline]
     #[track_caller]
     pub fn build(self, device: &Device) -> Result<GradScaler> {
         op("GradScaler", || {
@@ -90,7 +89,6 @@ impl GradScalerBuilder {
 
 impl GradScaler {
     /// A scaler with PyTorch's defaults.
-    #[inline]
     #[track_caller]
     pub fn new(device: &Device) -> Result<GradScaler> {
         GradScaler::builder().build(device)
@@ -107,7 +105,6 @@ impl GradScaler {
     }
 
     /// `loss` times the scale, as `f32`.
-    #[inline]
     #[track_caller]
     pub fn scale(&self, loss: &Tensor) -> Result<Tensor> {
         op("GradScaler::scale", || loss.to_dtype(DType::F32)? * &self.scale)
@@ -144,7 +141,6 @@ impl GradScaler {
     }
 
     /// Adjusts the scale for the next iteration. Call it once, after every optimizer's `step`.
-    #[inline]
     #[track_caller]
     pub fn update(&mut self) -> Result<()> {
         op("GradScaler::update", || {
@@ -169,7 +165,6 @@ impl GradScaler {
         })
     }
 
-    #[inline]
     pub(crate) fn visit_state(&mut self, state: &mut State<'_>) -> Result<()> {
         state.tensor("scale", &self.scale);
         state.tensor("growth_tracker", &self.streak);

@@ -93,7 +93,6 @@ impl ShampooBuilder {
         ShampooBuilder { precondition_every: steps, ..self }
     }
 
-    #[inline]
     fn finish(self, groups: Vec<ParamGroup>) -> Result<Shampoo> {
         Moments::check(self.betas, self.eps)?;
         check_range("damping", self.damping, 0.0..f64::INFINITY)?;
@@ -107,7 +106,6 @@ impl ShampooBuilder {
         })
     }
 
-    #[inline]
     fn start(&self, parameter: &Tensor) -> Result<Blocks> {
         let mut tilings = Vec::new();
         if parameter.ndim() >= 2 && parameter.numel() > 0 {
@@ -131,7 +129,6 @@ impl ShampooBuilder {
         Ok(Blocks { moments: Moments::new(parameter)?, tilings, calls: Count::default() })
     }
 
-    #[inline]
     fn apply(&self, Update { parameter, grad, state, lr, weight_decay, step }: Update<'_, Blocks>) -> Result<()> {
         let adam = state.moments.advance(step, &grad, self.betas, self.eps)?;
         state.calls.advance(step);
@@ -157,7 +154,6 @@ impl ShampooBuilder {
     }
 
     /// The inverse fourth root, up to a factor: only the step's direction is used.
-    #[inline]
     fn inverse_root(&self, statistics: &Tensor) -> Result<Tensor> {
         let (values, vectors) = statistics.eigh()?;
         let shares = (values.clamp_min(0.0)? / values.amax(keepdim(-1))?.clamp_min(f32::MIN_POSITIVE))?;
@@ -166,14 +162,12 @@ impl ShampooBuilder {
     }
 }
 
-#[inline]
 fn as_matrix(tensor: &Tensor) -> Result<Tensor> {
     tensor.view([tensor.shape()[0] as isize, -1])
 }
 
 impl Tiling {
     /// The view `[block row, block column, row, column]` of its part of a tensor in the parameter's shape.
-    #[inline]
     fn blocks(&self, tensor: &Tensor) -> Result<Tensor> {
         let cut = |matrix: Tensor, dim: isize| {
             let (start, count, size) = self.spans[dim as usize];
@@ -184,13 +178,11 @@ impl Tiling {
 }
 
 impl Optimizer for Shampoo {
-    #[inline]
     fn step(&mut self) -> Result<()> {
         let Shampoo { settings, state } = self;
         op("Shampoo::step", || state.step(|parameter| settings.start(parameter), |update| settings.apply(update)))
     }
 
-    #[inline]
     fn visit_state(&mut self, state: &mut State<'_>) -> Result<()> {
         let visit = |own: &mut Blocks, state: &mut State<'_>| {
             for (number, Tiling { statistics, roots, .. }) in own.tilings.iter().enumerate() {

@@ -7,7 +7,7 @@ use super::args::sealed::Input;
 use crate::dtype::{DType, Scalar};
 use crate::error::{Result, invalid};
 use crate::executor::Device;
-use crate::graph::{Function, Op, Operand};
+use crate::graph::{Function, Op, Operand, Primitive};
 use crate::layout::{Layout, broadcast_shapes, copied};
 
 /// An argument of an elementwise primitive.
@@ -56,8 +56,8 @@ pub(crate) fn promote(a: Arg<'_>, b: Arg<'_>) -> DType {
     if strong.0 == weak.0 || weak.1.category() > strong.1.category() { strong.1.promote(weak.1) } else { strong.1 }
 }
 
-/// Applies the WGSL function `name` to broadcast arguments, converted to `compute`, giving `dtype`.
-pub(crate) fn map(name: &'static str, args: &[Arg<'_>], compute: DType, dtype: DType) -> Result<Tensor> {
+/// Applies `primitive` to broadcast arguments, converted to `compute`, giving `dtype`.
+pub(crate) fn map(primitive: Primitive, args: &[Arg<'_>], compute: DType, dtype: DType) -> Result<Tensor> {
     let mut tensors = args.iter().filter_map(Arg::tensor);
     let first = tensors.next().ok_or_else(|| invalid!("at least one operand must be a tensor"))?;
     let mut shape = copied(first.shape());
@@ -77,7 +77,7 @@ pub(crate) fn map(name: &'static str, args: &[Arg<'_>], compute: DType, dtype: D
             Arg::Tensor(tensor) | Arg::Raw(tensor) => operands.push(tensor.broadcast_operand(&shape)?),
         }
     }
-    Tensor::generate(first.device(), Function::Named(name), operands, &shape, dtype)
+    Tensor::generate(first.device(), Function::Apply(primitive), operands, &shape, dtype)
 }
 
 pub(super) fn scalar_operand(scalar: Scalar, dtype: DType) -> Result<Operand> {
@@ -103,9 +103,9 @@ impl Tensor {
         Tensor::generate(device, Function::Cast, smallvec![Operand::Position(layout)], &shape, DType::I32)
     }
 
-    /// Applies the WGSL function `name` to each element.
-    pub(crate) fn map(&self, name: &'static str, dtype: DType) -> Result<Tensor> {
-        map(name, &[self.into()], dtype, dtype)
+    /// Applies `primitive` to each element.
+    pub(crate) fn map(&self, primitive: Primitive, dtype: DType) -> Result<Tensor> {
+        map(primitive, &[self.into()], dtype, dtype)
     }
 
     /// An unrecorded, row-major copy as `dtype`. A value never changes, so a copy of a whole one shares it.

@@ -38,6 +38,7 @@ use crate::error::{Result, ensure};
 use crate::executor::Device;
 // The layers above need these too, for what they keep on the host and for what they read.
 pub(crate) use crate::executor::{Reports, check_may_change, is_warming_up, warm_up_number};
+pub(crate) use crate::graph::Primitive;
 use crate::graph::{Op, Operand, Value};
 use crate::layout::{Layout, resolve_dim};
 use crate::site::in_op;

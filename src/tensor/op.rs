@@ -1,6 +1,4 @@
 //! The scope in which every op runs.
-//!
-//! Each op gets its own copy of `op`, so that holds next to nothing: the library's build time depends on it.
 
 use std::panic::Location;
 use std::sync::{Arc, Weak};
@@ -32,7 +30,6 @@ struct Running {
 }
 
 impl Running {
-    #[inline(never)]
     fn start(name: &'static str, location: &'static Location<'static>) -> Running {
         let (_site, hold) = (enter_op(name, location), Hold::start());
         if hold.is_outermost() {
@@ -41,7 +38,6 @@ impl Running {
         Running { is_checked: hold.is_outermost() && start_checking(), hold, _site }
     }
 
-    #[inline(never)]
     fn finish<T>(self, mut result: Result<T>) -> Result<T> {
         if self.hold.is_outermost() {
             let mut oversized = OVERSIZED.edit(std::mem::take).into_iter();

@@ -8,7 +8,7 @@ use crate::dtype::{DType, Scalar};
 use crate::error::{Result, ensure};
 use crate::executor::{Device, is_nested};
 use crate::generator::Generator;
-use crate::graph::{Function, Operand};
+use crate::graph::{Function, Operand, Primitive};
 use crate::layout::{Layout, check_shape};
 
 impl Tensor {
@@ -23,7 +23,7 @@ impl Tensor {
                 DType::F16 => 11,
                 _ => 24,
             };
-            draw("uniform", &[digits], shape.as_ref(), DType::F32, options)?.cast(dtype)
+            draw(Primitive::Uniform, &[digits], shape.as_ref(), DType::F32, options)?.cast(dtype)
         })
     }
 
@@ -33,7 +33,7 @@ impl Tensor {
         op("randn", || {
             let options = options.into();
             let dtype = float_dtype(&options)?;
-            draw("normal", &[], shape.as_ref(), DType::F32, options)?.cast(dtype)
+            draw(Primitive::Normal, &[], shape.as_ref(), DType::F32, options)?.cast(dtype)
         })
     }
 
@@ -54,7 +54,8 @@ impl Tensor {
                 fits(range.start) && fits(range.end - 1) && count.is_ok(),
                 "the range {range:?} is too wide for {dtype}"
             );
-            draw("integer", &[range.start as u32, count.unwrap_or(1)], shape.as_ref(), DType::I32, options)?.cast(dtype)
+            draw(Primitive::Integer, &[range.start as u32, count.unwrap_or(1)], shape.as_ref(), DType::I32, options)?
+                .cast(dtype)
         })
     }
 
@@ -120,7 +121,7 @@ fn float_dtype(options: &TensorOptions<'_>) -> Result<DType> {
 
 /// Applies a function of `shaders/random.wgsl`, with its extra `parameters`, to the generator's next draw.
 fn draw(
-    name: &'static str,
+    primitive: Primitive,
     parameters: &[u32],
     shape: &[usize],
     dtype: DType,
@@ -132,7 +133,7 @@ fn draw(
         options.device.check_size(shape, options.dtype.unwrap_or(dtype))?;
     }
     let draw = Draw::next(options.generator.unwrap_or(options.device.generator()));
-    draw.numbers(name, parameters, options.device, Layout::dense(shape), dtype)
+    draw.numbers(primitive, parameters, options.device, Layout::dense(shape), dtype)
 }
 
 /// One draw from a generator. Any part of it can be computed any number of times.
@@ -151,17 +152,17 @@ impl Draw {
 
     /// The uniform numbers in `[0, 1)` at `places`.
     pub fn uniform(self, device: &Device, places: Layout) -> Result<Tensor> {
-        self.numbers("uniform", &[f32::MANTISSA_DIGITS], device, places, DType::F32)
+        self.numbers(Primitive::Uniform, &[f32::MANTISSA_DIGITS], device, places, DType::F32)
     }
 
     /// Numbers from the exponential distribution with rate 1.
     pub fn exponential(self, device: &Device, shape: &[usize]) -> Result<Tensor> {
-        self.numbers("exponential", &[], device, Layout::dense(shape), DType::F32)
+        self.numbers(Primitive::Exponential, &[], device, Layout::dense(shape), DType::F32)
     }
 
     fn numbers(
         self,
-        name: &'static str,
+        primitive: Primitive,
         parameters: &[u32],
         device: &Device,
         places: Layout,
@@ -170,6 +171,6 @@ impl Draw {
         let shape = places.shape.clone();
         let scalars = self.0.iter().chain(parameters).map(|&word| Operand::Scalar(word, DType::I32));
         let operands = [Operand::Position(places)].into_iter().chain(scalars).collect();
-        Tensor::generate(device, Function::Named(name), operands, &shape, dtype)
+        Tensor::generate(device, Function::Apply(primitive), operands, &shape, dtype)
     }
 }

@@ -6,7 +6,6 @@ use super::Tensor;
 use super::args::{Dims, sealed};
 use crate::error::Result;
 use crate::layout::{Shape, resolve_dims};
-use crate::sort::sort_by_key;
 
 /// The dimensions of one tensor that a reduction removes.
 #[derive(Clone)]
@@ -30,7 +29,7 @@ impl Reduced {
             Some(list) if !list.is_empty() => resolve_dims(&list, shape)?,
             _ => (0..shape.len()).collect(),
         };
-        sort_by_key(&mut dims, |&dim| dim);
+        dims.sort_unstable();
         Ok(Reduced { dims, keep, input: Shape::from_slice(shape) })
     }
 

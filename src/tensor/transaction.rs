@@ -12,7 +12,7 @@ use super::Tensor;
 use crate::dtype::DType;
 use crate::error::{Error, Result};
 use crate::executor::{Batch, Device, hold};
-use crate::graph::{Function, Guards, Op, Operand, Value};
+use crate::graph::{CheckSet, Function, Op, Operand, Primitive, Value};
 use crate::layout::Layout;
 use crate::local::{Edit, Local};
 use crate::site::OnExit;
@@ -20,7 +20,7 @@ use crate::site::OnExit;
 /// Writes that take effect together, and only if what they are computed from is sound.
 pub(crate) struct Transaction {
     device: Device,
-    guards: Guards,
+    checks: CheckSet,
     batch: Arc<Batch>,
 }
 
@@ -56,10 +56,10 @@ pub(crate) fn all_or_nothing<T>(
         return body(&outer);
     }
     let own = inputs.into_iter().filter(|input| input.device() == device);
-    let guards = own.fold(Guards::default(), |guards, input| guards.union(input.value().guards()));
+    let checks = own.fold(CheckSet::default(), |checks, input| checks.union(input.value().checks()));
     hold(|| {
-        let failure = Failure::of(&guards, device)?;
-        let transaction = Arc::new(Transaction { device: device.clone(), guards, batch: Arc::default() });
+        let failure = Failure::of(&checks, device)?;
+        let transaction = Arc::new(Transaction { device: device.clone(), checks, batch: Arc::default() });
         CURRENT.edit(|current| *current = Some((transaction.clone(), failure)));
         let _end = OnExit(|| drop(CURRENT.edit(Option::take)));
         body(&transaction).inspect_err(|error| device.abort(&transaction.batch, error))
@@ -73,12 +73,12 @@ impl Transaction {
 
     /// Whether it began with checks that had not passed.
     pub fn has_checks(&self) -> bool {
-        self.guards.checks().next().is_some()
+        self.checks.iter().next().is_some()
     }
 
     pub fn fate(&self) -> Fate {
         let mut is_open = Arc::strong_count(&self.batch) > 1;
-        for check in self.guards.checks() {
+        for check in self.checks.iter() {
             match check.verdict() {
                 Ok(verdict) => is_open |= verdict.is_some(),
                 Err(_) => return Fate::Cancelled,
@@ -93,12 +93,12 @@ impl Transaction {
 
     /// Waits until its fate is known.
     pub fn conclude(&self) -> Result<()> {
-        self.device.await_verdicts(&self.guards)
+        self.device.await_verdicts(&self.checks)
     }
 
     /// An `i32` scalar that is 1 if a check cancels it, and otherwise 0. There is none if all have passed.
     pub fn cancellation(&self) -> Result<Option<Tensor>> {
-        match Failure::of(&self.guards, &self.device)? {
+        match Failure::of(&self.checks, &self.device)? {
             Failure::No => Ok(None),
             Failure::Yes(_) => Tensor::ones([], (&self.device, DType::I32)).map(Some),
             Failure::If(faults) => faults.ne(0)?.to_dtype(DType::I32).map(Some),
@@ -107,9 +107,9 @@ impl Transaction {
 }
 
 impl Failure {
-    fn of(guards: &Guards, device: &Device) -> Result<Failure> {
+    fn of(checks: &CheckSet, device: &Device) -> Result<Failure> {
         let mut failure = Failure::No;
-        for check in guards.checks() {
+        for check in checks.iter() {
             let verdict = match check.verdict() {
                 Ok(None) => continue,
                 Ok(Some(verdict)) => verdict,
@@ -128,7 +128,7 @@ impl Failure {
 fn count_faults(verdict: Value, device: &Device) -> Result<Tensor> {
     let len = verdict.len();
     let operands = smallvec![Operand::Read(verdict, Layout::dense(&[len]))];
-    let copy = device.record_vouched(Op::Map(Function::Cast), &[len], DType::I32, operands, Guards::default())?;
+    let copy = device.record_vouched(Op::Map(Function::Cast), &[len], DType::I32, operands, CheckSet::default())?;
     match len {
         1 => Ok(Tensor::from_value(device, copy, &[])),
         _ => Tensor::from_value(device, copy, &[len]).ne(0)?.sum(..),
@@ -149,19 +149,19 @@ pub(super) fn protection(target: &Tensor, source: &Tensor) -> Result<Option<Prot
         if !is_state {
             return Ok(None);
         }
-        let failure = Failure::of(source.value().guards(), device)?;
+        let failure = Failure::of(source.value().checks(), device)?;
         // The fault may lie in state of the caller's own, and would then stop every later write without a word.
         if let Failure::Yes(error) = &failure {
             device.report(error.clone());
         }
         return Ok(Some(Protection { failure, batch: None }));
     };
-    let (guards, batch) = (source.value().guards().clone(), Some(transaction.batch.clone()));
-    if transaction.guards.covers(&guards) {
+    let (checks, batch) = (source.value().checks().clone(), Some(transaction.batch.clone()));
+    if transaction.checks.covers(&checks) {
         return Ok(Some(Protection { failure, batch }));
     }
     // A fault from within the transaction must stay with a temporary, which may yet be written to the state.
-    let failure = is_state.then(|| Failure::of(&guards.union(&transaction.guards), device)).transpose()?;
+    let failure = is_state.then(|| Failure::of(&checks.union(&transaction.checks), device)).transpose()?;
     Ok(failure.map(|failure| Protection { failure, batch }))
 }
 
@@ -174,13 +174,13 @@ impl Protection {
             Failure::No => return Ok(Some(new)),
             Failure::If(faults) => faults,
         };
-        let (shape, choose) = (target.shape(), Op::Map(Function::Named("choose")));
+        let (shape, choose) = (target.shape(), Op::Map(Function::Apply(Primitive::Choose)));
         let operands = smallvec![
             Operand::Read(old.clone(), target.layout().clone()),
             Operand::Read(new, Layout::dense(shape)),
             faults.broadcast_operand(shape)?,
         ];
-        target.device().record_vouched(choose, shape, target.dtype(), operands, old.guards().clone()).map(Some)
+        target.device().record_vouched(choose, shape, target.dtype(), operands, old.checks().clone()).map(Some)
     }
 
     pub fn journal(&self, target: &Tensor, old: &Value, new: &Value) {

@@ -5,7 +5,6 @@ use super::{Reduced, Tensor, op};
 use crate::dtype::DType;
 use crate::error::{Result, ensure, invalid};
 use crate::layout::{Layout, Shape, check_shape, numel, resolve_dim, resolve_dims, wrap};
-use crate::sort::sort_by_key;
 
 impl Tensor {
     /// A view with another shape, in which one size may be -1. It fails if the strides don't allow one.
@@ -296,7 +295,6 @@ impl Tensor {
     }
 
     /// This tensor if it has `dtype`, or else a converted copy. Floats become integers by dropping their fraction.
-    #[inline(never)]
     #[track_caller]
     pub fn to_dtype(&self, dtype: DType) -> Result<Tensor> {
         op("to_dtype", || if dtype == self.dtype() { Ok(self.clone()) } else { self.converted(dtype) })
@@ -305,7 +303,7 @@ impl Tensor {
     /// The view that `permute(order)` turns into this tensor.
     pub(crate) fn unpermute(&self, order: &[usize]) -> Result<Tensor> {
         let mut inverse: Shape = (0..order.len()).collect();
-        sort_by_key(&mut inverse, |&dim| order[dim]);
+        inverse.sort_by_key(|&dim| order[dim]);
         self.permute(&inverse[..])
     }
 

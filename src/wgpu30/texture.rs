@@ -21,7 +21,6 @@ struct Rows {
 }
 
 impl Rows {
-    #[inline]
     fn of(texture: &wgpu::Texture) -> Result<Rows> {
         let format = texture.format().remove_srgb_suffix();
         let (dtype, channels) = match format {
@@ -48,12 +47,10 @@ impl Rows {
     }
 
     /// From red, green, blue and alpha to the texture's order, or back.
-    #[inline]
     fn reorder(&self, texels: Tensor) -> Result<Tensor> {
         if self.is_bgra { texels.flip([2])?.roll([-1], [2]) } else { Ok(texels) }
     }
 
-    #[inline]
     fn check_dtype(&self, dtype: DType) -> Result<()> {
         let bytes = if self.dtype == DType::U8 { " or u8" } else { "" };
         ensure!(dtype.is_float() || dtype == self.dtype, "its tensor must be floating-point{bytes}, not {dtype}");
@@ -68,7 +65,6 @@ impl Rows {
 /// to 1. Values are stored as they are, so those for an sRGB format are sRGB-encoded, as in an image file.
 ///
 /// The texture needs the usage `COPY_DST`. The copy is submitted at once, unless the device is paced.
-#[inline]
 #[track_caller]
 pub fn to_texture(tensor: &Tensor, texture: &wgpu::Texture) -> Result<()> {
     op("to_texture", || {
@@ -87,7 +83,6 @@ pub fn to_texture(tensor: &Tensor, texture: &wgpu::Texture) -> Result<()> {
     })
 }
 
-#[inline]
 fn encode(mut picture: Tensor, rows: &Rows) -> Result<Tensor> {
     let is_bytes = rows.dtype == DType::U8;
     if is_bytes && picture.dtype().is_float() {

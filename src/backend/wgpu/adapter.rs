@@ -7,7 +7,6 @@ use super::{Wgpu, speed};
 use crate::backend::quirks::Quirks;
 use crate::backend::{AdapterInfo, AdapterKind, Limits, Request};
 use crate::error::{Error, Result};
-use crate::sort::sort_by_key;
 
 const MATRICES: Features =
     Features::EXPERIMENTAL_COOPERATIVE_MATRIX.union(Features::SHADER_F16).union(Features::SUBGROUP);
@@ -59,7 +58,7 @@ pub(crate) async fn list() -> Vec<(AdapterInfo, wgpu::Adapter)> {
         is_wanted && adapter.get_downlevel_capabilities().flags.contains(wgpu::DownlevelFlags::COMPUTE_SHADERS)
     };
     let mut found: Vec<_> = adapters.into_iter().filter(computes).map(|a| (describe(&a.get_info()), a)).collect();
-    sort_by_key(&mut found, |(info, _)| info.kind as u8);
+    found.sort_by_key(|(info, _)| info.kind as u8);
     found
 }
 

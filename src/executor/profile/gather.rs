@@ -14,7 +14,6 @@ use crate::executor::Device;
 use crate::executor::plans::{Executable, Launch};
 use crate::graph::{Id, Inst, Op, Program};
 use crate::site::Origin;
-use crate::sort::sort_by_key;
 
 /// What tells one origin from another.
 type Identity = (&'static str, &'static Location<'static>, Option<String>, bool);
@@ -31,7 +30,6 @@ pub(super) struct Studied<'a> {
 }
 
 /// `times` holds the start and the end of each span.
-#[inline]
 pub(super) fn profile(device: &Device, runs: &[Run], times: &[Moment]) -> Profile {
     let (mut plans, mut plan_of) = (Vec::new(), FxHashMap::default());
     let (mut kernels, mut row_of) = (Vec::new(), FxHashMap::default());
@@ -60,7 +58,7 @@ pub(super) fn profile(device: &Device, runs: &[Run], times: &[Moment]) -> Profil
     }
 
     let mut ranked: Vec<(usize, KernelProfile)> = kernels.into_iter().enumerate().collect();
-    sort_by_key(&mut ranked, |(_, kernel)| std::cmp::Reverse(kernel.time));
+    ranked.sort_by_key(|(_, kernel)| std::cmp::Reverse(kernel.time));
     let mut rank = vec![0; ranked.len()];
     ranked.iter().enumerate().for_each(|(place, (row, _))| rank[*row] = place);
     let kernels: Vec<KernelProfile> = ranked.into_iter().map(|(_, kernel)| kernel).collect();
@@ -71,7 +69,6 @@ pub(super) fn profile(device: &Device, runs: &[Run], times: &[Moment]) -> Profil
 }
 
 impl KernelProfile {
-    #[inline]
     fn add(&mut self, other: &KernelProfile) {
         self.time += other.time;
         self.calls += other.calls;
@@ -82,7 +79,6 @@ impl KernelProfile {
 }
 
 impl<'a> Studied<'a> {
-    #[inline]
     fn new(executable: &'a Executable, device: &Device) -> Self {
         let (lowered, actions) = (compiler::lower(&executable.program, &device.0.limits), &executable.actions);
         let mut covered: Vec<Vec<Id>> = (0..actions.len()).map(|action| lowered.covers(action)).collect();
@@ -99,7 +95,6 @@ impl<'a> Studied<'a> {
     }
 
     /// A row for one call, and the identities of its origins.
-    #[inline]
     fn call(&self, run: &Run, span: &Span, time: Option<Duration>) -> (KernelProfile, Vec<Identity>) {
         let covered = &self.covered[span.action];
         let identity = |Origin { site, backward }: &Origin| (site.op, site.location(), site.module(), *backward);
@@ -131,7 +126,6 @@ impl<'a> Studied<'a> {
 }
 
 /// The operands and the result of the heaviest op among `covered`, or else the largest result.
-#[inline]
 fn shapes(program: &Program, covered: &[Id]) -> String {
     let weight = |inst: &&Inst| match inst.op {
         Op::Map(_) | Op::Input | Op::Empty => (1, inst.len()),

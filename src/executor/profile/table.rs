@@ -9,7 +9,6 @@ use crate::site::Origin;
 const LINES: usize = 6;
 
 impl fmt::Display for Profile {
-    #[inline]
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let total = self.time().as_secs_f64();
         let clock = if self.timestamps { "timestamps" } else { "the host's clock" };
@@ -41,7 +40,6 @@ impl fmt::Display for Profile {
 }
 
 /// One text for each source line among `origins`, with the ops that it called.
-#[inline]
 pub(super) fn lines(origins: &[Origin]) -> Vec<String> {
     let mut lines: Vec<(String, Vec<String>)> = Vec::new();
     for Origin { site, backward } in origins {
@@ -57,7 +55,6 @@ pub(super) fn lines(origins: &[Origin]) -> Vec<String> {
     lines.into_iter().map(|(place, ops)| place + &ops.join(", ")).collect()
 }
 
-#[inline]
 pub(super) fn size(bytes: u64) -> String {
     match [("GiB", 30), ("MiB", 20), ("KiB", 10)].into_iter().find(|(_, shift)| bytes >> shift > 0) {
         Some((unit, shift)) => format!("{:.1} {unit}", bytes as f64 / f64::from(1u32 << shift)),

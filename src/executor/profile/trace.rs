@@ -8,7 +8,6 @@ use super::table::lines;
 
 impl Profile {
     /// Every call on the device's timeline, as JSON that Perfetto and `chrome://tracing` open.
-    #[inline]
     pub fn chrome_trace(&self) -> String {
         let name = |kind: &str, name: &str| {
             format!(r#"{{"ph":"M","pid":1,"tid":1,"name":"{kind}_name","args":{{"name":{}}}}}"#, quoted(name))
@@ -44,7 +43,6 @@ fn microseconds(time: Duration) -> String {
     format!("{}.{:03}", time.as_micros(), time.subsec_nanos() % 1000)
 }
 
-#[inline]
 fn quoted(text: &str) -> String {
     let mut json = String::from('"');
     for character in text.chars() {

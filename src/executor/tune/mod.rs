@@ -35,7 +35,6 @@ use crate::graph::{Op, Program};
 use crate::kernels::{Kernel, probe};
 use crate::platform::Instant;
 use crate::site::OnExit;
-use crate::sort::sort_by_key;
 
 /// A kernel with less work than this costs little more than its launch.
 const WORTH_TUNING: u64 = 1 << 20;
@@ -263,7 +262,7 @@ impl Device {
         };
         let mut candidates: Vec<Candidate> = (1..rule.kernel.candidates).filter_map(candidate).collect();
         // The library, of which there is one at most, has the most to gain.
-        sort_by_key(&mut candidates, |candidate| candidate.kernel.sequence.stages.is_empty());
+        candidates.sort_by_key(|candidate| candidate.kernel.sequence.stages.is_empty());
         operands.extend(candidates.first().into_iter().flat_map(|first| Operand::temporaries(&first.kernel)));
         let bytes: usize = operands.iter().map(|operand| operand.bytes << usize::from(operand.written)).sum();
         let has_integers = operands.iter().any(|operand| operand.dtype == DType::I32);

@@ -4,7 +4,6 @@ use super::form::{Along, Presented, Problem, Side};
 use super::{SIDES, Scheduled};
 use crate::kernels::Argument;
 use crate::kernels::shader::Shader;
-use crate::sort::sort_by_key;
 
 /// The invocations of a workgroup: one SIMD vector of a software adapter.
 const LANES: usize = 8;
@@ -72,7 +71,7 @@ fn fitted(problem: &Problem, sides: &[Side; 2]) -> Vec<Shape> {
             }
         }
     }
-    sort_by_key(&mut shapes, |shape| shape.cost(problem, sides));
+    shapes.sort_by_key(|shape| shape.cost(problem, sides));
     shapes
 }
 

@@ -30,7 +30,6 @@ struct Pass {
 
 impl Attention {
     /// The variant that is forced, or else that suits the device.
-    #[inline]
     pub(super) fn variant(&self, device: &Device) -> Variant {
         let widest = self.widths[0].max(self.widths[1]);
         match Variant::among(Variant::ATTENTION, forced()) {
@@ -44,7 +43,6 @@ impl Attention {
     }
 
     /// The result and its totals, both permuted by `self.order`, or `None` if the device can't hold them.
-    #[inline]
     pub(super) fn flash(&self, variant: Variant, inputs: &[&Tensor]) -> Result<Option<[Tensor; 2]>> {
         let mut pass = self.pass(FlashPass::Forward, variant, &named(inputs), self.order.clone());
         let (width, dtype) = (self.widths[1], inputs[0].dtype());
@@ -62,7 +60,6 @@ impl Attention {
     }
 
     /// The `wanted` gradients of the queries, keys and values, or `None` if the device can't hold them.
-    #[inline]
     pub(super) fn flash_gradients(
         &self,
         variant: Variant,
@@ -117,7 +114,6 @@ impl Attention {
     }
 
     /// The order in memory of the dimensions of `input`, with its columns last. If it is broadcast, the usual order.
-    #[inline]
     fn order_like(&self, input: &Tensor) -> Shape {
         let last = self.scores.len() - 1;
         if input.ndim() != last + 1 || input.layout().overlaps() {
@@ -127,7 +123,6 @@ impl Attention {
     }
 
     /// Sums a gradient that has the queries' heads over the run of them that each head of `input` serves.
-    #[inline]
     fn sum_heads(&self, grad: Tensor, input: &Tensor) -> Result<Tensor> {
         match (self.groups, input.shape()) {
             (Some(groups), &[.., heads, _, _]) if heads == groups => grad.unflatten(-3, [groups as isize, -1])?.sum(-3),
@@ -136,7 +131,6 @@ impl Attention {
     }
 
     /// A layout with the rank of the scores, and then with grouped heads as two dimensions.
-    #[inline]
     fn spread(&self, mut layout: Layout) -> Layout {
         while layout.rank() < self.scores.len() {
             layout = layout.unsqueeze(0);
@@ -151,7 +145,6 @@ impl Attention {
         layout
     }
 
-    #[inline]
     fn pass(&self, pass: FlashPass, variant: Variant, tensors: &[(FlashOperand, &Tensor)], order: Shape) -> Pass {
         let (rank, device) = (self.scores.len(), tensors[0].1.device());
         let tensor = |role| tensors.iter().find(|(theirs, _)| *theirs == role).map(|(_, tensor)| *tensor);
@@ -214,13 +207,11 @@ impl Pass {
         if self.flash.parts > 1 { DType::F32 } else { dtype }
     }
 
-    #[inline]
     fn fits(&self, width: usize, dtype: DType) -> bool {
         self.device.fits_binding(&[self.flash.parts, self.row_count(), width], self.stored_dtype(dtype))
     }
 
     /// One of its results, as `[parts, rows, width]`.
-    #[inline]
     fn record(&self, part: FlashPart, width: usize, dtype: DType) -> Result<Tensor> {
         let parts = if part == FlashPart::Summary { 1 } else { self.flash.parts };
         let (op, shape) = (Op::Flash { flash: self.flash, part }, [parts, self.row_count(), width]);
@@ -229,14 +220,12 @@ impl Pass {
     }
 
     /// A whole result, with the dimensions of its rows in their order in memory.
-    #[inline]
     fn permuted(&self, result: Tensor) -> Result<Tensor> {
         let mut shape: Shape = self.order.iter().map(|&dim| self.rows[dim]).collect();
         shape[self.rows.len() - 1] = result.numel() / self.row_count();
         result.into_shape(&shape)
     }
 
-    #[inline]
     fn summary(&self) -> Result<Tensor> {
         self.permuted(self.record(FlashPart::Summary, 4, DType::F32)?)?.unpermute(&self.order)
     }

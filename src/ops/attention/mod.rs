@@ -69,14 +69,12 @@ impl Tensor {
     /// assert_eq!(mixed.shape(), [2, 8, 10, 16]);
     /// # Ok::<(), Error>(())
     /// ```
-    #[inline]
     #[track_caller]
     pub fn scaled_dot_product_attention(&self, key: &Tensor, value: &Tensor) -> Result<Tensor> {
         self.scaled_dot_product_attention_with(key, value, AttentionOptions::new())
     }
 
     /// [`scaled_dot_product_attention`](Tensor::scaled_dot_product_attention), with options.
-    #[inline]
     #[track_caller]
     pub fn scaled_dot_product_attention_with(
         &self,
@@ -89,7 +87,6 @@ impl Tensor {
 
     /// Attention, as a row-major result whose dimensions are permuted by `order`, which keeps the last in its place.
     /// Heads can then be joined without a copy.
-    #[inline]
     #[track_caller]
     pub(crate) fn attend_permuted(
         &self,
@@ -122,7 +119,6 @@ struct Attention {
 }
 
 impl Attention {
-    #[inline]
     fn new(
         [query, key, value]: [&Tensor; 3],
         options: &AttentionOptions,
@@ -170,7 +166,6 @@ impl Attention {
     }
 
     /// The result, permuted by `self.order`, with its rule.
-    #[inline]
     fn attend(self, inputs: &[&Tensor]) -> Result<Tensor> {
         let variant = self.variant(inputs[0].device());
         let kept = if variant == Variant::AttentionPlain { None } else { no_grad(|| self.flash(variant, inputs))? };

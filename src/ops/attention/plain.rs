@@ -18,7 +18,6 @@ const FEW_QUERIES: usize = 128;
 
 impl Attention {
     /// An operand for the computation: in `f32` unless it is a `bool` mask, and with grouped heads as two dimensions.
-    #[inline]
     fn arranged(&self, x: &Tensor) -> Result<Tensor> {
         let x = if x.dtype().is_float() { x.to_dtype(DType::F32)? } else { x.clone() };
         match (self.groups, x.shape()) {
@@ -28,7 +27,6 @@ impl Attention {
         }
     }
 
-    #[inline]
     fn blocks(&self) -> impl Iterator<Item = Range<usize>> + use<> {
         let queries = self.scores[self.scores.len() - 2];
         let per_query = self.scores.iter().fold(1usize, |count, &size| count.saturating_mul(size)) / queries.max(1);
@@ -38,7 +36,6 @@ impl Attention {
     }
 
     /// The softmax of the scores of the queries in `block`.
-    #[inline]
     fn weights(&self, block: &Range<usize>, query: &Tensor, key: &Tensor, mask: Option<&Tensor>) -> Result<Tensor> {
         let mut scores = (rows(query, block)?.matmul(&key.t()?)? * self.scale)?;
         if let Some(mask) = mask {
@@ -59,14 +56,12 @@ impl Attention {
     }
 
     /// Applies the dropout of `block`, which is the same each time.
-    #[inline]
     fn dropped(&self, block: &Range<usize>, weights: &Tensor) -> Result<Tensor> {
         let Some((p, draw)) = self.dropout else { return Ok(weights.clone()) };
         let places = Layout::dense(&self.scores).slice(self.scores.len() - 2, block.start, block.len(), 1);
         (weights * self.arranged(&draw.uniform(weights.device(), places)?)?.ge(p))? * survivor_scale(p)
     }
 
-    #[inline]
     pub(super) fn mix(&self, inputs: &[&Tensor]) -> Result<Tensor> {
         let inputs: Vec<Tensor> = inputs.iter().map(|x| self.arranged(x)).collect::<Result<_>>()?;
         let piece = |block| {
@@ -78,7 +73,6 @@ impl Attention {
     }
 
     /// The gradients of the queries, the keys, the values and the mask.
-    #[inline]
     pub(super) fn gradients(&self, saved: &[&Tensor], grad: &Tensor, wanted: &[bool]) -> Result<Vec<Option<Tensor>>> {
         let inputs: Vec<Tensor> = saved.iter().map(|x| self.arranged(x)).collect::<Result<_>>()?;
         let (query, key, value, grad) = (&inputs[0], &inputs[1], &inputs[2], self.arranged(grad)?);
@@ -114,7 +108,6 @@ impl Attention {
 }
 
 /// The rows of `x` for the queries in `block`, or all of it if it is broadcast over them.
-#[inline]
 fn rows(x: &Tensor, block: &Range<usize>) -> Result<Tensor> {
     match x.shape() {
         [.., count, _] if *count != 1 && *count != block.len() => x.narrow(-2, block.start, block.len()),

@@ -7,7 +7,6 @@ use crate::disk::stable_hash;
 use crate::dtype::{DType, Scalar};
 use crate::error::{Result, ensure, invalid};
 use crate::graph::Wgsl;
-use crate::sort::sort_by_key;
 
 const MAX_WORDS: usize = 256;
 
@@ -27,7 +26,6 @@ pub(super) struct Declared {
     pub dtype: Option<DType>,
 }
 
-#[inline]
 pub(super) fn parse(name: &'static str, text: &str) -> Result<(Wgsl, Interface)> {
     // Browsers need this line, and naga refuses it.
     let text = text.trim_start_matches('\u{feff}').replace("enable subgroups;", "");
@@ -40,7 +38,7 @@ pub(super) fn parse(name: &'static str, text: &str) -> Result<(Wgsl, Interface)>
     let entry = entry.ok_or_else(|| invalid!("the WGSL needs a @compute entry point named main"))?;
 
     let mut resources: Vec<_> = module.global_variables.iter().filter_map(|(_, v)| Some((v.binding?, v))).collect();
-    sort_by_key(&mut resources, |(place, _)| (place.group, place.binding));
+    resources.sort_by_key(|(place, _)| (place.group, place.binding));
     let (mut interface, mut writable, mut words) = (Interface::default(), Vec::new(), 0);
     for (place, variable) in resources {
         let name = variable.name.clone().unwrap_or_default();
@@ -72,7 +70,6 @@ pub(super) fn parse(name: &'static str, text: &str) -> Result<(Wgsl, Interface)>
     Ok((Wgsl { name, text, digest, writable, words, invocations }, interface))
 }
 
-#[inline]
 fn numbers(module: &Module, ty: Handle<Type>, word: usize, found: &mut Vec<(usize, ScalarKind)>) -> Option<()> {
     let (count, scalar) = match &module.types[ty].inner {
         TypeInner::Scalar(scalar) => (1, scalar),
@@ -87,7 +84,6 @@ fn numbers(module: &Module, ty: Handle<Type>, word: usize, found: &mut Vec<(usiz
     (scalar.width == 4).then(|| found.extend((word..word + count).map(|word| (word, scalar.kind))))
 }
 
-#[inline]
 fn dtype(module: &Module, ty: Handle<Type>) -> Option<DType> {
     match module.types[ty].inner {
         TypeInner::Array { base, .. } => dtype(module, base),
@@ -101,7 +97,6 @@ fn dtype(module: &Module, ty: Handle<Type>) -> Option<DType> {
 }
 
 /// The bits of `value` as the type that is declared for it.
-#[inline]
 pub(super) fn word(value: Scalar, kind: ScalarKind) -> Result<u32> {
     let number = value.to_f64();
     let (name, bits) = match kind {

@@ -84,7 +84,6 @@ struct Launch {
 
 impl Kernel {
     /// Checks `wgsl`, and returns naga's message with its line if that has a mistake. Errors and profiles call it `name`.
-    #[inline]
     #[track_caller]
     pub fn new(name: &'static str, wgsl: &str) -> Result<Kernel> {
         op(name, || {
@@ -94,7 +93,6 @@ impl Kernel {
     }
 
     /// Starts a call.
-    #[inline]
     pub fn call(&self) -> KernelCall {
         KernelCall { kernel: self.clone(), arguments: Vec::new(), scalars: Vec::new(), backward: None }
     }
@@ -102,7 +100,6 @@ impl Kernel {
 
 impl KernelCall {
     /// Adds a tensor that it reads. A view is copied first, unless it is all of its storage in order.
-    #[inline]
     pub fn input(self, tensor: &Tensor) -> Self {
         self.with(Argument::Input(tensor.clone()))
     }
@@ -118,7 +115,6 @@ impl KernelCall {
     }
 
     /// Adds a result that is written in place, as by any op whose name ends in `_`. It may be a view.
-    #[inline]
     pub fn in_place(self, tensor: &Tensor) -> Self {
         self.with(Argument::InPlace(tensor.clone()))
     }
@@ -169,7 +165,6 @@ impl KernelCall {
         self
     }
 
-    #[inline]
     fn check(&self, tensors: &[Tensor], results: usize) -> Result<()> {
         let (declared, writable) = (&self.kernel.interface.buffers, &self.kernel.wgsl.writable);
         ensure!(
@@ -203,7 +198,6 @@ impl KernelCall {
         })
     }
 
-    #[inline]
     fn words(&self) -> Result<Vec<u32>> {
         let (declared, given) = (&self.kernel.interface.scalars, self.scalars.len());
         ensure!(declared.len() == given, "its uniform holds {} numbers, and it was given {given}", declared.len());
@@ -215,7 +209,6 @@ impl KernelCall {
     }
 }
 
-#[inline]
 fn grid(workgroups: &[usize], tensor: &Tensor) -> Result<[u32; 3]> {
     // CUDA has more along the first axis only.
     let most = [tensor.device().limits().grid_axis, 65_535, 65_535];
@@ -231,7 +224,6 @@ impl Argument {
     }
 
     /// What its buffer holds when the kernel starts.
-    #[inline]
     fn tensor(&self) -> Result<Tensor> {
         match self {
             Argument::Input(tensor) => Ok(tensor.clone()),
@@ -246,7 +238,6 @@ impl Argument {
 }
 
 impl Declared {
-    #[inline]
     fn check(&self, binding: usize, tensor: &Tensor) -> Result<()> {
         let (name, dtype, shape) = (&self.name, tensor.dtype(), tensor.shape());
         let declared = self.dtype.unwrap_or(dtype);
@@ -262,7 +253,6 @@ impl Declared {
 }
 
 impl Function for Launch {
-    #[inline]
     fn forward(&self, context: &mut ForwardContext, tensors: &[&Tensor]) -> Result<Vec<Tensor>> {
         let device = tensors[0].device();
         let whole = |value: crate::graph::Value| {
@@ -286,7 +276,6 @@ impl Function for Launch {
         Ok(self.call.written().map(|part| after[part - 1].clone()).collect())
     }
 
-    #[inline]
     fn backward(&self, context: &BackwardContext<'_>, grads: &[Tensor]) -> Result<Vec<Option<Tensor>>> {
         let name = self.call.wgsl.name;
         let missing = || invalid!("the kernel {name} has no gradient: give its call a backward, or detach its inputs");

@@ -18,14 +18,12 @@ impl Tensor {
     /// assert!(matches!(indefinite.cholesky()?.to_vec::<f32>(), Err(Error::Factorization { .. })));
     /// # Ok::<(), Error>(())
     /// ```
-    #[inline]
     #[track_caller]
     pub fn cholesky(&self) -> Result<Tensor> {
         op("cholesky", || self.cholesky_with(Triangle::Lower))
     }
 
     /// [`cholesky`](Tensor::cholesky), which reads and gives `triangle`. The upper factor is the lower one's transpose.
-    #[inline]
     #[track_caller]
     pub fn cholesky_with(&self, triangle: Triangle) -> Result<Tensor> {
         op("cholesky", || {

@@ -12,7 +12,6 @@ impl Tensor {
     ///
     /// As in PyTorch, the gradient is zero where the determinant of a matrix larger than 1 x 1 is exactly zero, except
     /// under `create_graph`, where it is the true one.
-    #[inline]
     #[track_caller]
     pub fn det(&self) -> Result<Tensor> {
         op("det", || {
@@ -38,7 +37,6 @@ impl Tensor {
 
     /// The sign of each matrix's determinant and the logarithm of its magnitude, which doesn't overflow where
     /// [`det`](Tensor::det) does. A singular matrix gives 0 and negative infinity.
-    #[inline]
     #[track_caller]
     pub fn slogdet(&self) -> Result<(Tensor, Tensor)> {
         op("slogdet", || {
@@ -56,13 +54,11 @@ impl Tensor {
     }
 }
 
-#[inline]
 fn per_matrix(numbers: &Tensor) -> Result<Tensor> {
     numbers.unsqueeze(-1)?.unsqueeze(-1)
 }
 
 /// The derivative of `det`, in a form that can be differentiated at singular matrices too.
-#[inline]
 fn cofactors(a: &Tensor, det: &Tensor) -> Result<Tensor> {
     // Each formula gets a harmless matrix in place of those that it doesn't serve, lest it send them NaN.
     let (side, singular) = (a.square_side()?, det.eq(0.0)?);
@@ -75,7 +71,6 @@ fn cofactors(a: &Tensor, det: &Tensor) -> Result<Tensor> {
 }
 
 /// For vectors `[.., n]`, rows `[.., 1, n]` of the product of all elements but each one.
-#[inline]
 fn products_of_the_others(values: &Tensor) -> Result<Tensor> {
     let mut count = values.size(-1)?;
     let mut terms = values.diagonal_mask(count, count)?.choose(1.0, values.unsqueeze(-1))?;

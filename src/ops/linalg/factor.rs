@@ -4,7 +4,7 @@ use smallvec::{SmallVec, smallvec};
 
 use crate::dtype::DType;
 use crate::error::{Error, Result, ensure};
-use crate::graph::{Check, Guards, Method, Op};
+use crate::graph::{Check, CheckSet, Method, Op};
 use crate::kernels::linalg::{MAX_ELEMENTS, scratch};
 use crate::site::Site;
 use crate::tensor::Tensor;
@@ -16,7 +16,6 @@ impl Tensor {
         self.factors(method, N, failure).map(|results| std::array::from_fn(|index| results[index].clone()))
     }
 
-    #[inline]
     fn factors(&self, method: Method, wanted: usize, failure: Option<&'static str>) -> Result<Vec<Tensor>> {
         let (device, (batch, [m, n])) = (self.device(), self.matrix_shape()?);
         let parts = method.parts(m, n);
@@ -55,24 +54,24 @@ impl Tensor {
             );
             operands.push(Tensor::uninitialized(device, &[count, cells], DType::F32)?.operand());
         }
-        let record = |part: usize, guards| {
-            device.record_guarded(
+        let record = |part: usize, checks| {
+            device.record_checked(
                 Op::Factor { method, part },
                 &shape(part),
                 parts[part].dtype,
                 operands.clone(),
-                guards,
+                checks,
             )
         };
-        let mut guards = Guards::default();
+        let mut checks = CheckSet::default();
         if let Some(reason) = failure {
             let error = Error::Factorization { site: Site::current(), reason: reason.into(), matrix: 0 };
-            let check = Check::new(record(parts.len() - 1, Guards::default())?, error);
+            let check = Check::new(record(parts.len() - 1, CheckSet::default())?, error);
             device.watch(check.clone());
-            guards = Guards::of(check);
+            checks = CheckSet::of(check);
         }
         for part in 0..wanted {
-            results.push(Tensor::from_value(device, record(part, guards.clone())?, &shape(part)));
+            results.push(Tensor::from_value(device, record(part, checks.clone())?, &shape(part)));
         }
         Ok(results)
     }

@@ -26,14 +26,12 @@ pub enum Basis {
 
 impl Tensor {
     /// The batch, and the rows and columns of each matrix.
-    #[inline]
     pub(super) fn matrix_shape(&self) -> Result<(&[usize], [usize; 2])> {
         let split = self.shape().split_last_chunk().map(|(batch, matrix)| (batch, *matrix));
         split.ok_or_else(|| invalid!("a matrix or a batch of them is needed, not shape {:?}", self.shape()))
     }
 
     /// The side of each matrix, which must be square.
-    #[inline]
     pub(super) fn square_side(&self) -> Result<usize> {
         let (_, [m, n]) = self.matrix_shape()?;
         ensure!(m == n, "the matrices must be square, and shape {:?} has {m} rows and {n} columns", self.shape());
@@ -55,31 +53,26 @@ impl Tensor {
     }
 
     /// A `bool` matrix on this tensor's device that is true on its diagonal.
-    #[inline]
     pub(super) fn diagonal_mask(&self, rows: usize, columns: usize) -> Result<Tensor> {
         Tensor::iota(self.device(), rows)?.unsqueeze(1)?.eq(Tensor::iota(self.device(), columns))
     }
 
     /// These matrices with zeros outside `triangle`, and if `strict` on the diagonal too.
-    #[inline]
     pub(super) fn within(&self, triangle: Triangle, strict: bool) -> Result<Tensor> {
         if triangle == Triangle::Upper { self.triu(strict.into()) } else { self.tril(-isize::from(strict)) }
     }
 
     /// The symmetric matrices that have the lower triangles of these.
-    #[inline]
     pub(super) fn mirrored(&self) -> Result<Tensor> {
         self.above_diagonal(0)?.choose(self.t(), self)
     }
 
     /// These matrices, or their transposes, such that `triangle` is the lower one.
-    #[inline]
     pub(super) fn as_lower(&self, triangle: Triangle) -> Result<Tensor> {
         if triangle == Triangle::Upper { self.t() } else { Ok(self.clone()) }
     }
 
     /// These matrices less their transposes.
-    #[inline]
     pub(super) fn skew(&self) -> Result<Tensor> {
         self - self.t()
     }

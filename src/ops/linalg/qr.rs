@@ -13,14 +13,12 @@ impl Tensor {
     ///
     /// The gradient is finite only if the first `min(m, n)` columns are independent. A matrix can have 1024 x 1024
     /// elements.
-    #[inline]
     #[track_caller]
     pub fn qr(&self) -> Result<(Tensor, Tensor)> {
         op("qr", || self.qr_with(Basis::Reduced))
     }
 
     /// [`qr`](Tensor::qr), with a square `q` if `basis` is full. For a tall matrix, that has no gradient.
-    #[inline]
     #[track_caller]
     pub fn qr_with(&self, basis: Basis) -> Result<(Tensor, Tensor)> {
         op("qr", || {
@@ -36,7 +34,6 @@ impl Tensor {
     }
 }
 
-#[inline]
 fn gradient(grads: &[Option<Tensor>], saved: &[Tensor]) -> Result<Tensor> {
     let (q, r) = (&saved[0], &saved[1]);
     let ((batch, [m, k]), n) = (q.matrix_shape()?, r.size(-1)?);

@@ -68,14 +68,12 @@ impl Tensor {
     /// assert_eq!(a.solve(&Tensor::new([6.0, 8.0], &device)?)?.to_vec::<f32>()?, [2.0, 3.0]);
     /// # Ok::<(), Error>(())
     /// ```
-    #[inline]
     #[track_caller]
     pub fn solve(&self, b: &Tensor) -> Result<Tensor> {
         op("solve", || self.solve_with(b, Side::Left))
     }
 
     /// [`solve`](Tensor::solve), with this tensor on `side` of the unknown. On the right, `b` can't hold vectors.
-    #[inline]
     #[track_caller]
     pub fn solve_with(&self, b: &Tensor, side: Side) -> Result<Tensor> {
         op("solve", || {
@@ -115,7 +113,6 @@ impl Tensor {
     /// The inverse of each matrix. A singular one is reported by the next read.
     ///
     /// A matrix can be as large as 1024 x 1024.
-    #[inline]
     #[doc(alias = "inverse")]
     #[track_caller]
     pub fn inv(&self) -> Result<Tensor> {
@@ -132,7 +129,6 @@ impl Tensor {
     }
 
     /// The transposed inverse of these `f32` matrices, from their factors and row orders. Nothing is checked.
-    #[inline]
     pub(super) fn inverse_transpose(&self, lu: &[Tensor]) -> Result<Tensor> {
         let system = System { transposed: true, ..System::general(Side::Left) };
         system.solve(self, lu, &Tensor::eye(self.square_side()?, self.device())?)
@@ -154,7 +150,6 @@ impl System {
         System { triangle: None, side, vectors: false, transposed: side == Side::Right }
     }
 
-    #[inline]
     fn columns(self, x: &Tensor) -> Result<Tensor> {
         match self.side {
             _ if self.vectors => x.unsqueeze(-1),
@@ -177,7 +172,6 @@ impl System {
     }
 
     /// The factors only stand in for `a`, which gets the whole gradient, so the rule can be differentiated again.
-    #[inline]
     fn solve(self, a: &Tensor, lu: &[Tensor], b: &Tensor) -> Result<Tensor> {
         let x = unrecorded(|| {
             let columns = self.value(a, lu, &self.columns(b)?)?;
@@ -198,7 +192,6 @@ impl System {
     }
 
     /// `columns(x)`, from `columns(b)`.
-    #[inline]
     fn value(self, a: &Tensor, lu: &[Tensor], b: &Tensor) -> Result<Tensor> {
         let ((left, square), (right, columns)) = (a.matrix_shape()?, b.matrix_shape()?);
         let batch = broadcast_shapes(left, right)?;
@@ -225,7 +218,6 @@ impl System {
 }
 
 /// Solves triangular systems with equal batches. A large one is halved, so that most of its work is matrix products.
-#[inline]
 fn substitute(a: &Tensor, b: &Tensor, upper: bool, unit: bool) -> Result<Tensor> {
     let side = a.square_side()?;
     if side <= MAX_TRIANGLE {

@@ -73,7 +73,6 @@ impl SparseCoo {
     }
 
     /// A copy of the entries' places, with a row for each sparse dimension.
-    #[inline]
     #[track_caller]
     pub fn indices(&self) -> Result<Tensor> {
         op("SparseCoo::indices", || Tensor::stack(&self.coordinates, 0))
@@ -90,7 +89,6 @@ impl SparseCoo {
     }
 
     /// The same tensor with one entry for each place, in row-major order. It reads their number back from the device.
-    #[inline]
     #[track_caller]
     pub fn coalesce(&self) -> Result<SparseCoo> {
         op("SparseCoo::coalesce", || {
@@ -123,7 +121,6 @@ impl SparseCoo {
     }
 
     /// The dense tensor, which is zero wherever there is no entry.
-    #[inline]
     #[track_caller]
     pub fn to_dense(&self) -> Result<Tensor> {
         op("SparseCoo::to_dense", || {
@@ -134,7 +131,6 @@ impl SparseCoo {
     }
 
     /// The product of this matrix and a dense matrix or vector: PyTorch's `sparse.mm`.
-    #[inline]
     #[doc(alias = "mm")]
     #[track_caller]
     pub fn matmul(&self, dense: &Tensor) -> Result<Tensor> {
@@ -161,7 +157,6 @@ impl SparseCoo {
     }
 
     /// The entries' row-major positions, as few `i32` digits as hold them, from the most significant.
-    #[inline]
     fn keys(&self) -> Result<Vec<Tensor>> {
         let mut keys: Vec<Tensor> = Vec::new();
         let mut span: usize = 1;
@@ -180,7 +175,6 @@ impl SparseCoo {
 }
 
 /// Adds row `i` of `values` to row `places[i]` of `count` rows.
-#[inline]
 fn sum_rows(values: &Tensor, places: &Tensor, count: usize) -> Result<Tensor> {
     values.deposit(0, &places.along(0, values.ndim())?, count)
 }
@@ -193,13 +187,11 @@ fn runs(entries: usize, dense: &Tensor) -> impl Iterator<Item = (isize, usize)> 
 }
 
 /// The rows of `dense` that a run of `places` names, in the dtype in which they are summed.
-#[inline]
 fn rows_at(dense: &Tensor, places: &Tensor, (start, len): (isize, usize)) -> Result<Tensor> {
     dense.pick(0, &places.narrow(0, start, len)?.unsqueeze(1)?)?.to_dtype(dense.dtype().wide())
 }
 
 /// The product of the sparse matrix with `height` rows and these entries, and a dense one.
-#[inline]
 fn scatter_product([rows, columns]: [&Tensor; 2], values: &Tensor, dense: &Tensor, height: usize) -> Result<Tensor> {
     let result = unrecorded(|| {
         let mut total = Tensor::zeros([height, dense.shape()[1]], (dense.device(), dense.dtype().wide()))?;

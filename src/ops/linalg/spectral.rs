@@ -12,7 +12,6 @@ const NO_CONVERGENCE: &str = "holds NaN, or its decomposition did not converge";
 impl Tensor {
     /// The singular value decomposition `(u, s, vh)` of each matrix, with square `u` and `vh` as in PyTorch. See
     /// [`svd_with`](Tensor::svd_with).
-    #[inline]
     #[track_caller]
     pub fn svd(&self) -> Result<(Tensor, Tensor, Tensor)> {
         op("svd", || self.svd_with(Basis::Full))
@@ -32,7 +31,6 @@ impl Tensor {
     /// assert!((rebuilt - a)?.abs()?.amax(..)?.item::<f32>()? < 1e-5);
     /// # Ok::<(), Error>(())
     /// ```
-    #[inline]
     #[track_caller]
     pub fn svd_with(&self, basis: Basis) -> Result<(Tensor, Tensor, Tensor)> {
         op("svd", || {
@@ -48,7 +46,6 @@ impl Tensor {
     }
 
     /// The singular values of each matrix, in descending order. Their gradient is finite even where they are equal.
-    #[inline]
     #[track_caller]
     pub fn svdvals(&self) -> Result<Tensor> {
         op("svdvals", || Ok(self.svd_with(Basis::Reduced)?.1))
@@ -67,14 +64,12 @@ impl Tensor {
     /// assert_eq!(values.round()?.to_vec::<f32>()?, [1.0, 3.0]);
     /// # Ok::<(), Error>(())
     /// ```
-    #[inline]
     #[track_caller]
     pub fn eigh(&self) -> Result<(Tensor, Tensor)> {
         op("eigh", || self.eigh_with(Triangle::Lower))
     }
 
     /// [`eigh`](Tensor::eigh) of the symmetric matrices that have this tensor's `triangle`.
-    #[inline]
     #[track_caller]
     pub fn eigh_with(&self, triangle: Triangle) -> Result<(Tensor, Tensor)> {
         op("eigh", || {
@@ -91,14 +86,12 @@ impl Tensor {
     }
 
     /// The eigenvalues that [`eigh`](Tensor::eigh) gives. Their gradient is finite even where they are equal.
-    #[inline]
     #[track_caller]
     pub fn eigvalsh(&self) -> Result<Tensor> {
         op("eigvalsh", || self.eigvalsh_with(Triangle::Lower))
     }
 
     /// The eigenvalues that [`eigh_with`](Tensor::eigh_with) gives.
-    #[inline]
     #[track_caller]
     pub fn eigvalsh_with(&self, triangle: Triangle) -> Result<Tensor> {
         op("eigvalsh", || Ok(self.eigh_with(triangle)?.0))
@@ -106,7 +99,6 @@ impl Tensor {
 }
 
 /// `matrices[i][j] / (values[j] + sign * values[i])` off the diagonal.
-#[inline]
 fn over_pairs(matrices: &Tensor, values: &Tensor, sign: f64) -> Result<Tensor> {
     let side = matrices.square_side()?;
     let pairs = (values.unsqueeze(-2)? + values.unsqueeze(-1)? * sign)?;
@@ -114,7 +106,6 @@ fn over_pairs(matrices: &Tensor, values: &Tensor, sign: f64) -> Result<Tensor> {
 }
 
 /// `matrices`, with `diagonal` or else zeros in place of their own.
-#[inline]
 fn with_diagonal(matrices: &Tensor, diagonal: &Option<Tensor>) -> Result<Tensor> {
     let side = matrices.square_side()?;
     let mask = matrices.diagonal_mask(side, side)?;
@@ -124,7 +115,6 @@ fn with_diagonal(matrices: &Tensor, diagonal: &Option<Tensor>) -> Result<Tensor>
     }
 }
 
-#[inline]
 fn eigh_gradient(grads: &[Option<Tensor>], saved: &[Tensor]) -> Result<Tensor> {
     let (values, vectors) = (&saved[0], &saved[1]);
     let scaled = match (&grads[0], &grads[1]) {
@@ -138,7 +128,6 @@ fn eigh_gradient(grads: &[Option<Tensor>], saved: &[Tensor]) -> Result<Tensor> {
     scaled.matmul(&vectors.t()?)
 }
 
-#[inline]
 fn svd_gradient(grads: &[Option<Tensor>], saved: &[Tensor]) -> Result<Tensor> {
     // The vectors that only complete a basis are arbitrary, and have no gradient.
     let (s, k) = (&saved[1], saved[1].size(-1)?);

@@ -7,7 +7,6 @@ use crate::tensor::{Tensor, op};
 
 impl Tensor {
     /// The mean squared difference from `target`.
-    #[inline]
     #[track_caller]
     pub fn mse_loss(&self, target: &Tensor) -> Result<Tensor> {
         self.mse_loss_with(target, Reduction::Mean)
@@ -20,7 +19,6 @@ impl Tensor {
     }
 
     /// The mean absolute difference from `target`.
-    #[inline]
     #[track_caller]
     pub fn l1_loss(&self, target: &Tensor) -> Result<Tensor> {
         self.l1_loss_with(target, Reduction::Mean)
@@ -34,7 +32,6 @@ impl Tensor {
 
     /// The mean of a loss that is `d² / 2` for a difference `d` up to [`delta`](LossOptions::delta), and grows linearly
     /// from there.
-    #[inline]
     #[track_caller]
     pub fn huber_loss(&self, target: &Tensor) -> Result<Tensor> {
         self.huber_loss_with(target, Reduction::Mean)
@@ -52,7 +49,6 @@ impl Tensor {
     }
 
     /// [`huber_loss`](Tensor::huber_loss) divided by [`beta`](LossOptions::beta), so that its slope far from the target is 1.
-    #[inline]
     #[track_caller]
     pub fn smooth_l1_loss(&self, target: &Tensor) -> Result<Tensor> {
         self.smooth_l1_loss_with(target, Reduction::Mean)
@@ -73,7 +69,6 @@ impl Tensor {
         })
     }
 
-    #[inline]
     fn huber(&self, target: &Tensor, reduction: Reduction, delta: f64, scale: f64) -> Result<Tensor> {
         let slope = move |d: &Tensor| d.clamp(-delta, delta)? * scale;
         self.distance(target, reduction, |d| slope(d)? * (d - d.clamp(-delta, delta)? * 0.5), slope)

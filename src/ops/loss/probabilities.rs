@@ -7,7 +7,6 @@ use crate::error::{Result, ensure, invalid};
 use crate::tensor::{Tensor, op};
 
 impl LossOptions {
-    #[inline]
     fn check(&self, x: &Tensor, target: &Tensor) -> Result<()> {
         x.check_target(target)?;
         for weight in self.weight.iter().chain(&self.pos_weight) {
@@ -17,7 +16,6 @@ impl LossOptions {
         Ok(())
     }
 
-    #[inline]
     fn finish(&self, losses: Tensor) -> Result<Tensor> {
         self.reduction.apply(self.weight.as_ref().map_or(Ok(losses.clone()), |weight| &losses * weight)?)
     }
@@ -27,7 +25,6 @@ impl Tensor {
     /// The mean cross-entropy between these probabilities and those of `target`. A logarithm counts as at least -100.
     ///
     /// An input outside `0..=1` is reported by the next read.
-    #[inline]
     #[track_caller]
     pub fn binary_cross_entropy(&self, target: &Tensor) -> Result<Tensor> {
         op("binary_cross_entropy", || self.binary_cross_entropy_with(target, Reduction::Mean))
@@ -43,7 +40,7 @@ impl Tensor {
             let losses = x.in_f32(|x| {
                 let [yes, no]: [Tensor; 2] = logs(x)?;
                 let outside = invalid!("an input is not a probability: binary_cross_entropy_with_logits takes logits");
-                ((&no - yes) * target - &no)?.guarded(&x.lt(0)?.logical_or(&x.gt(1)?)?, outside)
+                ((&no - yes) * target - &no)?.unless_any(&x.lt(0)?.logical_or(&x.gt(1)?)?, outside)
             })?;
             losses.gradient_for(&x, [&x, target], |grad, [x, target]| {
                 let x = x.to_dtype(DType::F32)?;
@@ -55,7 +52,6 @@ impl Tensor {
     }
 
     /// [`binary_cross_entropy`](Tensor::binary_cross_entropy) of the sigmoid of these logits, without its rounding.
-    #[inline]
     #[track_caller]
     pub fn binary_cross_entropy_with_logits(&self, target: &Tensor) -> Result<Tensor> {
         op("binary_cross_entropy_with_logits", || self.binary_cross_entropy_with_logits_with(target, Reduction::Mean))
@@ -87,7 +83,6 @@ impl Tensor {
 
     /// The mean of `target * (log(target) - self)`, for log-probabilities and a target of probabilities. The
     /// Kullback-Leibler divergence itself takes [`Reduction::BatchMean`].
-    #[inline]
     #[track_caller]
     pub fn kl_div(&self, target: &Tensor) -> Result<Tensor> {
         op("kl_div", || self.kl_div_with(target, Reduction::Mean))

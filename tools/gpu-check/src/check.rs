@@ -49,7 +49,9 @@ impl Check {
                     self.report.say(format!("- `{name}`: {description}"));
                     targets.push(Target { name: name.into(), is_discrete: kind == "Discrete" });
                 }
-                (End::Failed(cause), _) => self.report.say(format!("- `{name}` is left out, since it can't be opened: {cause}")),
+                (End::Failed(cause), _) => {
+                    self.report.say(format!("- `{name}` is left out, since it can't be opened: {cause}"))
+                }
                 _ => self.report.say(format!("- `{name}` did not open in time")),
             }
         }
