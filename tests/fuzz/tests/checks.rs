@@ -128,7 +128,8 @@ fn edited(original: Vec<u8>, pieces: &[&'static [u8]]) -> impl Strategy<Value = 
 #[test]
 fn an_edited_pickle_is_read_or_refused() {
     let mut archive =
-        zip::ZipArchive::new(std::fs::File::open(root().join("tests/files/fixtures/nested.pt")).unwrap()).unwrap();
+        zip::ZipArchive::new(std::fs::File::open(root().join("tests/training/files/fixtures/nested.pt")).unwrap())
+            .unwrap();
     let mut original = Vec::new();
     std::io::copy(&mut archive.by_name("nested/data.pkl").unwrap(), &mut original).unwrap();
     let instructions: [&[u8]; _] = [

@@ -1,0 +1,13 @@
+//! Fusion and kernels: compiled equals eager, and each variant equals the plain kernel.
+
+mod attention;
+#[path = "../common/mod.rs"]
+mod common;
+mod differential;
+mod fusion;
+mod regressions;
+mod resample;
+mod rows;
+mod variants;
+mod windows;
+mod workloads;

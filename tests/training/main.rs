@@ -1,0 +1,8 @@
+//! Models, optimizers, loaders, and the files that hold their state.
+
+#[path = "../common/mod.rs"]
+mod common;
+mod data;
+mod files;
+mod nn;
+mod optim;
