@@ -1,4 +1,4 @@
-// Rushlight's C interface. cbindgen writes this file from capi/src.
+// Rushlight's C interface. cbindgen writes this file from crates/capi/src.
 //
 // - A function that can fail returns RL_OK or the kind of failure, and rl_last_error() then gives the message.
 //   It stores its results only when it succeeds.
