@@ -25,16 +25,10 @@ pub(crate) struct Layout {
 #[inline(always)]
 fn tabulate<T: Copy + Default>(len: usize, item: impl Fn(usize) -> T) -> SmallVec<[T; 4]> {
     if len > 4 {
-        return tabulate_many(len, &item);
+        return (0..len).map(item).collect();
     }
     let item = |index| if index < len { item(index) } else { T::default() };
     SmallVec::from_buf_and_len([item(0), item(1), item(2), item(3)], len)
-}
-
-#[cold]
-#[inline(never)]
-fn tabulate_many<T>(len: usize, item: &dyn Fn(usize) -> T) -> SmallVec<[T; 4]> {
-    (0..len).map(item).collect()
 }
 
 /// A shape or strides with these items.

@@ -101,10 +101,6 @@ impl Tensor {
 
     /// The view whose layout `transform` makes of this tensor's.
     pub(crate) fn view_by(&self, transform: impl Fn(Layout) -> Result<Layout>) -> Result<Tensor> {
-        self.view_through(&transform)
-    }
-
-    fn view_through(&self, transform: &dyn Fn(Layout) -> Result<Layout>) -> Result<Tensor> {
         let layout = transform(self.layout().clone())?;
         check_shape(&layout.shape)?;
         let mut parent = self.lineage();

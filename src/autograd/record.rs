@@ -16,13 +16,11 @@ use crate::tensor::Tensor;
 
 /// Computes an op's value without recording its steps, so that the op can give it one rule.
 pub(crate) fn unrecorded(value: impl FnOnce() -> Result<Tensor>) -> Result<Tensor> {
-    no_grad(|| as_base(without_autocast(value)))
-}
-
-fn as_base(result: Result<Tensor>) -> Result<Tensor> {
-    let result = result?;
-    let shape = copied(result.shape());
-    result.into_shape(&shape)
+    no_grad(|| {
+        let result = without_autocast(value)?;
+        let shape = copied(result.shape());
+        result.into_shape(&shape)
+    })
 }
 
 impl Tensor {
@@ -41,13 +39,14 @@ impl Tensor {
         saves: [&Tensor; N],
         rule: impl Fn(&Tensor, [&Tensor; N]) -> Result<Tensor> + Send + Sync + 'static,
     ) {
-        if self.is_recorded_from(input) {
-            self.add_rule(&[self], &[input], &saves, Arc::new(move |call: &Call<'_>| run_single(call, &rule)));
+        if !self.dtype().is_float() || !input.is_tracked() {
+            return;
         }
-    }
-
-    fn is_recorded_from(&self, input: &Tensor) -> bool {
-        self.dtype().is_float() && input.is_tracked()
+        let rule = move |call: &Call<'_>| {
+            let saved = std::array::from_fn(|index| &call.saved[index]);
+            Ok(smallvec![call.grads[0].as_ref().map(|grad| rule(grad, saved)).transpose()?])
+        };
+        self.add_rule(&[self], &[input], &saves, Arc::new(rule));
     }
 
     /// Records one rule that gives the gradients of all `inputs` from those of all the new `results`.
@@ -57,15 +56,11 @@ impl Tensor {
         saves: &[&Tensor],
         rule: impl Fn(&Call<'_>) -> Result<Gradients> + Send + Sync + 'static,
     ) {
-        if let Some(first) = Tensor::recorded_result(results, inputs) {
+        if let Some(first) = results.iter().find(|result| result.dtype().is_float())
+            && inputs.iter().any(|input| input.is_tracked())
+        {
             first.add_rule(results, inputs, saves, Arc::new(rule));
         }
-    }
-
-    /// The first result that can have a gradient, if the op is recorded.
-    fn recorded_result<'a>(results: &[&'a Tensor], inputs: &[&Tensor]) -> Option<&'a Tensor> {
-        let first = results.iter().find(|result| result.dtype().is_float())?;
-        inputs.iter().any(|input| input.is_tracked()).then_some(first)
     }
 
     fn add_rule(&self, results: &[&Tensor], inputs: &[&Tensor], saves: &[&Tensor], rule: Arc<Rule>) {
@@ -143,13 +138,6 @@ impl Tensor {
         // A view that has given its base a history is part of that history, and needs its node.
         self.edge();
     }
-}
-
-type SingleRule<'a, const N: usize> = dyn Fn(&Tensor, [&Tensor; N]) -> Result<Tensor> + 'a;
-
-fn run_single<const N: usize>(call: &Call<'_>, rule: &SingleRule<'_, N>) -> Result<Gradients> {
-    let saved = std::array::from_fn(|index| &call.saved[index]);
-    Ok(smallvec![call.grads[0].as_ref().map(|grad| rule(grad, saved)).transpose()?])
 }
 
 /// The rule of a write: the region's gradient goes to the source, and the rest to the base as it was.

@@ -137,9 +137,7 @@ impl StateDict {
     pub fn part(&self, part: &str) -> StateDict {
         fn within<T: Clone>(map: &BTreeMap<String, T>, part: &str) -> BTreeMap<String, T> {
             let stripped = |name: &str| Some(name.strip_prefix(part)?.strip_prefix('.')?.to_owned());
-            let mut found = BTreeMap::new();
-            found.extend(map.iter().filter_map(|(name, value)| Some((stripped(name)?, value.clone()))));
-            found
+            map.iter().filter_map(|(name, value)| Some((stripped(name)?, value.clone()))).collect()
         }
         StateDict {
             entries: within(&self.entries, part),
@@ -261,8 +259,7 @@ impl Entry {
 
 impl fmt::Debug for StateDict {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let shapes = self.entries.iter().map(|(name, entry)| (name, entry.shape()));
-        let shapes = fmt::from_fn(|f| f.debug_map().entries(shapes.clone()).finish());
+        let shapes: BTreeMap<_, _> = self.entries.iter().map(|(name, entry)| (name, entry.shape())).collect();
         f.debug_struct("StateDict").field("shapes", &shapes).field("metadata", &self.metadata).finish()
     }
 }

@@ -40,12 +40,12 @@ impl Sequential {
     /// Appends a layer.
     #[must_use]
     pub fn push(mut self, layer: impl Layer) -> Sequential {
-        self.append(Box::new(layer));
+        self.append(layer);
         self
     }
 
-    fn append(&mut self, layer: Box<dyn Layer>) {
-        let child = Child { layer, path: Name::default() };
+    fn append(&mut self, layer: impl Layer) {
+        let child = Child { layer: Box::new(layer), path: Name::default() };
         Visitor::new().field(self.children.len(), &child);
         self.children.push(child);
     }
@@ -64,7 +64,7 @@ impl Sequential {
 
 impl<L: Layer> Extend<L> for Sequential {
     fn extend<I: IntoIterator<Item = L>>(&mut self, layers: I) {
-        layers.into_iter().for_each(|layer| self.append(Box::new(layer)));
+        layers.into_iter().for_each(|layer| self.append(layer));
     }
 }
 

@@ -13,7 +13,7 @@ impl Tensor {
     /// An op computed in `f32` by `value`, which saves only its input. `slope` is its derivative there.
     pub(super) fn activation(
         &self,
-        value: impl Fn(&Tensor) -> Result<Tensor>,
+        value: impl FnOnce(&Tensor) -> Result<Tensor>,
         slope: impl Fn(&Tensor) -> Result<Tensor> + Send + Sync + 'static,
     ) -> Result<Tensor> {
         self.check_float()?;
@@ -23,11 +23,8 @@ impl Tensor {
     }
 
     /// What `value` makes of this tensor as `f32`, unrecorded and in this tensor's dtype.
-    pub(super) fn in_f32(&self, value: impl Fn(&Tensor) -> Result<Tensor>) -> Result<Tensor> {
-        fn shared(x: &Tensor, value: &dyn Fn(&Tensor) -> Result<Tensor>) -> Result<Tensor> {
-            unrecorded(|| value(&x.to_dtype(DType::F32)?)?.to_dtype(x.dtype()))
-        }
-        shared(self, &value)
+    pub(super) fn in_f32(&self, value: impl FnOnce(&Tensor) -> Result<Tensor>) -> Result<Tensor> {
+        unrecorded(|| value(&self.to_dtype(DType::F32)?)?.to_dtype(self.dtype()))
     }
 
     /// `max(x, 0)` for each element.
@@ -110,7 +107,7 @@ impl Tensor {
     }
 
     /// What `value` makes of this tensor less its maximum along `dim`.
-    fn shifted(&self, dim: isize, value: impl Fn(&Tensor) -> Result<Tensor>) -> Result<Tensor> {
+    fn shifted(&self, dim: isize, value: impl FnOnce(&Tensor) -> Result<Tensor>) -> Result<Tensor> {
         self.check_float()?;
         let along = Reduced::new(&keepdim(dim), self.shape())?;
         self.in_f32(|x| if x.numel() == 0 { Ok(x.clone()) } else { value(&(x - x.amax(&along))?) })

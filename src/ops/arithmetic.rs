@@ -25,12 +25,8 @@ impl Tensor {
     /// `self + other`.
     #[track_caller]
     pub fn add(&self, other: impl Operand) -> Result<Tensor> {
-        self.plus(other.input()?)
-    }
-
-    #[track_caller]
-    fn plus(&self, other: Input) -> Result<Tensor> {
-        op("add", move || {
+        op("add", || {
+            let other = other.input()?;
             let result = binary(Primitive::Add, self, &other)?;
             for input in [Some(self), other.tensor()].into_iter().flatten() {
                 result.gradient_for(input, [], |grad, []| Ok(grad.clone()));
@@ -54,12 +50,8 @@ impl Tensor {
     /// `self * other`.
     #[track_caller]
     pub fn mul(&self, other: impl Operand) -> Result<Tensor> {
-        self.times(other.input()?)
-    }
-
-    #[track_caller]
-    fn times(&self, other: Input) -> Result<Tensor> {
-        op("mul", move || {
+        op("mul", || {
+            let other = other.input()?;
             let result = binary(Primitive::Mul, self, &other)?;
             match other {
                 Input::Tensor(other) => {
@@ -78,12 +70,8 @@ impl Tensor {
     /// `self / other`. Integers are divided as floats.
     #[track_caller]
     pub fn div(&self, other: impl Operand) -> Result<Tensor> {
-        self.over(other.input()?)
-    }
-
-    #[track_caller]
-    fn over(&self, other: Input) -> Result<Tensor> {
-        op("div", move || {
+        op("div", || {
+            let other = other.input()?;
             let result = fractional(Primitive::Div, self, &other)?;
             match other {
                 Input::Tensor(other) => {
@@ -102,12 +90,8 @@ impl Tensor {
     /// Each element to the power of `exponent`.
     #[track_caller]
     pub fn pow(&self, exponent: impl Operand) -> Result<Tensor> {
-        self.raised_to(exponent.input()?)
-    }
-
-    #[track_caller]
-    fn raised_to(&self, exponent: Input) -> Result<Tensor> {
         op("pow", || {
+            let exponent = exponent.input()?;
             let base = self.widened()?;
             let exponent = match exponent {
                 Input::Scalar(exponent) => return base.pow_scalar(exponent),

@@ -7,7 +7,6 @@ use crate::error::{Result, ensure};
 use crate::graph::Primitive;
 use crate::options::setters;
 use crate::tensor::args::Operand;
-use crate::tensor::args::sealed::Input;
 use crate::tensor::{Arg, Tensor, map, op, promote};
 
 macro_rules! comparisons {
@@ -148,12 +147,8 @@ impl Tensor {
     #[doc(alias = "where")]
     #[track_caller]
     pub fn choose(&self, if_true: impl Operand, if_false: impl Operand) -> Result<Tensor> {
-        self.choose_between(if_true.input()?, if_false.input()?)
-    }
-
-    #[track_caller]
-    fn choose_between(&self, a: Input, b: Input) -> Result<Tensor> {
-        op("choose", move || {
+        op("choose", || {
+            let (a, b) = (if_true.input()?, if_false.input()?);
             ensure!(self.dtype() == DType::Bool, "the condition must be bool, not {}", self.dtype());
             let dtype = promote((&a).into(), (&b).into());
             let result = map(Primitive::Choose, &[(&a).into(), (&b).into(), Arg::Raw(self)], dtype, dtype)?;

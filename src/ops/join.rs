@@ -13,11 +13,7 @@ impl Tensor {
     /// Joins tensors along `dim`. Their other dimensions must match.
     #[track_caller]
     pub fn cat(tensors: impl Tensors, dim: isize) -> Result<Tensor> {
-        Tensor::join(&tensors.tensors()?, dim)
-    }
-
-    #[track_caller]
-    fn join(tensors: &[Tensor], dim: isize) -> Result<Tensor> {
+        let tensors = tensors.tensors()?;
         op("cat", || {
             let tensors: Vec<&Tensor> = tensors.iter().collect();
             let first = tensors.first().ok_or_else(|| invalid!("there are no tensors to join"))?;

@@ -21,12 +21,8 @@ impl Tensor {
     #[doc(alias = "vector_norm")]
     #[track_caller]
     pub fn norm(&self, p: f64, dims: impl Dims) -> Result<Tensor> {
-        self.norm_over(p, op("norm", || Reduced::new(&dims, self.shape()))?)
-    }
-
-    #[track_caller]
-    fn norm_over(&self, p: f64, reduced: Reduced) -> Result<Tensor> {
         op("norm", || {
+            let reduced = Reduced::new(&dims, self.shape())?;
             self.check_float()?;
             ensure!(!p.is_nan(), "the order of a norm can't be NaN");
             let x = self.widened()?;

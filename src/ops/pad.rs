@@ -42,12 +42,8 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn pad(&self, pads: impl Ints, mode: PadMode) -> Result<Tensor> {
-        self.pad_by(&pads.ints(), mode)
-    }
-
-    #[track_caller]
-    fn pad_by(&self, pads: &[isize], mode: PadMode) -> Result<Tensor> {
         op("pad", || {
+            let pads = pads.ints();
             let mut shape = Shape::from_slice(self.shape());
             ensure!(
                 pads.len().is_multiple_of(2) && pads.len() / 2 <= self.ndim(),

@@ -24,14 +24,13 @@ impl Tensor {
     /// ```
     #[track_caller]
     pub fn sum(&self, dims: impl Dims) -> Result<Tensor> {
-        op("sum", || self.total(Reduced::new(&dims, self.shape())?))
-    }
-
-    fn total(&self, reduced: Reduced) -> Result<Tensor> {
-        let x = self.widened()?;
-        let result = x.fold(Fold::Sum, &reduced, x.total_dtype())?;
-        result.gradient_for(&x, [], move |grad, []| reduced.restore(grad)?.expand(&reduced.input[..]));
-        Ok(result)
+        op("sum", || {
+            let reduced = Reduced::new(&dims, self.shape())?;
+            let x = self.widened()?;
+            let result = x.fold(Fold::Sum, &reduced, x.total_dtype())?;
+            result.gradient_for(&x, [], move |grad, []| reduced.restore(grad)?.expand(&reduced.input[..]));
+            Ok(result)
+        })
     }
 
     /// The sum over the dimensions along which `shape` would be broadcast to this tensor's.

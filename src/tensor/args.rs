@@ -164,11 +164,7 @@ impl sealed::Tensors for &Tensor {
 
 impl<T: IntoIterator<Item: sealed::Listed>> sealed::Tensors for T {
     fn tensors(self) -> Result<Vec<Tensor>> {
-        let mut tensors = Vec::new();
-        for item in self {
-            tensors.push(sealed::Listed::tensor(item)?);
-        }
-        Ok(tensors)
+        self.into_iter().map(sealed::Listed::tensor).collect()
     }
 }
 

@@ -19,10 +19,6 @@ pub(crate) struct Reduced {
 impl Reduced {
     pub fn new(dims: &impl Dims, shape: &[usize]) -> Result<Reduced> {
         let (list, keep) = dims.list();
-        Reduced::of(list, keep, shape)
-    }
-
-    fn of(list: Option<SmallVec<[isize; 4]>>, keep: bool, shape: &[usize]) -> Result<Reduced> {
         let mut dims = match list {
             // As in PyTorch, a scalar has one dimension to name, and an empty list stands for all.
             Some(list) if shape.is_empty() => resolve_dims(&list, &[1]).map(|_| Shape::new())?,

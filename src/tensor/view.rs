@@ -10,12 +10,7 @@ impl Tensor {
     /// A view with another shape, in which one size may be -1. It fails if the strides don't allow one.
     #[track_caller]
     pub fn view(&self, shape: impl Ints) -> Result<Tensor> {
-        self.view_sized(&shape.ints())
-    }
-
-    #[track_caller]
-    fn view_sized(&self, sizes: &[isize]) -> Result<Tensor> {
-        op("view", || self.view_shaped(&infer(sizes, self.shape())?))
+        op("view", || self.view_shaped(&infer(&shape.ints(), self.shape())?))
     }
 
     fn view_shaped(&self, shape: &[usize]) -> Result<Tensor> {
@@ -27,13 +22,8 @@ impl Tensor {
     /// The same elements with another shape, in which one size may be -1: a view if possible, or else a copy.
     #[track_caller]
     pub fn reshape(&self, shape: impl Ints) -> Result<Tensor> {
-        self.reshape_to(&shape.ints())
-    }
-
-    #[track_caller]
-    fn reshape_to(&self, sizes: &[isize]) -> Result<Tensor> {
         op("reshape", || {
-            let shape = infer(sizes, self.shape())?;
+            let shape = infer(&shape.ints(), self.shape())?;
             if self.is_viewable_as(&shape) { self.view_shaped(&shape) } else { self.copy()?.into_shape(&shape) }
         })
     }
@@ -61,14 +51,10 @@ impl Tensor {
     /// A view whose dimension `i` is this tensor's dimension `dims[i]`.
     #[track_caller]
     pub fn permute(&self, dims: impl Ints) -> Result<Tensor> {
-        self.permute_by(&dims.ints())
-    }
-
-    #[track_caller]
-    fn permute_by(&self, dims: &[isize]) -> Result<Tensor> {
         op("permute", || {
+            let dims = dims.ints();
             ensure!(dims.len() == self.ndim(), "{dims:?} doesn't list every dimension of shape {:?}", self.shape());
-            let order = resolve_dims(dims, self.shape())?;
+            let order = resolve_dims(&dims, self.shape())?;
             self.view_by(|layout| Ok(layout.permute(&order)))
         })
     }
@@ -124,12 +110,8 @@ impl Tensor {
     /// A view that repeats dimensions of size 1, and adds leading ones, without copying. -1 keeps a size.
     #[track_caller]
     pub fn expand(&self, shape: impl Ints) -> Result<Tensor> {
-        self.expand_to(&shape.ints())
-    }
-
-    #[track_caller]
-    fn expand_to(&self, sizes: &[isize]) -> Result<Tensor> {
         op("expand", || {
+            let sizes = shape.ints();
             let refusal = || invalid!("shape {:?} can't be expanded to {sizes:?}", self.shape());
             let added = sizes.len().checked_sub(self.ndim()).ok_or_else(refusal)?;
             let size = |(dim, &size): (usize, &isize)| match size {
@@ -191,13 +173,8 @@ impl Tensor {
     /// A view of `length` elements of `dim`, from `start`.
     #[track_caller]
     pub fn narrow(&self, dim: isize, start: impl Int, length: usize) -> Result<Tensor> {
-        self.narrow_from(dim, start.get(), length)
-    }
-
-    #[track_caller]
-    fn narrow_from(&self, dim: isize, start: isize, length: usize) -> Result<Tensor> {
         op("narrow", || {
-            let (axis, size) = (self.resolve(dim)?, self.size(dim)?);
+            let (axis, size, start) = (self.resolve(dim)?, self.size(dim)?, start.get());
             let first = if start < 0 { size.checked_add_signed(start) } else { Some(start as usize) };
             let first = first.filter(|first| first.saturating_add(length) <= size).ok_or_else(|| {
                 invalid!("{length} elements from {start} don't fit in dimension {dim} of shape {:?}", self.shape())

@@ -17,12 +17,7 @@ impl Tensor {
     /// A source that overlaps the target is read first.
     #[track_caller]
     pub fn copy_(&self, source: impl Operand) -> Result<Tensor> {
-        self.copy_from(source.input()?)
-    }
-
-    #[track_caller]
-    fn copy_from(&self, source: Input) -> Result<Tensor> {
-        op("copy_", || match source {
+        op("copy_", || match source.input()? {
             Input::Scalar(value) => self.fill_(value),
             Input::Tensor(source) => {
                 self.check_write(source.is_tracked())?;
@@ -37,11 +32,6 @@ impl Tensor {
     /// Sets every element to `value`, and returns this tensor.
     #[track_caller]
     pub fn fill_(&self, value: impl Into<Scalar>) -> Result<Tensor> {
-        self.fill_with(value.into())
-    }
-
-    #[track_caller]
-    fn fill_with(&self, value: Scalar) -> Result<Tensor> {
         op("fill_", || {
             self.check_write(false)?;
             // Elements that share memory all get the same value, so an expanded tensor can be filled.
@@ -71,10 +61,6 @@ impl Tensor {
     pub(crate) fn update(&self, compute: impl FnOnce(&Tensor) -> Result<Tensor>) -> Result<Tensor> {
         self.check_write(false)?;
         let result = compute(&self.copy()?)?;
-        self.write_result(result)
-    }
-
-    fn write_result(&self, result: Tensor) -> Result<Tensor> {
         self.check_write(result.is_tracked())?;
         let (shape, dtype) = (self.shape(), self.dtype());
         ensure!(

@@ -55,23 +55,15 @@ impl Health {
             self.answers();
         }
         sheltered(|| {
-            let scopes = self.open_scopes();
+            use wgpu::ErrorFilter::{Internal, OutOfMemory, Validation};
+            // wgpu panics when a browser reports an internal error.
+            let internal = (!cfg!(target_family = "wasm")).then(|| self.device.push_error_scope(Internal));
+            let [validation, memory] = [Validation, OutOfMemory].map(|filter| self.device.push_error_scope(filter));
             let result = calls();
-            self.close_scopes(scopes).map_or(Ok(result), Err)
+            // The innermost scope must close first.
+            let errors = [Some(memory), Some(validation), internal].map(|scope| self.outcome(scope?.pop()));
+            errors.into_iter().flatten().next().map_or(Ok(result), Err)
         })
-    }
-
-    /// The innermost comes first, since that is the order in which they must close.
-    fn open_scopes(&self) -> [Option<wgpu::ErrorScopeGuard>; 3] {
-        use wgpu::ErrorFilter::{Internal, OutOfMemory, Validation};
-        // wgpu panics when a browser reports an internal error.
-        let internal = (!cfg!(target_family = "wasm")).then(|| self.device.push_error_scope(Internal));
-        let [validation, memory] = [Validation, OutOfMemory].map(|filter| self.device.push_error_scope(filter));
-        [Some(memory), Some(validation), internal]
-    }
-
-    fn close_scopes(&self, scopes: [Option<wgpu::ErrorScopeGuard>; 3]) -> Option<wgpu::Error> {
-        scopes.map(|scope| self.outcome(scope?.pop())).into_iter().flatten().next()
     }
 
     #[cfg(not(target_family = "wasm"))]
