@@ -56,6 +56,7 @@ mod manual {
 mod autograd;
 mod backend;
 mod cache;
+mod checkpoints;
 mod compiler;
 pub mod data;
 mod disk;

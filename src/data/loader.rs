@@ -6,8 +6,7 @@ use std::thread::{self, JoinHandle};
 use parking_lot::Mutex;
 
 use super::shuffle::shuffle;
-use super::{Dataset, Sample};
-use crate::distributed::ProcessGroup;
+use super::{Dataset, Sample, Shard};
 use crate::error::{Error, Result, ensure};
 use crate::executor::Device;
 use crate::generator::{EpochSeed, for_batch, mix};
@@ -28,7 +27,7 @@ pub struct DataLoader<D> {
     batch_size: usize,
     seed: Option<u64>,
     drop_last: bool,
-    group: Option<ProcessGroup>,
+    shard: Shard,
     /// The next epoch, and how many of its samples it leaves out.
     epoch: u64,
     skip: usize,
@@ -86,7 +85,7 @@ impl<D: Dataset> DataLoader<D> {
                 batch_size,
                 seed: None,
                 drop_last: false,
-                group: None,
+                shard: Shard::WHOLE,
                 epoch: 0,
                 skip: 0,
                 limit: None,
@@ -108,18 +107,14 @@ impl<D: Dataset> DataLoader<D> {
         DataLoader { drop_last, ..self }
     }
 
-    /// Gives this rank its part of each batch. The batch size is one rank's, and all ranks need the same seed.
-    ///
-    /// Every rank gets the same number of batches. The last is shared out evenly, and a rank for which it has no
-    /// sample repeats another rank's: see [`Batches::samples`].
-    #[must_use]
-    pub fn shard(self, group: &ProcessGroup) -> Self {
-        DataLoader { group: Some(group.clone()), ..self }
+    /// Gives only one part of each batch. The batch size is that of a part.
+    pub(crate) fn with_shard(self, shard: Shard) -> Self {
+        DataLoader { shard, ..self }
     }
 
     /// The size of all ranks' batches together.
     fn joined_size(&self) -> usize {
-        self.batch_size.saturating_mul(self.group.as_ref().map_or(1, ProcessGroup::size))
+        self.batch_size.saturating_mul(self.shard.size)
     }
 
     /// The dataset.
@@ -207,12 +202,11 @@ impl<D: Dataset> DataLoader<D> {
 
         order.truncate(order.len() - if self.drop_last { (order.len() - skip) % batch_size } else { 0 });
         let (left, end, progress) = ((order.len() - skip).div_ceil(batch_size), order.len(), Some(progress));
-        let (group, mut samples) = (self.group.clone(), vec![0]);
-        let own = move |joined: &[usize]| group.as_ref().map_or(joined, |group| group.share(joined)).to_vec();
-        samples.splice(..0, order[skip..].chunks(batch_size).rev().map(|joined| own(joined).len()));
+        let (shard, mut samples) = (self.shard, vec![0]);
+        samples.splice(..0, order[skip..].chunks(batch_size).rev().map(|joined| shard.of(joined).len()));
         let mut batches = (skip..order.len()).step_by(batch_size).map(move |start| {
-            let indices = own(&order[start..][..batch_size.min(order.len() - start)]);
-            let indices = if indices.is_empty() { &order[start..=start] } else { &indices };
+            let indices = shard.of(&order[start..][..batch_size.min(order.len() - start)]);
+            let indices = if indices.is_empty() { &order[start..=start] } else { indices };
             for_batch(&random, indices[0], || dataset.batch(indices, &device))
         });
         let from = |source, worker| Batches { source, worker, left, samples, progress, batch_size, end, saved_limit };

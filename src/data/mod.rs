@@ -29,9 +29,11 @@
 
 mod dataset;
 mod loader;
+mod shard;
 mod shuffle;
 mod subset;
 
 pub use dataset::{Dataset, Sample};
 pub use loader::{Batches, DataLoader};
+pub(crate) use shard::Shard;
 pub use subset::{Subset, random_split};

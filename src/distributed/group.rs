@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 
 use super::{Collectives, Place};
 use crate::autograd::no_grad;
+use crate::data::{DataLoader, Dataset, Shard};
 use crate::dtype::DType;
 use crate::error::{Result, ensure, invalid};
 use crate::executor::Device;
@@ -69,8 +70,11 @@ impl ProcessGroup {
 
     /// This rank's part of `items`. The parts follow one another, and their lengths differ by at most one.
     pub fn share<'a, T>(&self, items: &'a [T]) -> &'a [T] {
-        let start = |rank: usize| items.len() / self.size() * rank + rank.min(items.len() % self.size());
-        &items[start(self.rank())..start(self.rank() + 1)]
+        self.shard().of(items)
+    }
+
+    fn shard(&self) -> Shard {
+        Shard { rank: self.rank(), size: self.size() }
     }
 
     /// Returns when every rank has called it.
@@ -151,6 +155,17 @@ impl ProcessGroup {
         self.together("its end", &[], |_, _| Ok(()))?;
         self.library.lock().take().into_iter().for_each(Collectives::finish);
         Ok(())
+    }
+}
+
+impl<D: Dataset> DataLoader<D> {
+    /// Gives this rank its part of each batch. The batch size is one rank's, and all ranks need the same seed.
+    ///
+    /// Every rank gets the same number of batches. The last is shared out evenly, and a rank for which it has no
+    /// sample repeats another rank's: see [`Batches::samples`](crate::data::Batches::samples).
+    #[must_use]
+    pub fn shard(self, group: &ProcessGroup) -> Self {
+        self.with_shard(group.shard())
     }
 }
 

@@ -180,7 +180,7 @@ impl StateDict {
         Ok(bytes.into_inner())
     }
 
-    pub(super) fn fault(&self, reason: impl fmt::Display) -> Error {
+    pub(crate) fn fault(&self, reason: impl fmt::Display) -> Error {
         fault(self.path.as_deref(), reason)
     }
 

@@ -18,7 +18,6 @@
 //! is executed.
 
 mod archive;
-mod checkpoint;
 mod checksums;
 mod dict;
 mod draft;
@@ -32,10 +31,13 @@ mod state;
 mod stored;
 mod torch;
 
-pub use checkpoint::Checkpoint;
 pub use dict::StateDict;
 pub(crate) use load::Load;
+pub(crate) use state::Pass;
 pub use state::State;
+
+// Users look for it beside the other files. Nothing in this module uses it.
+pub use crate::checkpoints::Checkpoint;
 
 /// The most that a file's table of contents may take: a header, an index, or the names or the values made from a pickle.
 const MAX_HEADER_BYTES: u64 = 32 << 20;

@@ -15,14 +15,14 @@ use crate::tensor::Tensor;
 pub struct State<'a> {
     pass: Pass<'a>,
     prefix: String,
-    pub(super) tensors: Vec<(String, Tensor)>,
-    pub(super) values: BTreeMap<String, String>,
+    pub(crate) tensors: Vec<(String, Tensor)>,
+    pub(crate) values: BTreeMap<String, String>,
     /// A name that was shown twice.
-    pub(super) repeated: Option<String>,
+    pub(crate) repeated: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Pass<'a> {
+pub(crate) enum Pass<'a> {
     Save,
     Check(&'a StateDict),
     Restore(&'a StateDict),
@@ -42,7 +42,7 @@ impl<'a> State<'a> {
         Ok(())
     }
 
-    pub(super) fn new(pass: Pass<'a>) -> State<'a> {
+    pub(crate) fn new(pass: Pass<'a>) -> State<'a> {
         State { pass, prefix: String::new(), tensors: Vec::new(), values: BTreeMap::new(), repeated: None }
     }
 

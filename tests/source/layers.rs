@@ -6,7 +6,9 @@ use std::path::{Path, PathBuf};
 const VOCABULARY: &[&str] =
     &["cache", "disk", "dtype", "error", "generator", "layout", "local", "options", "platform", "site"];
 const FRONT_END: &[&str] = &["autograd", "ops", "tensor"];
-const ON_TENSORS: &[&str] = &["data", "distributed", "distributions", "io", "nn", "optim"];
+/// The parts of a training run, which know nothing of one another.
+const PARTS: &[&str] = &["data", "distributions", "nn", "optim"];
+const WHOLE_RUNS: &[&str] = &["checkpoints", "distributed"];
 
 /// From the bottom up.
 const LAYERS: &[&[&str]] = &[
@@ -17,7 +19,9 @@ const LAYERS: &[&[&str]] = &[
     &["compiler"],
     &["executor"],
     FRONT_END,
-    ON_TENSORS,
+    &["io"],
+    PARTS,
+    WHOLE_RUNS,
     &["wgpu30"],
 ];
 
@@ -28,11 +32,14 @@ fn fault(from: &str, to: &str, path: &str) -> Option<&'static str> {
         return Some("has no layer: list the module here, and import by it, not through a re-export");
     };
     let is_handle = || words(path).all(|item| ["Device", "Readback"].contains(&item));
+    let is_on_tensors = from == "io" || PARTS.contains(&from) || WHOLE_RUNS.contains(&from);
     if other > own {
         Some("runs up the layers")
     } else if FRONT_END.contains(&from) && ["backend", "compiler"].contains(&to) {
         Some("lets the front end know how it runs")
-    } else if ON_TENSORS.contains(&from) && other > 0 && !FRONT_END.contains(&to) && other != own {
+    } else if PARTS.contains(&from) && PARTS.contains(&to) && from != to {
+        Some("ties two parts of a run together")
+    } else if is_on_tensors && other > 0 && Some(other) < layer("tensor") {
         (to != "executor" || !is_handle()).then_some("reaches below the front end")
     } else {
         None
@@ -50,6 +57,8 @@ fn faults(file: &str, text: &str) -> Vec<String> {
     let code = Vec::from_iter(code.lines().filter(|line| !line.trim_start().starts_with("//"))).join(" ");
     // A macro is exported at the root, wherever it is written.
     let code = code.replace("crate::module", "crate::nn::module").replace("$crate::", "");
+    // This gives a type its public path, and imports nothing for the module's own use.
+    let code = code.replace("pub use crate::checkpoints::Checkpoint;", "");
     let code = code.replace(&"super::".repeat(modules.len()), "crate::");
     let check = |import: &str| {
         let (to, rest) = import.split_at(import.find(|c: char| !c.is_alphanumeric() && c != '_').unwrap_or(0));
@@ -90,6 +99,11 @@ fn planted_imports_are_found() {
         ("executor/run.rs", "use crate::{graph, tensor};", "has no layer"),
         ("novel/mod.rs", "use crate::error::Result;", "has no layer"),
         ("ops/conv.rs", "use crate::backend::Buffer;", "how it runs"),
+        ("io/dict.rs", "use crate::nn::Module;", "runs up"),
+        ("io/dict.rs", "use crate::checkpoints::Checkpoint;", "runs up"),
+        ("data/loader.rs", "use crate::distributed::ProcessGroup;", "runs up"),
+        ("optim/adam.rs", "use crate::nn::Module;", "ties two parts"),
+        ("checkpoints.rs", "use crate::graph::Value;", "below the front end"),
         ("nn/linear.rs", "use crate::graph::Value;", "below the front end"),
         ("optim/adam.rs", "use crate::executor::{Device, Hold};", "below the front end"),
     ] {

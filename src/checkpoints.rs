@@ -6,11 +6,10 @@ use std::str::FromStr;
 
 use rustc_hash::FxHashSet;
 
-use super::state::Pass;
-use super::{Load, State, StateDict};
 use crate::data::{DataLoader, Dataset};
 use crate::error::{Result, ensure};
 use crate::generator::Generator;
+use crate::io::{Load, Pass, State, StateDict};
 use crate::nn::Module;
 use crate::optim::{GradScaler, Optimizer, Scheduler};
 use crate::tensor::{Tensor, is_warming_up, op};
@@ -147,8 +146,9 @@ impl<'a> Checkpoint<'a> {
     pub fn state_dict(mut self) -> Result<StateDict> {
         op("Checkpoint::save", || {
             let state = self.walk(Pass::Save)?;
-            let mut dict = StateDict { metadata: state.values, ..StateDict::new() };
-            dict.metadata.insert(FORMAT_KEY.into(), FORMAT.to_string());
+            let mut dict = StateDict::new();
+            *dict.metadata_mut() = state.values;
+            dict.metadata_mut().insert(FORMAT_KEY.into(), FORMAT.to_string());
             state.tensors.into_iter().try_for_each(|(name, tensor)| dict.insert(name, &tensor))?;
             Ok(dict)
         })
@@ -166,10 +166,9 @@ impl<'a> Checkpoint<'a> {
                     .is_some_and(|(part, _)| part != USER && self.parts.iter().any(|(own, _)| own == part))
             };
             let mut load = Load::new(dict, &state.tensors, is_meant);
-            load.mismatch
-                .missing
-                .extend(state.values.keys().filter(|name| !dict.metadata.contains_key(*name)).cloned());
-            let extra = dict.metadata.keys().filter(|name| is_meant(name) && !state.values.contains_key(*name));
+            let missing = state.values.keys().filter(|name| !dict.metadata().contains_key(*name));
+            load.mismatch.missing.extend(missing.cloned());
+            let extra = dict.metadata().keys().filter(|name| is_meant(name) && !state.values.contains_key(*name));
             load.mismatch.unexpected.extend(extra.cloned());
             load.strict()?.verify()?;
 
@@ -198,7 +197,7 @@ impl<'a> Checkpoint<'a> {
 }
 
 fn check_format(dict: &StateDict) -> Result<()> {
-    let Some(format) = dict.metadata.get(FORMAT_KEY) else {
+    let Some(format) = dict.metadata().get(FORMAT_KEY) else {
         return Err(dict.fault("it is not a checkpoint: a model's weights alone are loaded with load_state_dict"));
     };
     match format.parse() {
