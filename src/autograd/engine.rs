@@ -61,7 +61,7 @@ impl Pass<'_> {
     fn resolve<'p>(&self, mut port: &'p Port) -> &'p Port {
         while let Kind::View(parent) = &port.node.kind
             && !self.is_target(&port.node)
-            && port.node.state.lock().hooks.is_empty()
+            && port.node.rules.lock().hooks.is_empty()
         {
             port = parent;
         }
@@ -100,9 +100,9 @@ impl Pass<'_> {
 
     fn check(&self, Task { node, .. }: &Task) -> Result<()> {
         check_may_change(node.made_in_warm_up || (self.targets.is_some() && matches!(node.kind, Kind::Leaf(_))))?;
-        let state = node.state.lock();
-        for branch in state.branches.iter().filter(|branch| branch.edges.iter().any(|edge| self.is_wanted(edge))) {
-            if state.freed {
+        let rules = node.rules.lock();
+        for branch in rules.branches.iter().filter(|branch| branch.edges.iter().any(|edge| self.is_wanted(edge))) {
+            if rules.freed {
                 return Err(Error::GraphFreed { site: node.site.clone() });
             }
             branch.saved.iter().try_for_each(|saved| saved.check(&node.site))?;
@@ -126,7 +126,7 @@ impl Pass<'_> {
         let _origin = matches!(node.kind, Kind::Op).then(|| in_gradient_of(&node.site));
         let mut grads: Gradients =
             sums.into_iter().zip(&node.outputs).map(|(sum, frame)| sum.finish(frame)).collect::<Result<_>>()?;
-        let hooks = node.state.lock().hooks.clone();
+        let hooks = node.rules.lock().hooks.clone();
         for (output, hook) in hooks {
             if let Some(grad) = &mut grads[output]
                 && let Some(new) = hook(grad)?
@@ -156,7 +156,7 @@ impl Pass<'_> {
     }
 
     fn apply_rules(&mut self, node: &Arc<Node>, grads: &[Option<Tensor>]) -> Result<()> {
-        let branches = node.state.lock().branches.clone();
+        let branches = node.rules.lock().branches.clone();
         let mut ran = false;
         for Branch { edges, saved, rule } in branches {
             let wanted: SmallVec<[bool; 4]> = edges.iter().map(|edge| self.is_wanted(edge)).collect();
@@ -179,11 +179,11 @@ impl Pass<'_> {
             }
         }
         if ran && !self.retain_graph {
-            let mut state = node.state.lock();
-            state.freed = state.saves;
+            let mut rules = node.rules.lock();
+            rules.freed = rules.saves;
             let freed: SmallVec<[_; 2]> =
-                state.branches.iter_mut().map(|branch| std::mem::take(&mut branch.saved)).collect();
-            drop((state, freed));
+                rules.branches.iter_mut().map(|branch| std::mem::take(&mut branch.saved)).collect();
+            drop((rules, freed));
         }
         Ok(())
     }
@@ -194,14 +194,14 @@ fn ports(node: &Node) -> SmallVec<[Port; 4]> {
     if let Kind::View(parent) = &node.kind {
         return smallvec![parent.clone()];
     }
-    let state = node.state.lock();
-    state.branches.iter().flat_map(|branch| branch.edges.iter().flatten()).map(|edge| edge.port.clone()).collect()
+    let rules = node.rules.lock();
+    rules.branches.iter().flat_map(|branch| branch.edges.iter().flatten()).map(|edge| edge.port.clone()).collect()
 }
 
 fn edges(node: &Node) -> SmallVec<[Option<Edge>; 2]> {
     match &node.kind {
         Kind::View(parent) => smallvec![Some(Edge { port: parent.clone(), region: node.outputs[0].layout.clone() })],
-        _ => node.state.lock().branches.iter().flat_map(|branch| branch.edges.iter().cloned()).collect(),
+        _ => node.rules.lock().branches.iter().flat_map(|branch| branch.edges.iter().cloned()).collect(),
     }
 }
 

@@ -76,15 +76,15 @@ impl Tensor {
             node
         });
         let saved = saves.iter().map(|tensor| Saved::new(tensor, &node)).collect();
-        let mut state = node.state.lock();
-        state.saves |= !saves.is_empty();
-        state.branches.push(Branch { edges, saved, rule });
+        let mut rules = node.rules.lock();
+        rules.saves |= !saves.is_empty();
+        rules.branches.push(Branch { edges, saved, rule });
     }
 
     /// Makes a second backward through this result fail, as it does in PyTorch for ops that save a scalar.
     pub(crate) fn count_as_saving(&self) {
         if let Some(port) = self.lineage().history() {
-            port.node.state.lock().saves = true;
+            port.node.rules.lock().saves = true;
         }
     }
 
@@ -115,8 +115,8 @@ impl Tensor {
         }
         let new = source.edge();
         if let (Some(edge), true) = (&new, derived) {
-            let mut state = edge.port.node.state.lock();
-            state.branches.iter_mut().flat_map(|branch| &mut branch.saved).for_each(|saved| saved.follow(source, self));
+            let mut rules = edge.port.node.rules.lock();
+            rules.branches.iter_mut().flat_map(|branch| &mut branch.saved).for_each(|saved| saved.follow(source, self));
         }
         let mut lineage = self.lineage();
         if new.is_none() && !lineage.has_history() {
@@ -129,7 +129,7 @@ impl Tensor {
             new => {
                 let port = Port::new(Kind::Op, frame.clone(), self.dtype());
                 let rule = Arc::new(move |call: &Call<'_>| split_gradient(call, &frame, &region));
-                port.node.state.lock().branches.push(Branch { edges: smallvec![old, new], saved: Vec::new(), rule });
+                port.node.rules.lock().branches.push(Branch { edges: smallvec![old, new], saved: Vec::new(), rule });
                 port
             }
         };

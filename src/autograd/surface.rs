@@ -122,7 +122,7 @@ impl Hook {
     /// Stops calling the hook.
     pub fn remove(self) {
         if let Some(node) = self.node.upgrade() {
-            node.state.lock().hooks.retain(|(_, hook)| !Arc::downgrade(hook).ptr_eq(&self.function));
+            node.rules.lock().hooks.retain(|(_, hook)| !Arc::downgrade(hook).ptr_eq(&self.function));
         }
     }
 }
@@ -237,7 +237,7 @@ impl Tensor {
             // The hook gets a copy, since several tensors may share one gradient.
             let function: Arc<HookFn> = Arc::new(move |grad: &Tensor| hook(&grad.copy()?));
             let handle = Hook { node: Arc::downgrade(&node), function: Arc::downgrade(&function) };
-            node.state.lock().hooks.push((output, function));
+            node.rules.lock().hooks.push((output, function));
             Ok(handle)
         })
     }

@@ -35,7 +35,7 @@ pub(super) struct Node {
     pub made_in_warm_up: bool,
     pub kind: Kind,
     pub outputs: SmallVec<[Frame; 1]>,
-    pub state: Mutex<State>,
+    pub rules: Mutex<Rules>,
 }
 
 pub(super) enum Kind {
@@ -47,7 +47,7 @@ pub(super) enum Kind {
 }
 
 #[derive(Default)]
-pub(super) struct State {
+pub(super) struct Rules {
     pub branches: SmallVec<[Branch; 1]>,
     /// Each with the output that it watches.
     pub hooks: Vec<(usize, Arc<HookFn>)>,
@@ -95,7 +95,7 @@ impl Node {
             made_in_warm_up: is_warming_up(),
             kind,
             outputs,
-            state: Mutex::default(),
+            rules: Mutex::default(),
         })
     }
 
@@ -103,7 +103,7 @@ impl Node {
         if let Kind::View(parent) = std::mem::replace(&mut self.kind, Kind::Op) {
             children.push(parent.node);
         }
-        for branch in self.state.get_mut().branches.drain(..) {
+        for branch in self.rules.get_mut().branches.drain(..) {
             let edges = branch.edges.into_iter().flatten().chain(branch.saved.into_iter().filter_map(Saved::into_edge));
             children.extend(edges.map(|edge| edge.port.node));
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::{Collectives, Place};
+use super::{Collectives, Membership};
 use crate::autograd::no_grad;
 use crate::data::{DataLoader, Dataset, Shard};
 use crate::dtype::DType;
@@ -19,7 +19,7 @@ use crate::tensor::{Tensor, op};
 /// for the device, so inside `compile` they run what has gathered. They record no gradient.
 #[derive(Clone)]
 pub struct ProcessGroup {
-    pub(super) place: Place,
+    pub(super) membership: Membership,
     /// Nothing in a group of one, or once the job has been left.
     pub(super) library: Arc<Mutex<Option<Box<dyn Collectives>>>>,
 }
@@ -41,17 +41,17 @@ pub enum ReduceOp {
 impl ProcessGroup {
     /// This process's number, from 0.
     pub fn rank(&self) -> usize {
-        self.place.rank
+        self.membership.rank
     }
 
     /// The number of processes.
     pub fn size(&self) -> usize {
-        self.place.size
+        self.membership.size
     }
 
     /// This process's number among those on its machine.
     pub fn local_rank(&self) -> usize {
-        self.place.local_rank
+        self.membership.local_rank
     }
 
     /// Whether this is rank 0, which should be the one to print and to save.

@@ -48,7 +48,7 @@ const SIZES: [&str; 3] = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TA
 
 /// A process's place in its job.
 #[derive(Clone, Copy, Debug)]
-struct Place {
+struct Membership {
     rank: usize,
     size: usize,
     local_rank: usize,
@@ -81,16 +81,19 @@ fn join() -> Result<ProcessGroup> {
     let announced = SIZES.iter().find_map(|name| std::env::var(name).ok()?.parse::<usize>().ok());
     let is_launched = announced.map_or(std::env::var_os("PMIX_RANK").is_some(), |size| size > 1);
     if !is_launched {
-        return Ok(ProcessGroup { place: Place { rank: 0, size: 1, local_rank: 0 }, library: Arc::default() });
+        return Ok(ProcessGroup {
+            membership: Membership { rank: 0, size: 1, local_rank: 0 },
+            library: Arc::default(),
+        });
     }
-    let (place, library) = start()?;
+    let (membership, library) = start()?;
     match announced {
-        Some(size) if size != place.size => Err(invalid!(
+        Some(size) if size != membership.size => Err(invalid!(
             "{size} processes were started, and MPI has joined {}: with srun, add --mpi=pmix, and use the MPI that the \
              program was built with",
-            place.size
+            membership.size
         )),
-        _ => Ok(ProcessGroup { place, library: Arc::new(Some(library).into()) }),
+        _ => Ok(ProcessGroup { membership, library: Arc::new(Some(library).into()) }),
     }
 }
 
@@ -98,6 +101,6 @@ fn join() -> Result<ProcessGroup> {
 use self::mpi::start;
 
 #[cfg(not(feature = "mpi"))]
-fn start() -> Result<(Place, Box<dyn Collectives>)> {
+fn start() -> Result<(Membership, Box<dyn Collectives>)> {
     Err(invalid!("this process is one of several, which needs a build with Rushlight's feature mpi"))
 }

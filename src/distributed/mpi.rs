@@ -11,7 +11,7 @@ use mpi::topology::SimpleCommunicator;
 use mpi::traits::{Communicator, CommunicatorCollectives, Equivalence, Root};
 
 use super::buckets::pass_through;
-use super::{Collectives, Place, ReduceOp};
+use super::{Collectives, Membership, ReduceOp};
 use crate::error::{Result, ensure, invalid};
 use crate::tensor::Tensor;
 
@@ -37,7 +37,7 @@ fn world() -> SimpleCommunicator {
     SimpleCommunicator::world()
 }
 
-pub(super) fn start() -> Result<(Place, Box<dyn Collectives>)> {
+pub(super) fn start() -> Result<(Membership, Box<dyn Collectives>)> {
     let started = mpi::initialize_with_threading(Threading::Serialized);
     let (universe, threading) =
         started.ok_or_else(|| invalid!("MPI starts only once in a process, and it has before"))?;
@@ -45,9 +45,9 @@ pub(super) fn start() -> Result<(Place, Box<dyn Collectives>)> {
     atexit(abort_unless_finished);
     ensure!(threading >= Threading::Serialized, "this MPI allows no more than {threading:?} threads");
     let (rank, size) = (world().rank(), world().size());
-    let place =
-        Place { rank: rank as usize, size: size as usize, local_rank: world().split_shared(rank).rank() as usize };
-    Ok((place, Box::new(library)))
+    let membership =
+        Membership { rank: rank as usize, size: size as usize, local_rank: world().split_shared(rank).rank() as usize };
+    Ok((membership, Box::new(library)))
 }
 
 impl Mpi {

@@ -146,7 +146,7 @@ impl Stored {
             .rev()
             .try_fold(1u64, |step, (&size, &stride)| (stride == step).then(|| step.saturating_mul(size as u64)));
         if dense.is_some() || self.shape.contains(&0) {
-            return Ok(Elements { stored: self, from: Place::Stream(reader) });
+            return Ok(Elements { stored: self, from: ElementSource::Stream(reader) });
         }
         let span = self.span().and_then(|span| usize::try_from(span).ok()).ok_or(ErrorKind::OutOfMemory)?;
         let mut bytes = Vec::new();
@@ -154,16 +154,16 @@ impl Stored {
         bytes.resize(span, 0);
         reader.read_exact(&mut bytes)?;
         let dims = dims.map(|(&size, &stride)| Dim { size, step: stride as usize * self.kind.size(), index: 0 });
-        Ok(Elements { stored: self, from: Place::Strided { bytes, dims: dims.collect(), at: 0 } })
+        Ok(Elements { stored: self, from: ElementSource::Strided { bytes, dims: dims.collect(), at: 0 } })
     }
 }
 
 struct Elements<'a> {
     stored: &'a Stored,
-    from: Place<'a>,
+    from: ElementSource<'a>,
 }
 
-enum Place<'a> {
+enum ElementSource<'a> {
     Stream(Box<dyn Read + Send + 'a>),
     Strided { bytes: Vec<u8>, dims: Vec<Dim>, at: usize },
 }
@@ -179,8 +179,8 @@ impl Elements<'_> {
     fn read(&mut self, into: &mut [u8]) -> io::Result<()> {
         let size = self.stored.kind.size();
         match &mut self.from {
-            Place::Stream(reader) => reader.read_exact(into)?,
-            Place::Strided { bytes, dims, at } => {
+            ElementSource::Stream(reader) => reader.read_exact(into)?,
+            ElementSource::Strided { bytes, dims, at } => {
                 for element in into.chunks_exact_mut(size) {
                     element.copy_from_slice(&bytes[*at..*at + size]);
                     for dim in dims.iter_mut().rev() {

@@ -11,7 +11,7 @@ use crate::error::{Result, ensure};
 use crate::layout::Shape;
 
 /// The other side of an elementwise op: a tensor, a reference to one, a `Result<Tensor>`, or a number.
-pub trait Operand: sealed::Operand {}
+pub trait Operand: sealed::IntoInput {}
 
 /// A list of tensors: one `&Tensor`, or an array, slice, vector or iterator of tensors, references or `Result<Tensor>`s.
 ///
@@ -66,7 +66,7 @@ pub(crate) mod sealed {
     }
 
     #[diagnostic::on_unimplemented(note = "an operand is a tensor, a reference to one, a `Result<Tensor>` or a number")]
-    pub trait Operand {
+    pub trait IntoInput {
         fn input(self) -> Result<Input>;
     }
 
@@ -107,38 +107,38 @@ pub(crate) mod sealed {
     }
 }
 
-impl<T: sealed::Operand> Operand for T {}
+impl<T: sealed::IntoInput> Operand for T {}
 impl<T: sealed::Tensors> Tensors for T {}
 impl<T: sealed::Int> Int for T {}
 impl<T: sealed::Ints> Ints for T {}
 impl<T: sealed::Dims> Dims for T {}
 impl<T: sealed::PerDim> PerDim for T {}
 
-impl<T: Into<Scalar>> sealed::Operand for T {
+impl<T: Into<Scalar>> sealed::IntoInput for T {
     fn input(self) -> Result<Input> {
         Ok(Input::Scalar(self.into()))
     }
 }
 
-impl sealed::Operand for Tensor {
+impl sealed::IntoInput for Tensor {
     fn input(self) -> Result<Input> {
         Ok(Input::Tensor(self))
     }
 }
 
-impl sealed::Operand for &Tensor {
+impl sealed::IntoInput for &Tensor {
     fn input(self) -> Result<Input> {
         Ok(Input::Tensor(self.clone()))
     }
 }
 
-impl sealed::Operand for Result<Tensor> {
+impl sealed::IntoInput for Result<Tensor> {
     fn input(self) -> Result<Input> {
         self.map(Input::Tensor)
     }
 }
 
-impl sealed::Operand for &Input {
+impl sealed::IntoInput for &Input {
     fn input(self) -> Result<Input> {
         Ok(match self {
             Input::Tensor(tensor) => Input::Tensor(tensor.clone()),

@@ -23,10 +23,10 @@ pub(crate) struct Storage {
     pub(super) birth: u64,
     /// Whether it is a model's parameter or buffer, which a fault must leave as it was.
     is_state: AtomicBool,
-    state: Mutex<State>,
+    contents: Mutex<Contents>,
 }
 
-struct State {
+struct Contents {
     value: Value,
     version: u64,
     next_write: Option<Arc<OnceLock<Site>>>,
@@ -47,10 +47,10 @@ impl Storage {
     /// If the value has a home, no other storage may hold it.
     pub fn holding(device: &Device, value: Value) -> Arc<Storage> {
         let (dtype, len) = (value.dtype(), value.len());
-        let state = Mutex::new(State { value, version: 0, next_write: None });
+        let contents = Mutex::new(Contents { value, version: 0, next_write: None });
         let (device, made_in_warm_up) = (device.clone(), is_warming_up());
         let (name, birth, is_state) = (OnceLock::new(), replay::now(), AtomicBool::new(false));
-        Arc::new(Storage { device, dtype, len, name, made_in_warm_up, birth, is_state, state })
+        Arc::new(Storage { device, dtype, len, name, made_in_warm_up, birth, is_state, contents })
     }
 
     pub fn device(&self) -> &Device {
@@ -66,11 +66,11 @@ impl Storage {
     }
 
     pub fn value(&self) -> Value {
-        self.state.lock().value.clone()
+        self.contents.lock().value.clone()
     }
 
     pub fn version(&self) -> u64 {
-        self.state.lock().version
+        self.contents.lock().version
     }
 
     pub fn name(&self) -> Option<String> {
@@ -90,8 +90,8 @@ impl Storage {
     }
 
     pub fn watch(&self) -> Watch {
-        let mut state = self.state.lock();
-        Watch { version: state.version, next_write: state.next_write.get_or_insert_default().clone() }
+        let mut contents = self.contents.lock();
+        Watch { version: contents.version, next_write: contents.next_write.get_or_insert_default().clone() }
     }
 
     pub fn check_may_change(&self) -> Result<()> {
@@ -100,60 +100,60 @@ impl Storage {
 
     /// Replaces the value by what `update` makes of it, as one write by the running op.
     pub fn write(&self, update: impl FnOnce(&Value) -> Result<Value>) -> Result<()> {
-        let mut state = self.state.lock();
-        state.value = update(&state.value)?;
-        state.count_write();
+        let mut contents = self.contents.lock();
+        contents.value = update(&contents.value)?;
+        contents.count_write();
         Ok(())
     }
 
     /// Replaces the value without counting a write, and returns the old one.
     pub(super) fn swap(&self, value: Value) -> Value {
-        std::mem::replace(&mut self.state.lock().value, value)
+        std::mem::replace(&mut self.contents.lock().value, value)
     }
 
     /// Its value, in the buffer in which it stays from now on.
     pub fn pin(&self) -> Result<Value> {
-        let mut state = self.computed();
-        if state.value.home().is_none() {
-            state.value = self.device.give_home(&state.value)?;
+        let mut contents = self.computed();
+        if contents.value.home().is_none() {
+            contents.value = self.device.give_home(&contents.value)?;
         }
-        Ok(state.value.clone())
+        Ok(contents.value.clone())
     }
 
     /// Counts a write that an application has made to its buffer.
     pub fn mark_changed(&self) -> Result<()> {
         self.check_may_change()?;
-        let mut state = self.computed();
-        let home = state.value.home().ok_or_else(|| invalid!("its buffer is not shared: wrap one, or lend it"))?;
-        state.value = self.device.renew(&state.value, home);
-        state.count_write();
+        let mut contents = self.computed();
+        let home = contents.value.home().ok_or_else(|| invalid!("its buffer is not shared: wrap one, or lend it"))?;
+        contents.value = self.device.renew(&contents.value, home);
+        contents.count_write();
         Ok(())
     }
 
-    /// Its state, with a value that has been run. The lock is not held meanwhile.
-    fn computed(&self) -> MutexGuard<'_, State> {
-        let mut state = self.state.lock();
-        while state.value.outcome().is_none() {
-            let value = state.value.clone();
+    /// Its contents, with a value that has been run. The lock is not held meanwhile.
+    fn computed(&self) -> MutexGuard<'_, Contents> {
+        let mut contents = self.contents.lock();
+        while contents.value.outcome().is_none() {
+            let value = contents.value.clone();
             // A failure stays in the value.
-            MutexGuard::unlocked(&mut state, || drop(self.device.force(&value)));
+            MutexGuard::unlocked(&mut contents, || drop(self.device.force(&value)));
         }
-        state
+        contents
     }
 }
 
 impl Holder for Storage {
     fn put_back(&self, new: &Value, old: &Value) -> bool {
-        let mut state = self.state.lock();
-        let holds_new = state.value.is(new);
+        let mut contents = self.contents.lock();
+        let holds_new = contents.value.is(new);
         if holds_new {
-            state.value = old.clone();
+            contents.value = old.clone();
         }
         holds_new
     }
 }
 
-impl State {
+impl Contents {
     fn count_write(&mut self) {
         self.version += 1;
         if let Some(next_write) = self.next_write.take() {

@@ -24,11 +24,11 @@ pub(crate) struct Pool {
     backend: Arc<dyn Backend>,
     limits: Limits,
     poisons: bool,
-    state: Mutex<State>,
+    state: Mutex<Inventory>,
 }
 
 #[derive(Default)]
-struct State {
+struct Inventory {
     idle: FxHashMap<u64, Class>,
     usage: Usage,
     /// Like `usage.peak`, but never reset.
@@ -122,7 +122,7 @@ impl Pool {
     }
 
     /// An idle buffer or a new one, with its serial number.
-    fn obtain(&self, state: &mut MutexGuard<'_, State>, capacity: u64) -> Result<(u64, Box<Memory>)> {
+    fn obtain(&self, state: &mut MutexGuard<'_, Inventory>, capacity: u64) -> Result<(u64, Box<Memory>)> {
         state.clock += 1;
         if let Some(reused) = state.reuse(capacity) {
             return Ok(reused);
@@ -217,7 +217,7 @@ impl Pool {
     }
 }
 
-impl State {
+impl Inventory {
     fn allows(&self, bytes: u64) -> bool {
         self.limit.is_none_or(|limit| self.usage.live + self.promised + bytes <= limit)
     }

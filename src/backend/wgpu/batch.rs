@@ -19,7 +19,7 @@ pub(super) const ALIGNMENT: usize = 256;
 const MAX_COMMANDS: usize = 256;
 
 /// A buffer, and an offset in it.
-pub(super) type Place = (wgpu::Buffer, u64);
+pub(super) type BufferOffset = (wgpu::Buffer, u64);
 
 pub(super) enum Command {
     /// Its arguments are its staged bytes.
@@ -30,8 +30,8 @@ pub(super) enum Command {
     },
     /// Without a source, it copies its staged bytes.
     Copy {
-        from: Option<Place>,
-        to: Place,
+        from: Option<BufferOffset>,
+        to: BufferOffset,
         bytes: u64,
     },
     /// Copies between a texture and rows that lie `pitch` bytes apart.
@@ -45,11 +45,11 @@ pub(super) enum Command {
     Resolve {
         set: wgpu::QuerySet,
         queries: std::ops::Range<u32>,
-        to: Place,
+        to: BufferOffset,
     },
     /// Copies the [ledger's](Ledger) total.
     Receipt {
-        to: Place,
+        to: BufferOffset,
         expected: Expected,
     },
     After(After),

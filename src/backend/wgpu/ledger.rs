@@ -11,7 +11,7 @@ use std::task::{Context, Poll, ready};
 
 use wgpu::BufferUsages as Usages;
 
-use super::batch::Place;
+use super::batch::BufferOffset;
 use super::health::Health;
 use super::readback::Readback;
 use crate::backend::Download;
@@ -84,7 +84,7 @@ impl Ledger {
     }
 
     /// Copies the device's total, and returns what it should be.
-    pub fn receipt(&self, commands: &mut wgpu::CommandEncoder, (buffer, offset): &Place) -> u32 {
+    pub fn receipt(&self, commands: &mut wgpu::CommandEncoder, (buffer, offset): &BufferOffset) -> u32 {
         commands.copy_buffer_to_buffer(&self.account, TOTAL, buffer, *offset, 4);
         self.total
     }

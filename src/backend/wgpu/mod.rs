@@ -33,7 +33,7 @@ use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 use wgpu::BufferUsages as Usages;
 
-use self::batch::{ARENA_BYTES, After, Batch, Command, Place};
+use self::batch::{ARENA_BYTES, After, Batch, BufferOffset, Command};
 use self::budget::Budget;
 use self::clock::Query;
 use self::ending::Sheltered;
@@ -76,7 +76,7 @@ struct Tagged {
 }
 
 impl Tagged {
-    fn place(&self, offset: u64) -> Place {
+    fn place(&self, offset: u64) -> BufferOffset {
         (wgpu::Buffer::clone(&self.resource), self.offset + offset)
     }
 }

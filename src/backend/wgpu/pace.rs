@@ -9,7 +9,7 @@ use super::batch::{Batch, Entry};
 use super::costs::{Costs, Task};
 use super::poller::End;
 use super::speed::Speed;
-use super::stream::{State, Stream};
+use super::stream::{Stream, Submissions};
 use crate::backend::Pacing;
 use crate::error::Result;
 use crate::platform::Instant;
@@ -92,7 +92,7 @@ impl Stream {
     }
 
     /// Submits for as long as the budget lasts, and returns the estimate for what it has submitted.
-    fn submit_budget(&self, state: &mut State) -> Result<f64> {
+    fn submit_budget(&self, state: &mut Submissions) -> Result<f64> {
         let Some(pace) = &state.pace else { return Ok(0.0) };
         let running: f64 = pace.flights.iter().map(|flight| flight.estimate).sum();
         let (allowance, mut spent) = (pace.budget.min(BUDGETS_IN_FLIGHT * pace.budget - running), 0.0);

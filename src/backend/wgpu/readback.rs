@@ -7,7 +7,7 @@ use std::task::{Context, Poll, Waker, ready};
 use futures_channel::oneshot;
 
 use super::SMALL_UPLOAD;
-use super::batch::{After, Command, Place};
+use super::batch::{After, BufferOffset, Command};
 use super::ending::{Sheltered, sheltered};
 use super::ledger::{Expected, Proven};
 use super::stream::Stream;
@@ -29,7 +29,7 @@ pub(super) struct Readback {
 
 impl Stream {
     /// Starts reading so many bytes from each place, after all commands so far.
-    pub fn read_back(self: &Arc<Self>, mut sources: Vec<(Place, u64)>) -> Result<Box<dyn Download>> {
+    pub fn read_back(self: &Arc<Self>, mut sources: Vec<(BufferOffset, u64)>) -> Result<Box<dyn Download>> {
         let total = sources.iter().map(|(_, bytes)| bytes).sum::<u64>();
         // Even an empty download must wait for the work before it, so it takes a word from the arena.
         sources.extend((total == 0).then(|| ((self.arena.clone(), 0), 4)));

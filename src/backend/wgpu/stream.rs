@@ -35,21 +35,21 @@ pub(super) struct Stream {
     pub speed: Arc<Speed>,
     /// Whether its state has a ledger.
     pub gives_receipts: bool,
-    pub state: Sheltered<Mutex<State>>,
+    pub state: Sheltered<Mutex<Submissions>>,
     /// Tells that commands have left a paced queue.
     pub progress: Condvar,
     submits: AtomicU64,
 }
 
 #[derive(Default)]
-pub(super) struct State {
+pub(super) struct Submissions {
     pub batch: Batch,
     pub in_flight: VecDeque<wgpu::SubmissionIndex>,
     pub pace: Option<Pace>,
     pub ledger: Option<Ledger>,
 }
 
-impl State {
+impl Submissions {
     /// Whether this thread must leave submitting and polling to the pump.
     pub fn is_worker(&self) -> bool {
         self.pace.as_ref().is_some_and(|pace| !pace.is_this_thread())
@@ -74,7 +74,7 @@ impl Stream {
             health,
             uploads: Shelf::default(),
             downloads: Shelf::default(),
-            state: Mutex::new(State { ledger, ..State::default() }).into(),
+            state: Mutex::new(Submissions { ledger, ..Submissions::default() }).into(),
             progress: Condvar::new(),
             submits: AtomicU64::new(0),
         }
@@ -111,7 +111,7 @@ impl Stream {
 
     pub fn throttle(&self) {
         let mut state = self.state.lock();
-        let is_ahead = |state: &State| state.pace.as_ref().is_some_and(|pace| pace.is_ahead(&state.batch));
+        let is_ahead = |state: &Submissions| state.pace.as_ref().is_some_and(|pace| pace.is_ahead(&state.batch));
         self.progress.wait_while(&mut state, |state| state.is_worker() && is_ahead(state));
         if state.pace.is_some() {
             if !state.is_worker() && state.batch.entries().len() > MAX_QUEUED {
@@ -135,7 +135,7 @@ impl Stream {
         }
     }
 
-    pub fn submit_all(&self, state: &mut State) -> Result<()> {
+    pub fn submit_all(&self, state: &mut Submissions) -> Result<()> {
         while let count @ 1.. = state.batch.cut(usize::MAX, self.speed.allowance()) {
             self.submit_first(state, count)?;
         }
@@ -143,7 +143,7 @@ impl Stream {
     }
 
     /// A submit that fails drops work that tensors count on, so the device is then as good as lost.
-    pub fn submit_first(&self, state: &mut State, count: usize) -> Result<()> {
+    pub fn submit_first(&self, state: &mut Submissions, count: usize) -> Result<()> {
         let submit = || {
             let (queued, start) = (state.batch.work(), Instant::now());
             let (submission, after) =
