@@ -76,14 +76,9 @@ fn run(arguments: Arguments) -> Result<()> {
         arguments.file.map(|file| std::env::var_os("PWD").map_or(file.clone(), |from| Path::new(&from).join(file)));
     let path = given.unwrap_or(Path::new(env!("CARGO_MANIFEST_DIR")).join("custom_matmul.wgsl"));
     let bytes = std::fs::read(&path).map_err(|error| Error::other(format!("{}: {error}", path.display())))?;
-    if bytes.contains(&0) {
-        return Err(Error::other(format!("{} is not UTF-8 text", path.display())));
-    }
+    let (source, ..) = encoding_rs::UTF_8.decode(&bytes);
     let name: &str = path.file_name().unwrap_or_default().to_string_lossy().into_owned().leak();
-    let product = Product {
-        kernel: Kernel::new(name, &String::from_utf8_lossy(&bytes))?,
-        tile: [arguments.tile[0], arguments.tile[1]],
-    };
+    let product = Product { kernel: Kernel::new(name, &source)?, tile: [arguments.tile[0], arguments.tile[1]] };
 
     let device = Device::new()?;
     println!("adapter: {}", device.info());

@@ -25,7 +25,7 @@ const TEMPERATURE: f64 = 0.8;
 /// Trains a small character-level transformer, and prints samples as it learns.
 #[derive(Parser)]
 struct Arguments {
-    /// A text in any script: UTF-8, or UTF-16 or UTF-32 with a byte-order mark [default: Rushlight's docs]
+    /// A text in any script: UTF-8, or UTF-16 with a byte-order mark [default: Rushlight's docs]
     file: Option<PathBuf>,
     /// Training steps
     #[arg(long, default_value_t = 600, value_parser = clap::value_parser!(u64).range(1..))]

@@ -49,46 +49,27 @@ impl Corpus {
     }
 }
 
+/// UTF-8, or UTF-16 with a byte-order mark.
 fn decode(bytes: &[u8]) -> Result<String, String> {
-    let text = match bytes {
-        [0xff, 0xfe, 0, 0, ..] => utf32(bytes, u32::from_le_bytes).ok_or("it is marked as UTF-32, and is damaged")?,
-        [0, 0, 0xfe, 0xff, ..] => utf32(bytes, u32::from_be_bytes).ok_or("it is marked as UTF-32, and is damaged")?,
-        [0xff, 0xfe, ..] => utf16(bytes, u16::from_le_bytes).ok_or("it is marked as UTF-16, and is damaged")?,
-        [0xfe, 0xff, ..] => utf16(bytes, u16::from_be_bytes).ok_or("it is marked as UTF-16, and is damaged")?,
-        _ if bytes.contains(&0) => {
-            return Err(
-                "it holds zero bytes, so it is binary, or UTF-16 without a byte-order mark: save it as UTF-8".into()
-            );
+    let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+    // No text holds a zero, and a file in another encoding or a binary one may decode with many.
+    match text.find(|c| c == '\0' || is_malformed && c == char::REPLACEMENT_CHARACTER) {
+        None => Ok(text.into_owned()),
+        Some(place) => {
+            let line = 1 + text[..place].matches('\n').count();
+            Err(format!("line {line} is not {} text: save the file as UTF-8", encoding.name()))
         }
-        _ => str::from_utf8(bytes).map(String::from).map_err(|error| {
-            let (before, byte) = (&bytes[..error.valid_up_to()], bytes[error.valid_up_to()]);
-            let line = 1 + before.iter().filter(|&&byte| byte == b'\n').count();
-            format!("line {line} has the byte {byte:#04x}, which is not UTF-8: save the file as UTF-8")
-        })?,
-    };
-    Ok(text)
-}
-
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Option<String> {
-    let (units, []) = bytes.as_chunks() else { return None };
-    char::decode_utf16(units.iter().copied().map(unit)).map(Result::ok).collect()
-}
-
-fn utf32(bytes: &[u8], unit: fn([u8; 4]) -> u32) -> Option<String> {
-    let (units, []) = bytes.as_chunks() else { return None };
-    units.iter().map(|&bytes| char::from_u32(unit(bytes))).collect()
+    }
 }
 
 #[test]
 fn marks_encodings_and_line_endings_give_the_same_text() {
     let marked = "\u{feff}né\r\n字🙂\rz";
-    let forms: [Vec<u8>; 6] = [
+    let forms: [Vec<u8>; 4] = [
         "né\n字🙂\nz".into(),
         marked.into(),
         marked.encode_utf16().flat_map(u16::to_le_bytes).collect(),
         marked.encode_utf16().flat_map(u16::to_be_bytes).collect(),
-        marked.chars().map(u32::from).flat_map(u32::to_le_bytes).collect(),
-        marked.chars().map(u32::from).flat_map(u32::to_be_bytes).collect(),
     ];
     for bytes in forms {
         let corpus = Corpus::new(&decode(&bytes).unwrap());
@@ -98,9 +79,15 @@ fn marks_encodings_and_line_endings_give_the_same_text() {
 
 #[test]
 fn what_is_not_text_is_refused_with_the_cause() {
-    for (bytes, cause) in
-        [(&b"ok\ncaf\xe9"[..], "line 2 has the byte 0xe9"), (b"a\0b\0", "zero bytes"), (b"\xff\xfea", "damaged")]
-    {
+    let files: [(&[u8], &str); _] = [
+        (b"ok\ncaf\xe9", "line 2 is not UTF-8"),
+        (b"a\0b\0", "line 1 is not UTF-8"),
+        (b"\xff\xfea", "line 1 is not UTF-16LE"),
+        // UTF-32, in each byte order.
+        (b"\xff\xfe\0\0a\0\0\0", "save the file as UTF-8"),
+        (b"\0\0\xfe\xff\0\0\0a", "save the file as UTF-8"),
+    ];
+    for (bytes, cause) in files {
         assert!(decode(bytes).unwrap_err().contains(cause));
     }
 }

@@ -1,10 +1,11 @@
 //! The directory of a zip archive, which both PyTorch and NumPy write.
 
 use std::collections::BTreeMap;
-use std::io::{self, Read};
+use std::io::BufReader;
 use std::sync::Arc;
 
-use rawzip::{CompressionMethod, ErrorKind, MAX_CENTRAL_DIRECTORY_RECORD_SIZE, ReaderAt, ZipLocator};
+use zip::read::{ArchiveOffset, Config};
+use zip::{CompressionMethod, ZipArchive};
 
 use super::source::{Packing, Region, Source};
 use crate::error::Result;
@@ -12,46 +13,43 @@ use crate::error::Result;
 /// An archive may expand to this many times its size, or to `FREE_BYTES` if that is more.
 const MAX_EXPANSION: u64 = 100;
 const FREE_BYTES: u64 = 256 << 20;
-/// The furthest from the end that the directory's last record can start.
+/// The directory's last record, and the furthest from the end that it can start.
+const END_SIGNATURE: &[u8] = b"PK\x05\x06";
 const END_BYTES: u64 = 22 + 0xffff;
 
 pub(super) type Members = BTreeMap<String, Arc<Region>>;
 
-impl ReaderAt for Source {
-    fn read_at(&self, into: &mut [u8], position: u64) -> io::Result<usize> {
-        self.at(position).read(into)
-    }
-}
-
 pub(super) fn members(source: &Arc<Source>) -> Result<Members> {
-    let damaged = |error: rawzip::Error| match error.kind() {
-        ErrorKind::MissingEndOfCentralDirectory => {
-            source.fault("it is a truncated zip archive: the directory at its end is missing")
-        }
-        _ => source.fault(format_args!("it is a damaged zip archive: {error}")),
-    };
-    let mut buffer = vec![0; MAX_CENTRAL_DIRECTORY_RECORD_SIZE];
-    let located = ZipLocator::new().max_search_space(END_BYTES).locate_in_reader(&**source, &mut buffer, source.len);
-    let archive = located.map_err(|(_, error)| damaged(error))?;
-    let (mut directory, mut members) = (archive.entries(&mut buffer), Members::new());
-    while let Some(member) = directory.next_entry().map_err(damaged)? {
-        let name = String::from_utf8_lossy(member.file_path().as_bytes()).into_owned();
+    // Without this, the whole file would be searched for it.
+    let tail = source.read(source.len.saturating_sub(END_BYTES), END_BYTES)?;
+    if !tail.windows(END_SIGNATURE.len()).rev().any(|window| window == END_SIGNATURE) {
+        return Err(source.fault("it is a truncated zip archive: the directory at its end is missing"));
+    }
+    let damaged = |error| source.fault(format_args!("it is a damaged zip archive: {error}"));
+    let config = Config { archive_offset: ArchiveOffset::Known(0) };
+    // The reader seeks after each record, which empties its buffer, so a larger one would only read more.
+    let mut archive = ZipArchive::with_config(config, BufReader::with_capacity(1024, source.at(0))).map_err(damaged)?;
+    let mut members = Members::new();
+    for index in 0..archive.len() {
+        let member = archive.by_index_raw(index).map_err(damaged)?;
+        // Some tools write UTF-8 without saying so, and `name` would read that as code page 437.
+        let name = String::from_utf8_lossy(member.name_raw()).into_owned();
+        let method = member.compression();
         // What macOS adds when it makes an archive.
         if member.is_dir() || name.starts_with("__MACOSX/") {
             continue;
         }
-        let method = member.compression_method();
-        let deflated = (method == CompressionMethod::DEFLATE).then(|| member.compressed_size_hint());
-        if member.flags().is_encrypted() || deflated.is_none() && method != CompressionMethod::STORE {
+        let deflated = (method == CompressionMethod::DEFLATE).then(|| member.compressed_size());
+        if member.encrypted() || deflated.is_none() && method != CompressionMethod::STORE {
             return Err(source.fault(format_args!(
                 "its member {name:?} is encrypted, or compressed by a method other than deflate"
             )));
         }
         // PyTorch can be told to leave checksums out.
         let packing = Packing { deflated, crc: Some(member.crc32()).filter(|&crc| crc != 0) };
-        let (start, _) = archive.get_entry(member.wayfinder()).map_err(damaged)?.compressed_data_range();
+        let region = member.data_start().and_then(|start| Region::new(source, start, member.size(), packing));
         let beyond = || source.fault(format_args!("it is truncated or damaged: its member {name:?} goes past its end"));
-        let region = Region::new(source, start, member.uncompressed_size_hint(), packing).ok_or_else(beyond)?;
+        let region = region.ok_or_else(beyond)?;
         members.insert(name, region);
     }
     check_expansion(source, members.values().map(|region| region.len))?;

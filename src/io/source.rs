@@ -113,6 +113,18 @@ impl Read for Cursor<'_> {
     }
 }
 
+impl Seek for Cursor<'_> {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        let position = match to {
+            SeekFrom::Start(position) => Some(position),
+            SeekFrom::End(offset) => self.source.len.checked_add_signed(offset),
+            SeekFrom::Current(offset) => self.position.checked_add_signed(offset),
+        };
+        self.position = position.ok_or(ErrorKind::InvalidInput)?;
+        Ok(self.position)
+    }
+}
+
 impl Region {
     /// `None` if it doesn't lie within the source.
     pub fn new(source: &Arc<Source>, start: u64, len: u64, packing: Packing) -> Option<Arc<Region>> {

@@ -76,12 +76,13 @@ impl Case {
 }
 
 pub fn load(path: &Path) -> Result<Vec<Case>> {
-    let text = std::fs::read_to_string(path).map_err(|error| Error::other(format!("{}: {error}", path.display())))?;
+    let bytes = std::fs::read(path).map_err(|error| Error::other(format!("{}: {error}", path.display())))?;
+    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
     Ok(parse_file(&path.display().to_string(), &text))
 }
 
 pub fn parse_file(name: &str, text: &str) -> Vec<Case> {
-    let lines = (1..).zip(text.trim_start_matches('\u{feff}').split('\n').flat_map(|line| line.trim_end().split('\r')));
+    let lines = (1..).zip(text.lines());
     let case = |(number, line): (usize, &str)| {
         parse(line).unwrap_or_else(|problem| Case { name: format!("{name}:{number}"), program: Err(problem) })
     };

@@ -70,7 +70,7 @@ fn a_wrong_value_an_unknown_op_and_an_unknown_option_each_fail() {
         .map(|step| format!(r#"{{"name":"x","steps":[{ones},{step}]}}"#))
         .collect();
     let path = Path::new(env!("CARGO_TARGET_TMPDIR")).join("failing.jsonl");
-    std::fs::write(&path, lines.join("\r\n")).unwrap();
+    std::fs::write(&path, format!("\u{feff}{}", lines.join("\r\n"))).unwrap();
     let failed: Vec<String> = failures(&load(&path).unwrap(), &Device::new().unwrap(), Kernels::Chosen).collect();
     assert_eq!(failed.len(), steps.len());
     for (failure, (_, reason)) in failed.iter().zip(steps) {

@@ -97,8 +97,9 @@ impl Files {
 
 fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
     let named = |problem: String| Error::other(format!("{}: {problem}", path.display()));
-    let text = std::fs::read_to_string(path).map_err(|error| named(error.to_string()))?;
-    serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(|error| named(error.to_string()))
+    let bytes = std::fs::read(path).map_err(|error| named(error.to_string()))?;
+    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+    serde_json::from_str(&text).map_err(|error| named(error.to_string()))
 }
 
 struct Bar(ProgressBar);
