@@ -1,4 +1,4 @@
-//! An allocator that counts each thread's bytes.
+//! An allocator that counts each thread's bytes and allocations.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
@@ -11,10 +11,11 @@ pub struct Heap {
     pub peak: isize,
     /// All that it has ever asked for.
     pub allocated: isize,
+    pub allocations: usize,
 }
 
 thread_local! {
-    static HEAP: Cell<Heap> = const { Cell::new(Heap { live: 0, peak: 0, allocated: 0 }) };
+    static HEAP: Cell<Heap> = const { Cell::new(Heap { live: 0, peak: 0, allocated: 0, allocations: 0 }) };
 }
 
 impl Heap {
@@ -28,8 +29,14 @@ impl Heap {
     }
 
     fn count(bytes: isize) {
-        let Heap { live, peak, allocated } = HEAP.get();
-        HEAP.set(Heap { live: live + bytes, peak: peak.max(live + bytes), allocated: allocated + bytes.max(0) });
+        let mut heap = HEAP.get();
+        heap.live += bytes;
+        heap.peak = heap.peak.max(heap.live);
+        if bytes > 0 {
+            heap.allocated += bytes;
+            heap.allocations += 1;
+        }
+        HEAP.set(heap);
     }
 }
 

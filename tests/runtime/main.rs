@@ -9,3 +9,6 @@ mod host;
 mod profile;
 mod timing;
 mod tuning;
+
+#[global_allocator]
+static ALLOCATOR: common::heap::Counting = common::heap::Counting;

@@ -3,10 +3,7 @@
 use std::thread;
 
 use super::*;
-use crate::common::heap::{Counting, Heap};
-
-#[global_allocator]
-static ALLOCATOR: Counting = Counting;
+use crate::common::heap::Heap;
 
 #[test]
 fn a_million_ops_are_built_differentiated_and_dropped_on_a_small_stack_in_linear_cost() {
