@@ -1,4 +1,4 @@
-//! The forms that arguments take, and the defaults of ops. The API's listing shows neither, and both are permanent.
+//! The forms that arguments take, and the defaults of ops. The API's listing shows neither, and users' programs rely on both.
 
 use rushlight::prelude::*;
 

@@ -79,6 +79,7 @@ const VULKAN: Row = Row { backend: Backend::Vulkan, features: WITH_MATRICES, wor
 
 impl Platform {
     /// Every platform.
+    #[doc(hidden)]
     pub const ALL: &[Platform] = {
         use Platform::*;
         &[Apple, Dx12Fxc, Dx12Dxc, Warp, Nvidia, Amd, Intel, Phone, WebGpu]

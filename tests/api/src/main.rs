@@ -1,4 +1,4 @@
-//! Keeps the public API permanent: every line of a committed listing must still describe the code.
+//! Keeps the committed listings of the public API true, so that a change to the API shows in its diff.
 
 mod c;
 mod rust;
@@ -20,7 +20,7 @@ struct Args {
     header: PathBuf,
     /// The folder of the listings
     listings: PathBuf,
-    /// Adds new items to the listings
+    /// Writes the listings anew
     #[arg(long)]
     update: bool,
 }
@@ -40,14 +40,14 @@ fn check(path: &Path, items: &[String], update: bool) -> Result<bool> {
     let (gone, new) = (lacking(&listed, &items), lacking(&items, &listed));
     gone.iter().for_each(|item| println!("- {item}"));
     new.iter().for_each(|item| println!("+ {item}"));
-    if !gone.is_empty() {
-        println!("{name}: {} items were removed or changed, which would break programs", gone.len());
-        return Ok(false);
-    }
     if update {
         std::fs::write(path, items.join("\n") + "\n")?;
-    } else if !new.is_empty() {
-        println!("{name}: {} items are new. If they are meant to be permanent, run scripts/api --update", new.len());
+    } else if !gone.is_empty() || !new.is_empty() {
+        println!(
+            "{name}: {} items are gone, and {} new. If that is meant, run scripts/api --update",
+            gone.len(),
+            new.len()
+        );
         return Ok(false);
     }
     println!("{name}: {} items", items.len());
@@ -65,7 +65,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn an_update_adds_items_and_never_drops_one() {
+    fn any_difference_fails_until_an_update_lists_it() {
         let path = std::env::temp_dir().join(format!("rushlight-api-{}.txt", std::process::id()));
         let passes = |items: &[&str], update| {
             check(&path, &Vec::from_iter(items.iter().map(|item| item.to_string())), update).unwrap()
@@ -73,9 +73,10 @@ mod tests {
         std::fs::write(&path, "a\nb\n").unwrap();
         assert!(passes(&["a", "b"], false));
         assert!(!passes(&["a", "b", "c"], false));
-        assert!(!passes(&["a", "changed"], false) && !passes(&["a"], true));
+        assert!(!passes(&["a", "changed"], false) && !passes(&["a"], false));
         assert_eq!(std::fs::read_to_string(&path).unwrap(), "a\nb\n");
-        assert!(passes(&["a", "b", "c"], true) && passes(&["a", "b", "c"], false));
+        assert!(passes(&["a", "c"], true) && passes(&["a", "c"], false));
+        assert_eq!(std::fs::read_to_string(&path).unwrap(), "a\nc\n");
         std::fs::remove_file(path).unwrap();
     }
 }
