@@ -13,8 +13,10 @@ as_root() {
 }
 
 # install_packages APT DNF PACMAN: installs the packages that this system's manager calls by those names.
-install_packages() {
+install_packages() (
     local apt dnf pacman
+    # Scripts may run side by side, and a package manager fails while another is at work.
+    if command -v flock >/dev/null; then exec 8<"${BASH_SOURCE[0]}" && flock 8; fi
     read -ra apt <<<"$1"
     read -ra dnf <<<"$2"
     read -ra pacman <<<"$3"
@@ -30,7 +32,7 @@ install_packages() {
     else
         return 1
     fi
-}
+)
 
 # ensure_adapter CARGO_FLAGS...: asks the library itself, built as the caller will build it, what it can find.
 ensure_adapter() {
