@@ -56,7 +56,7 @@ pub(super) fn source(source: &Arc<Source>) -> Result<StateDict> {
         }
         Format::Json => {
             weight_map(source)?;
-            Err(source.fault("it is the index of a sharded model: open it by its path, or join its shards with extend"))
+            Err(source.fault("it is the index of a sharded model: open it by its path, or join its shards with merge"))
         }
     }
 }
