@@ -71,6 +71,7 @@ pub mod io;
 mod kernels;
 mod layout;
 mod local;
+mod modes;
 pub mod nn;
 mod ops;
 pub mod optim;

@@ -1,13 +1,12 @@
-//! Where in the user's program something happened, and which op the current thread is in.
+//! Where in the user's program something happened.
 
-use std::cell::Cell;
 use std::fmt;
 use std::panic::Location;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use crate::local::{Edit, Local};
+use crate::modes::{self, enter_op};
 
 /// An op and the line of the program that called it.
 #[derive(Clone, Debug)]
@@ -37,9 +36,9 @@ impl Site {
     #[track_caller]
     pub(crate) fn current() -> Site {
         let location = Location::caller();
-        CONTEXT.edit(|context| {
-            let (op, location) = context.op.unwrap_or(("rushlight", location));
-            Site { op, location, module: context.module.clone() }
+        modes::get(|modes| {
+            let (op, location) = modes.op.unwrap_or(("rushlight", location));
+            Site { op, location, module: modes.settings.layer.clone() }
         })
     }
 
@@ -79,7 +78,7 @@ impl Origin {
     #[inline]
     pub(crate) fn current() -> Option<Box<Origin>> {
         traces_origins().then(|| {
-            let forward = DIFFERENTIATED.edit(|site| site.clone());
+            let forward = modes::get(|modes| modes.gradient_of.clone());
             Box::new(Origin { backward: forward.is_some(), site: forward.unwrap_or_else(Site::current) })
         })
     }
@@ -110,18 +109,6 @@ impl Name {
     }
 }
 
-struct Context {
-    op: Option<(&'static str, &'static Location<'static>)>,
-    module: Option<Name>,
-}
-
-thread_local! {
-    static CONTEXT: Local<Context> = const { Local::new(Context { op: None, module: None }) };
-    static TRACING: Cell<bool> = const { Cell::new(false) };
-    /// The op whose gradient is being computed, while origins are traced.
-    static DIFFERENTIATED: Local<Option<Site>> = const { Local::new(None) };
-}
-
 /// Runs a closure when dropped, so that a scope restores its state on an early return or a panic.
 pub(crate) struct OnExit<F: FnMut()>(pub F);
 
@@ -137,27 +124,6 @@ pub(crate) fn in_op<T>(name: &'static str, location: &'static Location<'static>,
     body()
 }
 
-/// Counts this thread as inside the op `name` until the guard is dropped, unless an outer op is running.
-pub(crate) fn enter_op(name: &'static str, location: &'static Location<'static>) -> InOp {
-    CONTEXT.edit(|context| {
-        let is_outermost = context.op.is_none();
-        context.op.get_or_insert((name, location));
-        InOp { is_outermost }
-    })
-}
-
-pub(crate) struct InOp {
-    is_outermost: bool,
-}
-
-impl Drop for InOp {
-    fn drop(&mut self) {
-        if self.is_outermost {
-            CONTEXT.edit(|context| context.op = None);
-        }
-    }
-}
-
 /// A type's name without its path and parameters.
 pub(crate) fn short_name<T: ?Sized>() -> &'static str {
     let full = std::any::type_name::<T>();
@@ -167,24 +133,21 @@ pub(crate) fn short_name<T: ?Sized>() -> &'static str {
 
 /// Counts this thread as inside the layer at `path` until the guard is dropped.
 pub(crate) fn in_module(path: &Name) -> impl Drop {
-    let mut outer = CONTEXT.edit(|context| context.module.replace(path.clone()));
-    OnExit(move || CONTEXT.edit(|context| context.module = outer.take()))
+    modes::set(|modes| &mut modes.settings.layer, Some(path.clone()))
 }
 
 #[inline]
 pub(crate) fn traces_origins() -> bool {
-    TRACING.get()
+    modes::get(|modes| modes.traces_origins)
 }
 
 /// Runs `body` with each value that it makes noting its origin.
 pub(crate) fn tracing_origins<T>(body: impl FnOnce() -> T) -> T {
-    let outer = TRACING.replace(true);
-    let _restore = OnExit(|| TRACING.set(outer));
+    let _outer = modes::set(|modes| &mut modes.traces_origins, true);
     body()
 }
 
 /// Counts this thread's work as the gradient of the op at `site` until the guard is dropped.
 pub(crate) fn in_gradient_of(site: &Site) -> Option<impl Drop + use<>> {
-    let mut outer = traces_origins().then(|| DIFFERENTIATED.edit(|own| own.replace(site.clone())))?;
-    Some(OnExit(move || DIFFERENTIATED.edit(|own| *own = outer.take())))
+    traces_origins().then(|| modes::set(|modes| &mut modes.gradient_of, Some(site.clone())))
 }

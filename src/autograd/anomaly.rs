@@ -1,16 +1,10 @@
 //! Finds the first op that makes a NaN.
 
-use std::cell::Cell;
-
-use super::mode::with_flag;
 use crate::error::{Error, Result};
 use crate::executor::settle;
+use crate::modes;
 use crate::site::Site;
 use crate::tensor::Tensor;
-
-thread_local! {
-    static DETECTING: Cell<bool> = const { Cell::new(false) };
-}
 
 /// Runs `body`, and fails with [`Error::Anomaly`] at the first op whose result or gradient holds a NaN.
 ///
@@ -25,13 +19,18 @@ thread_local! {
 /// # Ok::<(), Error>(())
 /// ```
 pub fn detect_anomaly<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
-    with_flag(&DETECTING, true, body)
+    let _outer = modes::set(|modes| &mut modes.settings.detects_anomalies, true);
+    body()
+}
+
+fn is_detecting() -> bool {
+    modes::get(|modes| modes.settings.detects_anomalies)
 }
 
 /// Whether the results of an outermost op that starts now are to be checked.
 pub(crate) fn start_checking() -> bool {
     // Work from before the op is not its doing.
-    DETECTING.get().then(settle).is_some()
+    is_detecting().then(settle).is_some()
 }
 
 /// Looks at what the op has made since `start_checking`.
@@ -47,7 +46,7 @@ pub(crate) fn check_results() -> Result<()> {
 
 /// Looks at a gradient that the rule of the op at `site` has given.
 pub(super) fn check_gradient(grad: &Tensor, site: &Site) -> Result<()> {
-    if DETECTING.get() && has_nan(grad)? { Err(Error::Anomaly { site: site.clone(), backward: true }) } else { Ok(()) }
+    if is_detecting() && has_nan(grad)? { Err(Error::Anomaly { site: site.clone(), backward: true }) } else { Ok(()) }
 }
 
 fn has_nan(tensor: &Tensor) -> Result<bool> {

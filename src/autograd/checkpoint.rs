@@ -9,14 +9,13 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 
-use super::mode::{autocast_dtype, casting, enable_grad, is_grad_enabled, is_preserving};
+use super::mode::{is_grad_enabled, is_preserving};
 use super::saved::Saved;
 use crate::dtype::DType;
 use crate::error::{Result, invalid};
-use crate::executor::{forced, forcing};
 use crate::generator::{Draw, record_draws, replay_draws};
-use crate::local::{Edit, List};
-use crate::site::{OnExit, Site, in_op};
+use crate::modes::{self, Scope, ScopeKind, Settings};
+use crate::site::{Site, in_op};
 use crate::tensor::args::Tensors;
 use crate::tensor::{Tensor, Written, record_writes, replay_writes};
 
@@ -27,9 +26,8 @@ struct Segment {
     site: Site,
     /// Each input without its history, what watches it, and whether it needed a gradient.
     inputs: Vec<(Tensor, Saved, bool)>,
-    autocast: Option<DType>,
-    /// The variants that were forced, which can decide what an op saves.
-    forced: u32,
+    /// Those of the first run, which decide what its ops save.
+    settings: Settings,
     draws: Mutex<Vec<Draw>>,
     writes: Mutex<Vec<Written>>,
     issued: AtomicUsize,
@@ -46,11 +44,12 @@ pub(super) struct Ticket {
 
 enum Run {
     First(Arc<Segment>),
-    Again(Vec<Option<Tensor>>),
+    /// With what it has saved so far.
+    Again(Arc<Mutex<Vec<Option<Tensor>>>>),
 }
 
-thread_local! {
-    static RUNS: List<Run> = const { List::new() };
+impl Scope for Run {
+    const KIND: ScopeKind = ScopeKind::CheckpointRun;
 }
 
 /// Runs `function` on `inputs` without keeping what its ops save, and runs it again when backward needs that.
@@ -81,43 +80,27 @@ pub fn checkpoint(
         body: Box::new(function),
         site: in_op("checkpoint", Location::caller(), Site::current),
         inputs: inputs.iter().map(|input| (input.detach(), Saved::constant(input), input.requires_grad())).collect(),
-        autocast: autocast_dtype(),
-        forced: forced(),
+        settings: Settings::capture(),
         draws: Mutex::default(),
         writes: Mutex::default(),
         issued: AtomicUsize::new(0),
         recomputed: Mutex::default(),
     });
-    let first_run = || during(Run::First(segment.clone()), || (segment.body)(&inputs)).0;
+    let first_run = || modes::within(&Arc::new(Run::First(segment.clone())), || (segment.body)(&inputs));
     let ((result, draws), writes) = record_writes(|| record_draws(first_run));
     (*segment.draws.lock(), *segment.writes.lock()) = (draws, writes);
     result
 }
 
-/// Runs `body`, and returns what it saved if this is a second run.
-fn during<T>(run: Run, body: impl FnOnce() -> T) -> (T, Vec<Option<Tensor>>) {
-    RUNS.edit(|runs| runs.push(run));
-    let _restore = OnExit(|| drop(RUNS.edit(Vec::pop)));
-    let result = body();
-    (
-        result,
-        RUNS.edit(
-            |runs| {
-                if let Some(Run::Again(saved)) = runs.last_mut() { std::mem::take(saved) } else { Vec::new() }
-            },
-        ),
-    )
-}
-
 /// Sees each tensor that is saved, and returns a ticket if that should be kept instead.
 pub(super) fn intercept(tensor: &Tensor) -> Option<Ticket> {
-    RUNS.edit(|runs| match runs.last_mut()? {
+    match &*modes::innermost::<Run>()? {
         Run::First(segment) => Some(Ticket { index: segment.issued.fetch_add(1, Relaxed), segment: segment.clone() }),
         Run::Again(saved) => {
-            saved.push(Some(tensor.snapshot()));
+            saved.lock().push(Some(tensor.snapshot()));
             None
         }
-    })
+    }
 }
 
 impl Ticket {
@@ -143,11 +126,11 @@ impl Ticket {
 impl Segment {
     fn run_again(&self) -> Result<Vec<Option<Tensor>>> {
         let input = |(tensor, _, tracked): &(Tensor, Saved, bool)| tensor.detach().requires_grad_(*tracked);
-        let (inputs, draws) = (self.inputs.iter().map(input).collect::<Result<Vec<_>>>()?, self.draws.lock().clone());
-        let body = || casting(self.autocast, || enable_grad(|| (self.body)(&inputs).map(drop)));
-        let second_run = || forcing(self.forced, || during(Run::Again(Vec::new()), body));
-        let writes = self.writes.lock().clone();
-        let (outcome, saved) = replay_writes(writes, || replay_draws(&draws, second_run));
-        outcome.map(|()| saved)
+        let inputs = self.inputs.iter().map(input).collect::<Result<Vec<_>>>()?;
+        let (draws, writes, saved) = (self.draws.lock().clone(), self.writes.lock().clone(), Arc::default());
+        let run = Arc::new(Run::Again(Arc::clone(&saved)));
+        let second_run = || self.settings.restore(|| modes::within(&run, || (self.body)(&inputs).map(drop)));
+        replay_writes(writes, || replay_draws(draws, second_run))?;
+        Ok(std::mem::take(&mut saved.lock()))
     }
 }

@@ -155,6 +155,6 @@ impl Probe<'_> {
         for (copy, leaf) in inputs.iter().zip(self.leaves) {
             copy.requires_grad_(leaf.requires_grad())?;
         }
-        replay_draws(self.draws, || enable_grad(|| (self.function)(&inputs)))?.detach().to_dtype(DType::F32)
+        replay_draws(self.draws.to_vec(), || enable_grad(|| (self.function)(&inputs)))?.detach().to_dtype(DType::F32)
     }
 }

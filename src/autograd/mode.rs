@@ -1,19 +1,12 @@
 //! The per-thread scopes that change what is recorded.
 
-use std::cell::Cell;
 use std::panic::Location;
-use std::thread::LocalKey;
 
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
-use crate::site::{OnExit, in_op};
+use crate::modes;
+use crate::site::in_op;
 use crate::tensor::Tensor;
-
-thread_local! {
-    static RECORDING: Cell<bool> = const { Cell::new(true) };
-    static PRESERVING: Cell<bool> = const { Cell::new(false) };
-    static AUTOCAST: Cell<Option<DType>> = const { Cell::new(None) };
-}
 
 /// Runs `body` without recording gradients. Its results need none, and it may change parameters in place.
 pub fn no_grad<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
@@ -27,7 +20,7 @@ pub fn enable_grad<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
 
 /// Whether this thread is recording gradients.
 pub fn is_grad_enabled() -> bool {
-    RECORDING.get()
+    modes::get(|modes| modes.settings.records_gradients)
 }
 
 /// Runs `body` so that what its ops save for backward keeps its value when the tensor is later changed in place.
@@ -44,7 +37,8 @@ pub fn is_grad_enabled() -> bool {
 /// # Ok::<(), Error>(())
 /// ```
 pub fn preserve_saved<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
-    with_flag(&PRESERVING, true, body)
+    let _outer = modes::set(|modes| &mut modes.settings.preserves_saved, true);
+    body()
 }
 
 /// Runs `body` in mixed precision: products, convolutions and attention in `dtype`, and ops that need range or
@@ -65,48 +59,37 @@ pub fn autocast<T>(dtype: DType, body: impl FnOnce() -> Result<T>) -> Result<T> 
         ensure!(dtype.is_float(), "the dtype must be f16, bf16 or f32, not {dtype}");
         Ok(())
     })?;
-    with_flag(&AUTOCAST, Some(dtype), body)
+    let _outer = modes::set(|modes| &mut modes.settings.autocast, Some(dtype));
+    body()
 }
 
-pub(super) fn autocast_dtype() -> Option<DType> {
-    AUTOCAST.get()
-}
-
-pub(super) fn casting<T>(dtype: Option<DType>, body: impl FnOnce() -> T) -> T {
-    with_flag(&AUTOCAST, dtype, body)
+fn autocast_dtype() -> Option<DType> {
+    modes::get(|modes| modes.settings.autocast)
 }
 
 /// Runs `body` with every op in its operands' own dtype.
 pub(crate) fn without_autocast<T>(body: impl FnOnce() -> T) -> T {
-    casting(None, body)
+    let _outer = modes::set(|modes| &mut modes.settings.autocast, None);
+    body()
 }
 
 impl Tensor {
     /// This operand of a product, in the dtype that `autocast` asks for.
     pub(crate) fn lowered(&self) -> Result<Tensor> {
-        self.to_dtype(AUTOCAST.get().filter(|_| self.dtype().is_float()).unwrap_or(self.dtype()))
+        self.to_dtype(autocast_dtype().filter(|_| self.dtype().is_float()).unwrap_or(self.dtype()))
     }
 
     /// This operand of an op that needs range or accuracy: `f32` under `autocast`.
     pub(crate) fn widened(&self) -> Result<Tensor> {
-        self.to_dtype(if AUTOCAST.get().is_some() && self.dtype().is_float() { DType::F32 } else { self.dtype() })
+        self.to_dtype(if autocast_dtype().is_some() && self.dtype().is_float() { DType::F32 } else { self.dtype() })
     }
 }
 
 pub(super) fn is_preserving() -> bool {
-    PRESERVING.get()
+    modes::get(|modes| modes.settings.preserves_saved)
 }
 
 pub(super) fn recording<T>(on: bool, body: impl FnOnce() -> T) -> T {
-    with_flag(&RECORDING, on, body)
-}
-
-pub(super) fn with_flag<V: Copy, T>(flag: &'static LocalKey<Cell<V>>, value: V, body: impl FnOnce() -> T) -> T {
-    let _restore = set_until_dropped(flag, value);
+    let _outer = modes::set(|modes| &mut modes.settings.records_gradients, on);
     body()
-}
-
-fn set_until_dropped<V: Copy>(flag: &'static LocalKey<Cell<V>>, value: V) -> impl Drop {
-    let outer = flag.replace(value);
-    OnExit(move || flag.set(outer))
 }

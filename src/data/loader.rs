@@ -11,6 +11,7 @@ use crate::error::{Error, Result, ensure};
 use crate::executor::Device;
 use crate::generator::{EpochSeed, for_batch, mix};
 use crate::io::State;
+use crate::modes::Settings;
 use crate::platform::CAN_BLOCK;
 use crate::tensor::{check_may_change, is_warming_up, op};
 
@@ -19,7 +20,8 @@ type Batch<D> = <<D as Dataset>::Item as Sample>::Batch;
 /// Gives a dataset's batches. Each `for batch in &mut loader` is one epoch.
 ///
 /// The random numbers that a dataset draws for a sample follow from the generator's seed, the loader's, the epoch and the
-/// sample's index. They leave the generator as it was.
+/// sample's index. They leave the generator as it was. Its ops run under the [`no_grad`](crate::no_grad),
+/// [`autocast`](crate::autocast) and the like that enclose the start of the epoch.
 #[derive(Debug)]
 pub struct DataLoader<D> {
     dataset: Arc<D>,
@@ -204,10 +206,11 @@ impl<D: Dataset> DataLoader<D> {
         let (left, end, progress) = ((order.len() - skip).div_ceil(batch_size), order.len(), Some(progress));
         let (shard, mut samples) = (self.shard, vec![0]);
         samples.splice(..0, order[skip..].chunks(batch_size).rev().map(|joined| shard.of(joined).len()));
+        let settings = Settings::capture();
         let mut batches = (skip..order.len()).step_by(batch_size).map(move |start| {
             let indices = shard.of(&order[start..][..batch_size.min(order.len() - start)]);
             let indices = if indices.is_empty() { &order[start..=start] } else { indices };
-            for_batch(&random, indices[0], || dataset.batch(indices, &device))
+            settings.restore(|| for_batch(&random, indices[0], || dataset.batch(indices, &device)))
         });
         let from = |source, worker| Batches { source, worker, left, samples, progress, batch_size, end, saved_limit };
         if !CAN_BLOCK {

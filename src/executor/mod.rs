@@ -24,7 +24,7 @@ mod warm;
 pub use device::{Device, DeviceBuilder};
 pub(crate) use journal::{Batch, Holder};
 pub use pace::Pacer;
-pub(crate) use pending::{Hold, forced, forcing, hold, is_nested, settle};
+pub(crate) use pending::{Hold, forced, hold, is_nested, settle};
 pub use pending::{compile, with_variants};
 pub use profile::{KernelProfile, Profile};
 pub(crate) use read::{Reading, Reports};

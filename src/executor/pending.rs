@@ -16,6 +16,7 @@ use crate::graph::{CheckSet, Op, Operand, Recipe, Value, WeakValue};
 use crate::kernels::Variant;
 use crate::layout::copied;
 use crate::local::{Edit, List, Local};
+use crate::modes;
 use crate::site::{OnExit, Origin};
 
 /// `compile` runs what it has gathered once it holds this many values, or this much uploaded data.
@@ -26,8 +27,6 @@ type Work = (Device, SmallVec<[WeakValue; 4]>);
 
 thread_local! {
     static OPS: Cell<usize> = const { Cell::new(0) };
-    static COMPILES: Cell<usize> = const { Cell::new(0) };
-    static FORCED: Cell<u32> = const { Cell::new(0) };
     static UPLOADED: Cell<usize> = const { Cell::new(0) };
     /// Whether `compile` has gathered as much as it may.
     static IS_FULL: Cell<bool> = const { Cell::new(false) };
@@ -57,10 +56,10 @@ thread_local! {
 pub fn compile<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
     // Touching it makes its destructor run, unless that has happened already.
     let _ = ON_THREAD_EXIT.try_with(|_| ());
-    let outer = COMPILES.replace(COMPILES.get() + 1);
-    let _restore = OnExit(|| COMPILES.set(outer));
+    let is_outermost = !is_compiled();
+    let _outer = modes::set(|modes| &mut modes.compiled, true);
     let result = body();
-    if outer == 0 && OPS.get() == 0 {
+    if is_outermost && OPS.get() == 0 {
         run_pending(submit::after_compile);
     }
     result
@@ -78,19 +77,18 @@ pub fn compile<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
 /// # Ok::<(), Error>(())
 /// ```
 pub fn with_variants<T>(variants: &[Variant], body: impl FnOnce() -> Result<T>) -> Result<T> {
-    forcing(variants.iter().fold(FORCED.get(), |forced, variant| variant.force(forced)), body)
+    let forced = variants.iter().fold(forced(), |forced, variant| variant.force(forced));
+    let _outer = modes::set(|modes| &mut modes.settings.forced_variants, forced);
+    body()
 }
 
-/// Runs `body` with just the set `forced` forced.
-pub(crate) fn forcing<T>(forced: u32, body: impl FnOnce() -> T) -> T {
-    let outer = FORCED.replace(forced);
-    let _restore = OnExit(|| FORCED.set(outer));
-    body()
+fn is_compiled() -> bool {
+    modes::get(|modes| modes.compiled)
 }
 
 /// The variants that this thread forces, one bit each.
 pub(crate) fn forced() -> u32 {
-    FORCED.get()
+    modes::get(|modes| modes.settings.forced_variants)
 }
 
 /// Whether the running op is a part of another.
@@ -122,7 +120,7 @@ impl Hold {
 
     /// Runs the work, unless an outer op or `compile` holds it too.
     pub fn release(&self) {
-        if self.is_outermost() && (COMPILES.get() == 0 || IS_FULL.get()) {
+        if self.is_outermost() && (!is_compiled() || IS_FULL.get()) {
             flush();
         }
     }
@@ -156,7 +154,7 @@ fn run_pending(then: impl Fn(&Device, Option<Arc<Executable>>)) {
     UPLOADED.set(0);
     IS_FULL.set(false);
     for (device, values) in PENDING.edit(std::mem::take).into_iter().rev() {
-        then(&device, device.run(&values, COMPILES.get() > 0));
+        then(&device, device.run(&values, is_compiled()));
     }
     KEPT.edit(Vec::clear);
 }
@@ -176,7 +174,7 @@ pub(super) fn keep_until_run(write: &Value) {
 
 #[inline(always)]
 pub(super) fn recipe(op: Op, shape: &[usize], operands: SmallVec<[Operand; 2]>) -> Recipe {
-    Recipe { op, shape: copied(shape), operands, forced: FORCED.get(), origin: Origin::current() }
+    Recipe { op, shape: copied(shape), operands, forced: forced(), origin: Origin::current() }
 }
 
 impl Device {

@@ -1,6 +1,5 @@
 //! Times work on a device: by its own clock if it has one, and otherwise by the host's, around waits.
 
-use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll, Waker};
@@ -9,16 +8,13 @@ use std::time::Duration;
 use super::{Device, pending};
 use crate::backend::{Dispatch, Download, Mark, Moment};
 use crate::error::{Error, Result, ensure};
+use crate::modes;
 use crate::platform::{CAN_BLOCK, Instant, check_can_block};
 use crate::site::OnExit;
 
-thread_local! {
-    static TIMING: Cell<bool> = const { Cell::new(false) };
-}
-
 /// Whether this thread is inside [`Device::time`], which submits its work when it ends.
 pub(super) fn is_timing() -> bool {
-    TIMING.get()
+    modes::get(|modes| modes.timed)
 }
 
 /// Times that the host has taken itself.
@@ -100,8 +96,7 @@ impl Device {
         self.check_can_time()?;
         let _measuring = self.measuring();
         pending::flush();
-        let outer = TIMING.replace(true);
-        let _restore = OnExit(|| TIMING.set(outer));
+        let _outer = modes::set(|modes| &mut modes.timed, true);
         let start = self.mark()?;
         let result = body()?;
         pending::flush();

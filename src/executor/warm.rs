@@ -1,28 +1,33 @@
 //! Compiling a program's kernels without running them.
 
-use std::cell::Cell;
 use std::panic::Location;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::{Device, pending};
 use crate::error::{Error, Result, ensure};
 use crate::generator::with_private_generators;
 use crate::graph::{Capture, WeakValue};
+use crate::modes::{self, Scope, ScopeKind};
 use crate::site::{OnExit, Site, in_op};
 
-thread_local! {
-    /// The call of the innermost `warm_up`, and its number.
-    static WARMING: Cell<Option<(&'static Location<'static>, u64)>> = const { Cell::new(None) };
+struct WarmUp {
+    location: &'static Location<'static>,
+    number: u64,
+}
+
+impl Scope for WarmUp {
+    const KIND: ScopeKind = ScopeKind::WarmUp;
 }
 
 #[inline]
 pub(crate) fn is_warming_up() -> bool {
-    WARMING.get().is_some()
+    modes::innermost::<WarmUp>().is_some()
 }
 
 /// A number from 1 on that tells this thread's warm-up from all others.
 pub(crate) fn warm_up_number() -> Option<u64> {
-    WARMING.get().map(|(_, number)| number)
+    modes::innermost::<WarmUp>().map(|warm_up| warm_up.number)
 }
 
 /// Refuses to let a warm-up, which computes nothing, change what was not `made_in_one`.
@@ -59,29 +64,25 @@ impl Device {
     pub fn warm_up<T>(&self, body: impl FnOnce() -> Result<T>) -> Result<()> {
         pending::flush();
         static STARTED: AtomicU64 = AtomicU64::new(0);
-        let outer = WARMING.replace(Some((Location::caller(), STARTED.fetch_add(1, Relaxed) + 1)));
-        let restore = OnExit(|| {
-            pending::flush();
-            WARMING.set(outer);
+        let warm_up = Arc::new(WarmUp { location: Location::caller(), number: STARTED.fetch_add(1, Relaxed) + 1 });
+        let result = modes::within(&warm_up, || {
+            let _flush = OnExit(pending::flush);
+            with_private_generators(body).map(drop)
         });
-        let result = with_private_generators(body).map(drop);
-        drop(restore);
         result.and_then(|()| self.0.backend.health())
     }
 }
 
 /// Runs `body` outside any warm-up.
 pub(super) fn for_real<T>(body: impl FnOnce() -> T) -> T {
-    let outer = WARMING.take();
-    let _restore = OnExit(|| WARMING.set(outer));
-    body()
+    modes::outside(ScopeKind::WarmUp, body)
 }
 
 /// In a warm-up, takes the place of running a plan. Another thread's values that it has captured stay pending.
 pub(super) fn skip(capture: &mut Capture, roots: &[WeakValue]) -> bool {
-    let Some((location, _)) = WARMING.get() else { return false };
+    let Some(warm_up) = modes::innermost::<WarmUp>() else { return false };
     let reason = "warm_up computes nothing, so what is made in it can't be read".into();
-    let error = Error::InvalidArgument { site: in_op("warm_up", location, Site::current), reason };
+    let error = Error::InvalidArgument { site: in_op("warm_up", warm_up.location, Site::current), reason };
     let own = roots.iter().filter_map(WeakValue::upgrade);
     own.filter(|value| value.outcome().is_none()).for_each(|value| value.finish(Err(error.clone())));
     capture.clear();

@@ -5,10 +5,11 @@
 
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
 use super::{Generator, GeneratorState, mix};
-use crate::local::{Edit, List};
+use crate::modes::{self, Scope, ScopeKind};
 use crate::site::OnExit;
 
 /// What the random numbers of one epoch's samples follow from.
@@ -20,7 +21,7 @@ pub(crate) struct EpochSeed {
     pub default: (Generator, u64),
 }
 
-struct Scope {
+struct PrivateGenerators {
     epoch: Option<EpochSeed>,
     sample: usize,
     /// By the generator's address and the sample. The handle keeps the address from being reused.
@@ -29,9 +30,12 @@ struct Scope {
     own: Vec<Generator>,
 }
 
-thread_local! {
-    /// Innermost last.
-    static SCOPES: List<Scope> = const { List::new() };
+impl Scope for Mutex<PrivateGenerators> {
+    const KIND: ScopeKind = ScopeKind::PrivateGenerators;
+}
+
+fn innermost() -> Option<Arc<Mutex<PrivateGenerators>>> {
+    modes::innermost()
 }
 
 /// Runs `body` on copies of the generators as they are now.
@@ -46,41 +50,36 @@ pub(crate) fn for_batch<T>(epoch: &EpochSeed, first: usize, body: impl FnOnce() 
 
 /// Within `for_batch`, runs `body` with the generators of one sample.
 pub(crate) fn for_sample<T>(index: usize, body: impl FnOnce() -> T) -> T {
-    let turn_to = |index| {
-        SCOPES.edit(|scopes| {
-            let scope = scopes.last_mut().filter(|scope| scope.epoch.is_some())?;
-            Some(std::mem::replace(&mut scope.sample, index))
-        })
-    };
-    let outer = turn_to(index);
-    let _restore = OnExit(|| _ = outer.map(turn_to));
+    let Some(scope) = innermost().filter(|scope| scope.lock().epoch.is_some()) else { return body() };
+    let outer = std::mem::replace(&mut scope.lock().sample, index);
+    let _restore = OnExit(|| scope.lock().sample = outer);
     body()
 }
 
 fn enter<T>(epoch: Option<EpochSeed>, sample: usize, body: impl FnOnce() -> T) -> T {
-    SCOPES.edit(|scopes| scopes.push(Scope { epoch, sample, copies: FxHashMap::default(), own: Vec::new() }));
-    let _leave = OnExit(|| drop(SCOPES.edit(Vec::pop)));
-    body()
+    let scope = PrivateGenerators { epoch, sample, copies: FxHashMap::default(), own: Vec::new() };
+    modes::within(&Arc::new(Mutex::new(scope)), body)
 }
 
 pub(super) fn note_new(generator: &Generator) {
-    SCOPES.edit(|scopes| scopes.last_mut().into_iter().for_each(|scope| scope.own.push(generator.clone())));
+    if let Some(scope) = innermost() {
+        scope.lock().own.push(generator.clone());
+    }
 }
 
 /// Gives `edit` the state that this thread sees, and whether that is a private copy.
 pub(super) fn with_state<T>(generator: &Generator, edit: impl FnOnce(&mut GeneratorState, bool) -> T) -> T {
     let is_it = |other: &Generator| Arc::ptr_eq(&other.0, &generator.0);
-    SCOPES.edit(|scopes| {
-        let Some(scope) = scopes.last_mut().filter(|scope| !scope.own.iter().rev().any(is_it)) else {
-            return edit(&mut generator.0.state.lock(), false);
-        };
-        let copy = || {
-            let shared = *generator.0.state.lock();
-            let Some(EpochSeed { key, default }) = &scope.epoch else { return (generator.clone(), shared) };
-            let seed = if is_it(&default.0) { default.1 } else { shared.seed };
-            let seed = mix(mix(mix(seed).wrapping_add(*key)).wrapping_add(scope.sample as u64));
-            (generator.clone(), GeneratorState { seed, draws: 0 })
-        };
-        edit(&mut scope.copies.entry((Arc::as_ptr(&generator.0).addr(), scope.sample)).or_insert_with(copy).1, true)
-    })
+    let Some(scope) = innermost().filter(|scope| !scope.lock().own.iter().rev().any(is_it)) else {
+        return edit(&mut generator.0.state.lock(), false);
+    };
+    let scope = &mut *scope.lock();
+    let copy = || {
+        let shared = *generator.0.state.lock();
+        let Some(EpochSeed { key, default }) = &scope.epoch else { return (generator.clone(), shared) };
+        let seed = if is_it(&default.0) { default.1 } else { shared.seed };
+        let seed = mix(mix(mix(seed).wrapping_add(*key)).wrapping_add(scope.sample as u64));
+        (generator.clone(), GeneratorState { seed, draws: 0 })
+    };
+    edit(&mut scope.copies.entry((Arc::as_ptr(&generator.0).addr(), scope.sample)).or_insert_with(copy).1, true)
 }

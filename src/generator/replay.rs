@@ -1,52 +1,49 @@
 //! Gives a function's second run the draws of its first.
 
-use super::Draw;
-use crate::local::{Edit, List};
-use crate::site::OnExit;
+use std::sync::Arc;
 
-enum Log {
-    Recording(Vec<Draw>),
-    Replaying(std::vec::IntoIter<Draw>),
+use parking_lot::Mutex;
+
+use super::Draw;
+use crate::modes::{self, Scope, ScopeKind};
+
+enum DrawLog {
+    Recording { draws: Mutex<Vec<Draw>>, outer: Option<Arc<DrawLog>> },
+    Replaying(Mutex<std::vec::IntoIter<Draw>>),
 }
 
-thread_local! {
-    /// The scopes that this thread is in, innermost last.
-    static LOGS: List<Log> = const { List::new() };
+impl Scope for DrawLog {
+    const KIND: ScopeKind = ScopeKind::DrawLog;
 }
 
 /// The draw that is being replayed, or else a `new` one.
 pub(super) fn draw(new: impl FnOnce() -> Draw) -> Draw {
-    LOGS.edit(|logs| {
-        let replay = logs.iter().rposition(|log| matches!(log, Log::Replaying(_)));
-        let logs = &mut logs[replay.unwrap_or(0)..];
-        let replayed = if let Some(Log::Replaying(draws)) = logs.first_mut() { draws.next() } else { None };
-        let draw = replayed.unwrap_or_else(new);
-        for log in logs {
-            if let Log::Recording(draws) = log {
-                draws.push(draw);
-            }
+    draw_through(modes::innermost().as_deref(), new)
+}
+
+fn draw_through(log: Option<&DrawLog>, new: impl FnOnce() -> Draw) -> Draw {
+    match log {
+        None => new(),
+        Some(DrawLog::Replaying(draws)) => draws.lock().next().unwrap_or_else(new),
+        Some(DrawLog::Recording { draws, outer }) => {
+            let draw = draw_through(outer.as_deref(), new);
+            draws.lock().push(draw);
+            draw
         }
-        draw
-    })
+    }
 }
 
 /// Runs `body`, and returns what it draws from any generator too.
 pub(crate) fn record_draws<T>(body: impl FnOnce() -> T) -> (T, Vec<Draw>) {
-    with_log(Log::Recording(Vec::new()), || {
-        let result = body();
-        let draws =
-            LOGS.edit(|logs| if let Some(Log::Recording(draws)) = logs.last() { draws.clone() } else { Vec::new() });
-        (result, draws)
-    })
+    let log = Arc::new(DrawLog::Recording { draws: Mutex::default(), outer: modes::innermost() });
+    let result = modes::within(&log, body);
+    match &*log {
+        DrawLog::Recording { draws, .. } => (result, std::mem::take(&mut draws.lock())),
+        DrawLog::Replaying(_) => (result, Vec::new()),
+    }
 }
 
 /// Runs `body` with recorded draws in place of new ones. No generator advances.
-pub(crate) fn replay_draws<T>(draws: &[Draw], body: impl FnOnce() -> T) -> T {
-    with_log(Log::Replaying(Vec::from(draws).into_iter()), body)
-}
-
-fn with_log<T>(log: Log, body: impl FnOnce() -> T) -> T {
-    LOGS.edit(|logs| logs.push(log));
-    let _restore = OnExit(|| drop(LOGS.edit(Vec::pop)));
-    body()
+pub(crate) fn replay_draws<T>(draws: Vec<Draw>, body: impl FnOnce() -> T) -> T {
+    modes::within(&Arc::new(DrawLog::Replaying(Mutex::new(draws.into_iter()))), body)
 }

@@ -8,7 +8,7 @@ use crate::autograd::{check_results, start_checking};
 use crate::error::{Error, Result};
 use crate::executor::Hold;
 use crate::local::{Edit, List};
-use crate::site::{InOp, enter_op};
+use crate::modes::{InOp, enter_op};
 
 thread_local! {
     /// The tensors that the outermost op has made and no buffer could hold, each with the error for one that outlives it.

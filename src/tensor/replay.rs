@@ -6,10 +6,12 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use parking_lot::Mutex;
+
 use super::Storage;
 use crate::error::Result;
 use crate::graph::Value;
-use crate::local::{Edit, List};
+use crate::modes::{self, Scope, ScopeKind};
 use crate::site::OnExit;
 
 /// One write of a first run.
@@ -25,16 +27,16 @@ struct Run {
     start: u64,
     is_second: bool,
     /// Those that a first run has made, or a second has yet to make.
-    writes: Vec<Written>,
+    writes: Mutex<Vec<Written>>,
+    outer: Option<Arc<Run>>,
+}
+
+impl Scope for Run {
+    const KIND: ScopeKind = ScopeKind::WriteLog;
 }
 
 /// It ticks when a run starts.
 static CLOCK: AtomicU64 = AtomicU64::new(0);
-
-thread_local! {
-    /// Innermost last.
-    static RUNS: List<Run> = const { List::new() };
-}
 
 pub(super) fn now() -> u64 {
     CLOCK.load(Relaxed)
@@ -54,41 +56,43 @@ pub(crate) fn replay_writes<T>(writes: Vec<Written>, body: impl FnOnce() -> T) -
 }
 
 fn run<T>(is_second: bool, writes: Vec<Written>, body: impl FnOnce() -> T) -> (T, Vec<Written>) {
-    RUNS.edit(|runs| runs.push(Run { start: CLOCK.fetch_add(1, Relaxed) + 1, is_second, writes }));
-    let mut ended = None;
-    let close = OnExit(|| ended = RUNS.edit(Vec::pop));
-    let result = body();
-    drop(close);
-    (result, ended.map_or(Vec::new(), |run| run.writes))
+    let start = CLOCK.fetch_add(1, Relaxed) + 1;
+    let run = Arc::new(Run { start, is_second, writes: Mutex::new(writes), outer: modes::innermost() });
+    let result = modes::within(&run, body);
+    (result, std::mem::take(&mut run.writes.lock()))
+}
+
+/// The runs that this thread is in and that `storage` is from outside of, innermost first.
+fn runs_after(storage: &Storage) -> impl Iterator<Item = Arc<Run>> {
+    std::iter::successors(modes::innermost::<Run>(), |run| run.outer.clone()).filter(|run| storage.birth < run.start)
 }
 
 /// In a second run, gives a storage from outside the value that this write gave it in the first, and returns true.
 pub(super) fn takes_place_of_write(storage: &Arc<Storage>) -> bool {
-    RUNS.edit(|runs| {
-        let Some(place) = runs.iter().rposition(|run| run.is_second && storage.birth < run.start) else { return false };
-        let writes = &mut runs[place].writes;
-        if let Some(next) = writes.iter().position(|write| Arc::ptr_eq(&write.storage, storage)) {
-            let write = writes.remove(next);
-            storage.swap(write.after.clone());
-            note(&mut runs[place + 1..], &write);
-        }
-        true
-    })
+    let Some(second) = runs_after(storage).find(|run| run.is_second) else { return false };
+    let mut writes = second.writes.lock();
+    if let Some(next) = writes.iter().position(|write| Arc::ptr_eq(&write.storage, storage)) {
+        let write = writes.remove(next);
+        storage.swap(write.after.clone());
+        note(&write);
+    }
+    true
 }
 
 /// Runs `write`, which changes `storage`, and notes it in the first runs that the storage is from outside of.
 pub(super) fn noting_write(storage: &Arc<Storage>, write: impl FnOnce() -> Result<()>) -> Result<()> {
-    if !RUNS.edit(|runs| runs.last().is_some_and(|run| storage.birth < run.start)) {
+    if runs_after(storage).next().is_none() {
         return write();
     }
     let before = storage.value();
     write()?;
-    RUNS.edit(|runs| note(runs, &Written { storage: storage.clone(), before, after: storage.value() }));
+    note(&Written { storage: storage.clone(), before, after: storage.value() });
     Ok(())
 }
 
-fn note(runs: &mut [Run], write: &Written) {
-    for run in runs.iter_mut().filter(|run| !run.is_second && write.storage.birth < run.start) {
-        run.writes.push(write.clone());
+/// Notes a write in the first runs, up to the second run that stands in for it.
+fn note(write: &Written) {
+    for run in runs_after(&write.storage).take_while(|run| !run.is_second) {
+        run.writes.lock().push(write.clone());
     }
 }

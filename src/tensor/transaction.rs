@@ -14,8 +14,7 @@ use crate::error::{Error, Result};
 use crate::executor::{Batch, Device, hold};
 use crate::graph::{CheckSet, Function, Op, Operand, Primitive, Value};
 use crate::layout::Layout;
-use crate::local::{Edit, Local};
-use crate::site::OnExit;
+use crate::modes::{self, Scope, ScopeKind};
 
 /// Writes that take effect together, and only if what they are computed from is sound.
 pub(crate) struct Transaction {
@@ -41,8 +40,14 @@ enum Failure {
     If(Tensor),
 }
 
-thread_local! {
-    static CURRENT: Local<Option<(Arc<Transaction>, Failure)>> = const { Local::new(None) };
+/// The transaction that a thread is in, and whether its checks fail.
+struct OpenTransaction {
+    transaction: Arc<Transaction>,
+    failure: Failure,
+}
+
+impl Scope for OpenTransaction {
+    const KIND: ScopeKind = ScopeKind::Transaction;
 }
 
 /// Runs `body` as a transaction that stands or falls with `inputs`, or as a part of the one that is running. If
@@ -52,17 +57,16 @@ pub(crate) fn all_or_nothing<T>(
     inputs: impl IntoIterator<Item = Tensor>,
     body: impl FnOnce(&Arc<Transaction>) -> Result<T>,
 ) -> Result<T> {
-    if let Some((outer, _)) = CURRENT.edit(|current| current.clone()) {
-        return body(&outer);
+    if let Some(outer) = modes::innermost::<OpenTransaction>() {
+        return body(&outer.transaction);
     }
     let own = inputs.into_iter().filter(|input| input.device() == device);
     let checks = own.fold(CheckSet::default(), |checks, input| checks.union(input.value().checks()));
     hold(|| {
         let failure = Failure::of(&checks, device)?;
         let transaction = Arc::new(Transaction { device: device.clone(), checks, batch: Arc::default() });
-        CURRENT.edit(|current| *current = Some((transaction.clone(), failure)));
-        let _end = OnExit(|| drop(CURRENT.edit(Option::take)));
-        body(&transaction).inspect_err(|error| device.abort(&transaction.batch, error))
+        let open = Arc::new(OpenTransaction { transaction: transaction.clone(), failure });
+        modes::within(&open, || body(&transaction).inspect_err(|error| device.abort(&transaction.batch, error)))
     })
 }
 
@@ -144,8 +148,8 @@ pub(super) struct Protection {
 /// `None` if writing `source` to `target` is an ordinary write.
 pub(super) fn protection(target: &Tensor, source: &Tensor) -> Result<Option<Protection>> {
     let (device, is_state) = (target.device(), target.storage().is_state());
-    let current = CURRENT.edit(|current| current.clone()).filter(|(transaction, _)| transaction.device == *device);
-    let Some((transaction, failure)) = current else {
+    let open = modes::innermost::<OpenTransaction>().filter(|open| open.transaction.device == *device);
+    let Some(OpenTransaction { transaction, failure }) = open.as_deref() else {
         if !is_state {
             return Ok(None);
         }
@@ -158,7 +162,7 @@ pub(super) fn protection(target: &Tensor, source: &Tensor) -> Result<Option<Prot
     };
     let (checks, batch) = (source.value().checks().clone(), Some(transaction.batch.clone()));
     if transaction.checks.covers(&checks) {
-        return Ok(Some(Protection { failure, batch }));
+        return Ok(Some(Protection { failure: failure.clone(), batch }));
     }
     // A fault from within the transaction must stay with a temporary, which may yet be written to the state.
     let failure = is_state.then(|| Failure::of(&checks.union(&transaction.checks), device)).transpose()?;

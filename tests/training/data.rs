@@ -171,3 +171,20 @@ fn a_samples_random_numbers_follow_from_the_seed_the_epoch_and_its_index() -> Re
     assert_eq!(std::collections::HashSet::<u32>::from_iter(all.into_iter().map(f32::to_bits)).len(), 36);
     Ok(())
 }
+
+#[test]
+fn a_dataset_runs_under_the_settings_that_its_epoch_began_with() -> Result<()> {
+    let device = device();
+    let (x, (sender, seen)) = (leaf([2, 2], &device), channel());
+    let look = move |_| {
+        let product = x.matmul(&x)?;
+        sender.send((product.dtype(), product.requires_grad())).map_err(Error::other)
+    };
+    let mut loader = DataLoader::new(Numbers(2, look), 1, &device)?;
+    let batches = no_grad(|| autocast(DType::BF16, || Ok(loader.epoch())))?;
+    assert_eq!(batches.collect::<Result<Vec<_>>>()?.len(), 2);
+    assert_eq!(Vec::from_iter(seen.try_iter()), [(DType::BF16, false); 2]);
+    epoch(&mut loader);
+    assert_eq!(Vec::from_iter(seen.try_iter()), [(DType::F32, true); 2]);
+    Ok(())
+}

@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
+use parking_lot::Mutex;
+
 use crate::backend::Mark;
 use crate::executor::Device;
 use crate::executor::plans::{Built, Executable};
 use crate::graph::Value;
-use crate::local::{Edit, List};
-use crate::site::{self, OnExit, Origin};
+use crate::modes::{self, Scope, ScopeKind};
+use crate::site::{self, Origin};
 
 /// One run of a plan.
 #[derive(Clone)]
@@ -28,32 +30,38 @@ pub(in crate::executor) struct Span {
     pub marks: [Mark; 2],
 }
 
-thread_local! {
-    /// One for each profile that is open, from the outermost on.
-    static LOGS: List<(Device, Vec<Run>)> = const { List::new() };
+/// A profile that is open.
+struct Log {
+    device: Device,
+    runs: Mutex<Vec<Run>>,
+    outer: Option<Arc<Log>>,
+}
+
+impl Scope for Log {
+    const KIND: ScopeKind = ScopeKind::Profile;
+}
+
+/// The profiles of `device` that this thread is in.
+fn logs(device: &Device) -> impl Iterator<Item = Arc<Log>> {
+    std::iter::successors(modes::innermost::<Log>(), |log| log.outer.clone()).filter(move |log| log.device == *device)
 }
 
 /// Runs `body`, and returns the plans that it ran on `device`.
 pub(super) fn keep<T>(device: &Device, body: impl FnOnce() -> T) -> (T, Vec<Run>) {
-    LOGS.edit(|logs| logs.push((device.clone(), Vec::new())));
-    let mut runs = Vec::new();
-    let close = OnExit(|| runs.extend(LOGS.edit(Vec::pop).into_iter().flat_map(|(_, runs)| runs)));
-    let result = site::tracing_origins(body);
-    drop(close);
-    (result, runs)
+    let log = Arc::new(Log { device: device.clone(), runs: Mutex::default(), outer: modes::innermost() });
+    let result = modes::within(&log, || site::tracing_origins(body));
+    (result, std::mem::take(&mut log.runs.lock()))
 }
 
 impl Run {
     /// Starts to note a run on `values`, if this thread is profiling `device`.
     pub fn start(device: &Device, executable: &Arc<Executable>, values: &[Value]) -> Option<Run> {
-        let wanted = site::traces_origins() && LOGS.edit(|logs| logs.iter().any(|(own, _)| own == device));
+        let wanted = logs(device).next().is_some();
         let origins = || values.iter().map(Value::origin).collect();
         wanted.then(|| Run { executable: executable.clone(), origins: origins(), spans: Vec::new() })
     }
 
     pub fn finish(self, device: &Device) {
-        LOGS.edit(|logs| {
-            logs.iter_mut().filter(|(own, _)| own == device).for_each(|(_, runs)| runs.push(self.clone()));
-        });
+        logs(device).for_each(|log| log.runs.lock().push(self.clone()));
     }
 }
