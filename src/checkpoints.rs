@@ -12,7 +12,7 @@ use crate::generator::Generator;
 use crate::io::{Load, Pass, State, StateDict};
 use crate::nn::Module;
 use crate::optim::{GradScaler, Optimizer, Scheduler};
-use crate::tensor::{Tensor, is_warming_up, op};
+use crate::tensor::{MadeIn, Tensor, op};
 
 const FORMAT_KEY: &str = "rushlight.checkpoint";
 const FORMAT: u64 = 1;
@@ -158,7 +158,7 @@ impl<'a> Checkpoint<'a> {
     #[track_caller]
     pub fn load_state_dict(mut self, dict: &StateDict) -> Result<()> {
         op("Checkpoint::load", || {
-            ensure!(!is_warming_up(), "warm_up changes nothing, so it can't load a checkpoint");
+            MadeIn::NO_WARM_UP.check_may("load a checkpoint")?;
             check_format(dict)?;
             let state = self.walk(Pass::Check(dict))?;
             let is_meant = |name: &str| {

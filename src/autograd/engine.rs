@@ -10,7 +10,7 @@ use super::anomaly::check_gradient;
 use super::mode::{is_grad_enabled, recording, without_autocast};
 use super::tape::{Branch, Call, Edge, GradSlot, Gradients, Kind, Node, Port};
 use crate::error::{Error, Result, ensure};
-use crate::executor::{check_may_change, hold};
+use crate::executor::hold;
 use crate::site::in_gradient_of;
 use crate::tensor::Tensor;
 
@@ -99,7 +99,10 @@ impl Pass<'_> {
     }
 
     fn check(&self, Task { node, .. }: &Task) -> Result<()> {
-        check_may_change(node.made_in_warm_up || (self.targets.is_some() && matches!(node.kind, Kind::Leaf(_))))?;
+        // Running a rule uses up what its op has saved.
+        if matches!(node.kind, Kind::Op) {
+            node.made_in.check_may("run backward through ops from outside")?;
+        }
         let rules = node.rules.lock();
         for branch in rules.branches.iter().filter(|branch| branch.edges.iter().any(|edge| self.is_wanted(edge))) {
             if rules.freed {
@@ -206,8 +209,8 @@ fn edges(node: &Node) -> SmallVec<[Option<Edge>; 2]> {
 }
 
 /// Adds to a tensor's `grad`, which has a storage of its own: in place, unless the sum must itself be differentiable.
-pub(super) fn add_to(slot: &GradSlot, grad: &Tensor) -> Result<()> {
-    let mut slot = slot.lock();
+pub(super) fn add_to(slot: &Arc<GradSlot>, grad: &Tensor) -> Result<()> {
+    let mut slot = slot.lock_to_change();
     *slot = Some(match &*slot {
         None => grad.copy()?,
         Some(total) if is_grad_enabled() => total.add(grad)?,

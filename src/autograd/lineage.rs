@@ -8,7 +8,7 @@ use super::mode::is_grad_enabled;
 use super::tape::{Edge, GradSlot, Kind, Port};
 use crate::error::Result;
 use crate::layout::{Layout, check_shape, copied};
-use crate::tensor::Tensor;
+use crate::tensor::{Shadowed, Tensor, lock_to_change};
 
 pub(crate) struct Lineage {
     /// Most results are never viewed and get no history, so a base that is all of its storage makes this on first use.
@@ -16,13 +16,13 @@ pub(crate) struct Lineage {
     pub(super) role: Role,
     /// The tensor's region of the base's gradient space, where that is not its layout in the storage.
     region: Option<Box<Layout>>,
-    pub(super) grad: Option<GradSlot>,
+    pub(super) grad: Option<Arc<GradSlot>>,
 }
 
 pub(super) struct Base {
     /// The base's own region.
     pub frame: Layout,
-    pub history: Mutex<Option<Port>>,
+    history: Mutex<Shadowed<Option<Port>>>,
 }
 
 pub(super) enum Role {
@@ -45,23 +45,23 @@ impl Lineage {
         let own_space = layout.is_contiguous() || layout.overlaps();
         let frame = if own_space { Layout::dense(&layout.shape) } else { Layout { offset: 0, ..layout.clone() } };
         let region = Some(Box::new(frame.clone()));
-        Lineage { base: Some(Arc::new(Base { frame, history: Mutex::new(None) })), region, ..Lineage::WHOLE }
+        Lineage { base: Some(Arc::new(Base { frame, history: Mutex::default() })), region, ..Lineage::WHOLE }
     }
 
     /// A base whose gradient goes along `edge`.
     pub(super) fn resume(edge: Edge) -> Lineage {
-        let base = Base { frame: edge.region.clone(), history: Mutex::new(Some(edge.port)) };
+        let base = Base { frame: edge.region.clone(), history: Mutex::new(Shadowed::new(Some(edge.port))) };
         Lineage { base: Some(Arc::new(base)), region: Some(Box::new(edge.region)), ..Lineage::WHOLE }
     }
 
     /// What the tensor with this lineage and `layout` shares with the other views of its base.
     pub(super) fn shared(&mut self, layout: &Layout) -> &Arc<Base> {
         self.base
-            .get_or_insert_with(|| Arc::new(Base { frame: Layout::dense(&layout.shape), history: Mutex::new(None) }))
+            .get_or_insert_with(|| Arc::new(Base { frame: Layout::dense(&layout.shape), history: Mutex::default() }))
     }
 
     pub(super) fn has_history(&self) -> bool {
-        self.base.as_ref().is_some_and(|base| base.history.lock().is_some())
+        self.base.as_ref().is_some_and(|base| base.history.lock().get().is_some())
     }
 
     pub(super) fn region<'a>(&'a self, layout: &'a Layout) -> &'a Layout {
@@ -69,19 +69,27 @@ impl Lineage {
     }
 
     pub(super) fn history(&self) -> Option<Port> {
-        self.base.as_ref()?.history.lock().clone()
+        self.base.as_ref()?.history.lock().get().clone()
     }
 
-    /// The port that receives the gradient of the tensor with this lineage and `layout`.
-    fn port(&mut self, layout: &Layout) -> Option<Port> {
+    /// Gives the base of `tensor`, whose lineage this is, another history, and returns the old one.
+    pub(super) fn replace_history(&mut self, tensor: &Tensor, history: Option<Port>) -> Option<Port> {
+        let mut own = lock_to_change(self.shared(tensor.layout()), |base| &base.history, tensor.storage().made_in());
+        std::mem::replace(&mut own, history)
+    }
+
+    /// The port that receives the gradient of `tensor`, whose lineage this is.
+    fn port(&mut self, tensor: &Tensor) -> Option<Port> {
         let history = self.history()?;
         match &self.role {
             Role::Base => Some(history),
             Role::NoGradView => None,
             Role::View(Some((port, made_at))) if *made_at == history => Some(port.clone()),
             Role::View(_) => {
-                let port = view_port(history.clone(), self.region(layout));
-                self.role = Role::View(Some((port.clone(), history)));
+                let port = view_port(history.clone(), self.region(tensor.layout()));
+                if !tensor.made_in().is_outside() {
+                    self.role = Role::View(Some((port.clone(), history)));
+                }
                 Some(port)
             }
         }
@@ -96,7 +104,7 @@ fn view_port(parent: Port, region: &Layout) -> Port {
 impl Tensor {
     pub(super) fn edge(&self) -> Option<Edge> {
         let mut lineage = self.lineage();
-        Some(Edge { port: lineage.port(self.layout())?, region: lineage.region(self.layout()).clone() })
+        Some(Edge { port: lineage.port(self)?, region: lineage.region(self.layout()).clone() })
     }
 
     /// The view whose layout `transform` makes of this tensor's.
@@ -108,7 +116,7 @@ impl Tensor {
         let role = if !is_grad_enabled() || matches!(parent.role, Role::NoGradView) {
             Role::NoGradView
         } else {
-            let ports = parent.port(self.layout()).zip(parent.history());
+            let ports = parent.port(self).zip(parent.history());
             Role::View(ports.map(|(port, history)| (view_port(port, region.as_deref().unwrap_or(&layout)), history)))
         };
         let lineage = Lineage { base: Some(parent.shared(self.layout()).clone()), role, region, grad: None };

@@ -71,7 +71,7 @@ impl Tensor {
             let frame = |result: &&Tensor| Frame { layout: Layout::dense(result.shape()), dtype: result.dtype() };
             let node = Node::new(Kind::Op, results.iter().map(frame).collect());
             for (output, result) in results.iter().enumerate().filter(|(_, result)| result.dtype().is_float()) {
-                *result.lineage().shared(result.layout()).history.lock() = Some(Port { node: node.clone(), output });
+                result.lineage().replace_history(result, Some(Port { node: node.clone(), output }));
             }
             node
         });
@@ -133,7 +133,7 @@ impl Tensor {
                 port
             }
         };
-        let previous = lineage.shared(self.layout()).history.lock().replace(history);
+        let previous = lineage.replace_history(self, Some(history));
         drop((lineage, previous));
         // A view that has given its base a history is part of that history, and needs its node.
         self.edge();

@@ -8,7 +8,6 @@ use super::engine::{self, Request};
 use super::lineage::Role;
 use super::tape::{Edge, HookFn, Kind, Node, Port};
 use crate::error::{Error, Result, ensure, invalid};
-use crate::executor::check_may_change;
 use crate::site::{Site, in_op};
 use crate::tensor::args::Tensors;
 use crate::tensor::{Tensor, op};
@@ -155,15 +154,17 @@ impl Tensor {
                 self.is_leaf(),
                 "this tensor is the result of an op: use detach() to get one that needs no gradient"
             );
-            self.check_may_change()?;
             let mut lineage = self.lineage();
             if !matches!(lineage.role, Role::Base) {
+                self.made_in().check_may("make a leaf of a view from outside")?;
                 *lineage = Lineage::base(self.layout(), self.storage().len());
             }
-            self.storage().mark_as_state();
+            if !self.storage().made_in().is_outside() {
+                self.storage().mark_as_state();
+            }
             let slot = Arc::downgrade(lineage.grad.get_or_insert_default());
-            let base = lineage.shared(self.layout());
-            *base.history.lock() = requires_grad.then(|| Port::new(Kind::Leaf(slot), base.frame.clone(), self.dtype()));
+            let frame = lineage.shared(self.layout()).frame.clone();
+            lineage.replace_history(self, requires_grad.then(|| Port::new(Kind::Leaf(slot), frame, self.dtype())));
             Ok(self.clone())
         })
     }
@@ -180,14 +181,13 @@ impl Tensor {
     /// The sum of the gradients that backward has sent to this leaf, or `None` if it has sent none.
     pub fn grad(&self) -> Option<Tensor> {
         let slot = self.lineage().grad.clone()?;
-        slot.lock().clone()
+        slot.get()
     }
 
     /// Replaces this tensor's gradient, or clears it with `None`.
     #[track_caller]
     pub fn set_grad<'a>(&self, grad: impl Into<Option<&'a Tensor>>) -> Result<()> {
         op("set_grad", || {
-            self.check_may_change()?;
             let Some(grad) = grad.into() else {
                 self.clear_grad();
                 return Ok(());
@@ -196,18 +196,14 @@ impl Tensor {
             let (own, given) = ((self.dtype(), self.shape()), (grad.dtype(), grad.shape()));
             ensure!(own == given, "the tensor is {} {:?} and the gradient {} {:?}", own.0, own.1, given.0, given.1);
             let slot = self.lineage().grad.get_or_insert_default().clone();
-            *slot.lock() = Some(grad.clone());
+            *slot.lock_to_change() = Some(grad.clone());
             Ok(())
         })
     }
 
-    /// In a warm-up, it leaves a tensor from outside alone.
     pub(crate) fn clear_grad(&self) {
-        if self.check_may_change().is_err() {
-            return;
-        }
         let slot = self.lineage().grad.clone();
-        drop(slot.and_then(|slot| slot.lock().take()));
+        drop(slot.and_then(|slot| slot.lock_to_change().take()));
     }
 
     /// Makes backward store this result's gradient, as it does a leaf's. It is the gradient of the present value, before
@@ -215,10 +211,11 @@ impl Tensor {
     #[track_caller]
     pub fn retain_grad(&self) -> Result<()> {
         op("retain_grad", || {
-            tracked_edge(self)?;
+            let edge = tracked_edge(self)?;
             if self.is_leaf() || self.lineage().grad.is_some() {
                 return Ok(());
             }
+            edge.port.node.made_in.check_may("retain the gradient of a tensor from outside")?;
             let slot = Arc::downgrade(self.lineage().grad.get_or_insert_default());
             let store = move |grad: &Tensor| slot.upgrade().map_or(Ok(()), |slot| engine::add_to(&slot, grad));
             self.register_hook(move |grad| store(grad).map(|()| None)).map(drop)
@@ -233,7 +230,7 @@ impl Tensor {
     ) -> Result<Hook> {
         op("register_hook", || {
             let Port { node, output } = tracked_edge(self)?.port;
-            check_may_change(node.made_in_warm_up)?;
+            node.made_in.check_may("put a hook on a tensor from outside")?;
             // The hook gets a copy, since several tensors may share one gradient.
             let function: Arc<HookFn> = Arc::new(move |grad: &Tensor| hook(&grad.copy()?));
             let handle = Hook { node: Arc::downgrade(&node), function: Arc::downgrade(&function) };

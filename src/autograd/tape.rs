@@ -3,21 +3,34 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
-use parking_lot::Mutex;
+use parking_lot::{MappedMutexGuard, Mutex};
 use smallvec::{SmallVec, smallvec};
 
 use super::saved::Saved;
 use crate::dtype::DType;
 use crate::error::Result;
-use crate::executor::is_warming_up;
 use crate::layout::Layout;
 use crate::site::Site;
-use crate::tensor::Tensor;
+use crate::tensor::{MadeIn, Shadowed, Tensor, lock_to_change};
 
 pub(super) type Gradients = SmallVec<[Option<Tensor>; 2]>;
 pub(super) type Rule = dyn Fn(&Call<'_>) -> Result<Gradients> + Send + Sync;
 pub(super) type HookFn = dyn Fn(&Tensor) -> Result<Option<Tensor>> + Send + Sync;
-pub(super) type GradSlot = Arc<Mutex<Option<Tensor>>>;
+
+/// Where a tensor keeps its gradient.
+#[derive(Default)]
+pub(super) struct GradSlot(Mutex<Shadowed<Option<Tensor>>>);
+
+impl GradSlot {
+    pub fn get(&self) -> Option<Tensor> {
+        self.0.lock().get().clone()
+    }
+
+    /// No gradient outlasts the warm-up that has set it.
+    pub fn lock_to_change(self: &Arc<Self>) -> MappedMutexGuard<'_, Option<Tensor>> {
+        lock_to_change(self, |slot| &slot.0, MadeIn::NO_WARM_UP)
+    }
+}
 
 /// What a rule is given.
 pub(crate) struct Call<'a> {
@@ -32,7 +45,7 @@ pub(crate) struct Call<'a> {
 pub(super) struct Node {
     pub age: u64,
     pub site: Site,
-    pub made_in_warm_up: bool,
+    pub made_in: MadeIn,
     pub kind: Kind,
     pub outputs: SmallVec<[Frame; 1]>,
     pub rules: Mutex<Rules>,
@@ -41,7 +54,7 @@ pub(super) struct Node {
 pub(super) enum Kind {
     Op,
     /// The tensor owns its gradient, whose own history may lead back here.
-    Leaf(Weak<Mutex<Option<Tensor>>>),
+    Leaf(Weak<GradSlot>),
     /// Gradients pass straight on to the parent, in the same regions, unless somebody asks for this view's own.
     View(Port),
 }
@@ -89,14 +102,7 @@ impl Node {
     pub fn new(kind: Kind, outputs: SmallVec<[Frame; 1]>) -> Arc<Node> {
         static CLOCK: AtomicU64 = AtomicU64::new(0);
         let age = CLOCK.fetch_add(1, Ordering::Relaxed);
-        Arc::new(Node {
-            age,
-            site: Site::current(),
-            made_in_warm_up: is_warming_up(),
-            kind,
-            outputs,
-            rules: Mutex::default(),
-        })
+        Arc::new(Node { age, site: Site::current(), made_in: MadeIn::now(), kind, outputs, rules: Mutex::default() })
     }
 
     fn take_children(&mut self, children: &mut Vec<Arc<Node>>) {

@@ -13,7 +13,7 @@ use crate::generator::{EpochSeed, for_batch, mix};
 use crate::io::State;
 use crate::modes::Settings;
 use crate::platform::CAN_BLOCK;
-use crate::tensor::{check_may_change, is_warming_up, op};
+use crate::tensor::{MadeIn, op};
 
 type Batch<D> = <<D as Dataset>::Item as Sample>::Batch;
 
@@ -37,7 +37,7 @@ pub struct DataLoader<D> {
     limit: Option<Limit>,
     /// The progress of the last epoch that was started, until its batches are dropped or have ended.
     running: Weak<Mutex<Progress>>,
-    made_in_warm_up: bool,
+    made_in: MadeIn,
 }
 
 #[derive(Debug)]
@@ -92,7 +92,7 @@ impl<D: Dataset> DataLoader<D> {
                 skip: 0,
                 limit: None,
                 running: Weak::new(),
-                made_in_warm_up: is_warming_up(),
+                made_in: MadeIn::now(),
             })
         })
     }
@@ -137,7 +137,7 @@ impl<D: Dataset> DataLoader<D> {
 
     /// Sets the number of the next epoch, which counts from 0.
     pub fn set_epoch(&mut self, epoch: u64) {
-        if check_may_change(self.made_in_warm_up).is_ok() {
+        if !self.made_in.is_outside() {
             (self.epoch, self.skip, self.limit, self.running) = (epoch, 0, None, Weak::new());
         }
     }
@@ -197,7 +197,7 @@ impl<D: Dataset> DataLoader<D> {
         let key = mix(self.seed.unwrap_or(0)).wrapping_add(self.epoch);
         let random = EpochSeed { key, default: (device.generator().clone(), device.generator().state().seed) };
         let progress = Arc::new(Mutex::new(Progress { taken: skip, limit: None }));
-        if check_may_change(self.made_in_warm_up).is_ok() {
+        if !self.made_in.is_outside() {
             self.set_epoch(self.epoch.wrapping_add(1));
             self.running = Arc::downgrade(&progress);
         }

@@ -6,7 +6,7 @@ use crate::autograd::no_grad;
 use crate::dtype::DType;
 use crate::error::{Result, ensure, invalid};
 use crate::nn::Module;
-use crate::tensor::{Tensor, op};
+use crate::tensor::{Tensor, is_warming_up, op};
 
 /// Averages a model's gradients over the ranks, so that each rank's optimizer takes the same step.
 ///
@@ -52,7 +52,9 @@ impl DataParallel {
             let all: Vec<Tensor> =
                 self.parameters.iter().chain(self.buffers.iter().map(|(buffer, _)| buffer)).cloned().collect();
             self.group.together("DataParallel::broadcast", &[], |library, _| no_grad(|| library.broadcast(&all, 0)))?;
-            self.note_versions();
+            if !is_warming_up() {
+                self.note_versions();
+            }
             Ok(())
         })
     }

@@ -6,7 +6,7 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
-use super::{Device, is_warming_up};
+use super::{Device, is_warming_up, warm};
 use crate::error::Error;
 use crate::graph::{Capture, Value, WeakValue};
 use crate::local::{Edit, List};
@@ -63,8 +63,10 @@ impl Device {
 
     /// Captures the pending values among `roots`, as if the journal held nothing.
     pub(super) fn gather(&self, capture: &mut Capture, roots: &[WeakValue]) {
+        let displaced = warm::displaced_values();
         JOURNAL.edit(|entries| {
-            capture.gather(roots.iter().filter_map(WeakValue::upgrade), entries.iter().map(|entry| &entry.old));
+            let waived = entries.iter().map(|entry| &entry.old).chain(&displaced).chain(&displaced);
+            capture.gather(roots.iter().filter_map(WeakValue::upgrade), waived);
         });
     }
 

@@ -31,4 +31,4 @@ pub(crate) use read::{Reading, Reports};
 pub use readback::Readback;
 pub use stats::Stats;
 pub use tune::TuningStats;
-pub(crate) use warm::{check_may_change, is_warming_up, warm_up_number};
+pub(crate) use warm::{MadeIn, WarmUp, is_warming_up, warm_up_number};

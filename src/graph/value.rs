@@ -172,6 +172,10 @@ impl WeakValue {
     pub fn upgrade(&self) -> Option<Value> {
         self.0.upgrade().map(Value)
     }
+
+    pub fn holders(&self) -> usize {
+        self.0.strong_count()
+    }
 }
 
 impl Recipe {

@@ -55,7 +55,6 @@ impl<'a> Load<'a> {
             if target.layout().overlaps() {
                 return Err(Error::OverlappingWrite { site: Site::current(), shape: target.shape().to_vec() });
             }
-            target.storage().check_may_change()?;
             entry.verify(name, target.dtype(), target.device())
         })
     }

@@ -48,7 +48,7 @@ struct Core {
     state: Groups<Moments>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Moments {
     pub mean: Tensor,
     square: Tensor,

@@ -13,12 +13,12 @@ use crate::executor::Device;
 use crate::io::State;
 use crate::platform::CAN_BLOCK;
 use crate::tensor::args::sealed::Input;
-use crate::tensor::{Arg, Fate, Primitive, Tensor, Transaction, map};
+use crate::tensor::{Arg, Fate, Primitive, Tensor, Transaction, is_warming_up, map};
 
 /// A table is for so many counts, and serves until the count has left it.
 const TABLE_COUNTS: u64 = 512;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Count {
     steps: u64,
     doubts: Option<Arc<Doubts>>,
@@ -91,7 +91,9 @@ impl Advance {
         let (earlier, this) = self.after.steps.split_at(self.after.steps.len() - 1);
         // The last step's count is of no use if it includes a step that has now been taken off.
         let carried = self.before.as_ref().and_then(|doubts| doubts.cancelled.get());
-        let cancelled = match carried.filter(|carried| self.refund == 0 && !carried.value().has_failed()) {
+        // In a warm-up every value fails, and the kernels of a healthy step are wanted.
+        let is_sound = |carried: &&Tensor| !carried.value().has_failed() || is_warming_up();
+        let cancelled = match carried.filter(|_| self.refund == 0).filter(is_sound) {
             Some(carried) => carried.clone(),
             None => earlier.iter().try_fold(Tensor::new(0, device)?, add)?,
         };

@@ -8,7 +8,7 @@ use crate::tensor::args::sealed::Input;
 use crate::tensor::{Tensor, writes_are_conditional};
 
 /// It lives on the host, where it costs nothing, until a `GradScaler` lets the device decide whether a step counts.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) enum Counter {
     Host(Count),
     Device(Tensor),

@@ -12,20 +12,20 @@ use crate::error::{Result, ensure};
 use crate::executor::Device;
 use crate::io::State;
 use crate::tensor::args::Tensors;
-use crate::tensor::{Tensor, Transaction, all_or_nothing};
+use crate::tensor::{Shadowed, Tensor, Transaction, all_or_nothing};
 
 /// Parameters that share a learning rate and a weight decay.
 #[derive(Clone, Debug)]
 pub struct ParamGroup {
     parameters: Vec<Tensor>,
-    lr: f64,
+    lr: Shadowed<f64>,
     weight_decay: Option<f64>,
 }
 
 impl ParamGroup {
     /// A group with the optimizer's own weight decay.
     pub fn new(parameters: impl Tensors, lr: f64) -> Result<ParamGroup> {
-        Ok(ParamGroup { parameters: parameters.tensors()?, lr, weight_decay: None })
+        Ok(ParamGroup { parameters: parameters.tensors()?, lr: Shadowed::new(lr), weight_decay: None })
     }
 
     /// Gives this group another weight decay than the optimizer's.
@@ -41,14 +41,12 @@ impl ParamGroup {
 
     /// Its learning rate.
     pub fn lr(&self) -> f64 {
-        self.lr
+        *self.lr.get()
     }
 
     /// Changes its learning rate. Nothing is compiled again.
     pub fn set_lr(&mut self, lr: f64) {
-        if self.parameters.iter().take(1).all(|parameter| parameter.check_may_change().is_ok()) {
-            self.lr = lr;
-        }
+        *self.lr.get_mut() = lr;
     }
 
     /// Its weight decay, if it has one of its own.
@@ -63,7 +61,7 @@ pub(super) struct Groups<S> {
     pub groups: Vec<ParamGroup>,
     weight_decay: f64,
     /// By the parameter's identity. The handle keeps that from being reused.
-    states: FxHashMap<usize, (Tensor, S)>,
+    states: Shadowed<FxHashMap<usize, (Tensor, S)>>,
 }
 
 /// One parameter's update.
@@ -77,12 +75,12 @@ pub(super) struct Update<'a, S> {
     pub step: &'a Step<'a>,
 }
 
-impl<S> Groups<S> {
+impl<S: Clone> Groups<S> {
     /// States are made now where they will be needed, so that the first step runs the same kernels as the rest.
     pub fn new(groups: Vec<ParamGroup>, weight_decay: f64, start: impl Fn(&Tensor) -> Result<S>) -> Result<Groups<S>> {
         let (mut seen, mut states) = (FxHashSet::default(), FxHashMap::default());
         for group in &groups {
-            check_range("the learning rate", group.lr, 0.0..f64::INFINITY)?;
+            check_range("the learning rate", group.lr(), 0.0..f64::INFINITY)?;
             check_range("weight_decay", group.weight_decay.unwrap_or(weight_decay), 0.0..f64::INFINITY)?;
             for parameter in &group.parameters {
                 parameter.check_float()?;
@@ -94,7 +92,7 @@ impl<S> Groups<S> {
             }
         }
         ensure!(!seen.is_empty(), "there are no parameters to optimize");
-        Ok(Groups { groups, weight_decay, states })
+        Ok(Groups { groups, weight_decay, states: Shadowed::new(states) })
     }
 
     /// Runs `update`, unrecorded, for each parameter that has a gradient.
@@ -103,20 +101,19 @@ impl<S> Groups<S> {
         start: impl Fn(&Tensor) -> Result<S>,
         update: impl Fn(Update<'_, S>) -> Result<()>,
     ) -> Result<()> {
-        self.groups.iter().try_for_each(|group| check_range("the learning rate", group.lr, 0.0..f64::INFINITY))?;
+        self.groups.iter().try_for_each(|group| check_range("the learning rate", group.lr(), 0.0..f64::INFINITY))?;
+        let states = self.states.get_mut();
         for parameter in self.groups.iter().flat_map(|group| &group.parameters) {
-            parameter.storage().check_may_change()?;
-            if let (Some(_), Entry::Vacant(entry)) = (parameter.grad(), self.states.entry(parameter.identity())) {
+            if let (Some(_), Entry::Vacant(entry)) = (parameter.grad(), states.entry(parameter.identity())) {
                 entry.insert((parameter.clone(), no_grad(|| start(parameter))?));
             }
         }
         for_each_device(&self.groups, |device, transaction| {
             let step = &Step::new(transaction);
             for group in &self.groups {
-                let (lr, weight_decay) = (group.lr, group.weight_decay.unwrap_or(self.weight_decay));
+                let (lr, weight_decay) = (group.lr(), group.weight_decay.unwrap_or(self.weight_decay));
                 for parameter in group.parameters.iter().filter(|parameter| parameter.device() == device) {
-                    let Some((grad, (_, state))) = parameter.grad().zip(self.states.get_mut(&parameter.identity()))
-                    else {
+                    let Some((grad, (_, state))) = parameter.grad().zip(states.get_mut(&parameter.identity())) else {
                         continue;
                     };
                     update(Update { parameter, grad: grad.to_dtype(DType::F32)?, state, lr, weight_decay, step })?;
@@ -133,19 +130,20 @@ impl<S> Groups<S> {
         start: impl Fn(&Tensor) -> Result<S>,
         visit: impl Fn(&mut S, &mut State<'_>) -> Result<()>,
     ) -> Result<()> {
+        let states = self.states.get_mut();
         for (number, parameter) in self.groups.iter().flat_map(|group| &group.parameters).enumerate() {
             let (name, id) = (format!("state.{number}"), parameter.identity());
             // A frozen parameter has none, and the saved run may have frozen others.
-            let mut started = self.states.contains_key(&id);
+            let mut started = states.contains_key(&id);
             started = state.saved(format_args!("{name}.started"), &started)?.unwrap_or(started);
             if started {
-                let (_, own) = match self.states.entry(id) {
+                let (_, own) = match states.entry(id) {
                     Entry::Occupied(entry) => entry.into_mut(),
                     Entry::Vacant(entry) => entry.insert((parameter.clone(), start(parameter)?)),
                 };
                 state.within(name, |state| visit(own, state))?;
             } else if state.is_restoring() {
-                self.states.remove(&id);
+                states.remove(&id);
             }
         }
         Ok(())

@@ -13,7 +13,7 @@ pub struct RmsProp {
     state: Groups<Averages>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Averages {
     square: Tensor,
     mean: Option<Tensor>,

@@ -9,7 +9,7 @@ use crate::error::{Result, ensure};
 use crate::executor::Device;
 use crate::io::State;
 use crate::options::setters;
-use crate::tensor::{Storage, Tensor, all_or_nothing, op, unless};
+use crate::tensor::{Shadowed, Storage, Tensor, all_or_nothing, op, unless};
 
 /// Multiplies the loss so that small `f16` gradients don't vanish, and skips a step whose gradients overflow.
 ///
@@ -38,10 +38,10 @@ pub struct GradScaler {
     /// The steps since the scale last changed.
     streak: Tensor,
     /// The optimizers whose gradients have been unscaled since the last update.
-    unscaled: Vec<Unscaled>,
+    unscaled: Shadowed<Vec<Unscaled>>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Unscaled {
     optimizer: usize,
     /// Whether any of its gradients overflowed.
@@ -82,7 +82,7 @@ impl GradScalerBuilder {
             let sound = self.init_scale > 0.0 && self.growth_factor >= 1.0 && self.growth_interval > 0 && shrinks;
             ensure!(sound, "the scale must be positive, grow by at least 1 and back off by less, unlike {self:?}");
             let (scale, streak) = (Tensor::full([], self.init_scale, device)?, Tensor::full([], 0, device)?);
-            Ok(GradScaler { settings: self, scale, streak, unscaled: Vec::new() })
+            Ok(GradScaler { settings: self, scale, streak, unscaled: Shadowed::new(Vec::new()) })
         })
     }
 }
@@ -144,12 +144,11 @@ impl GradScaler {
     #[track_caller]
     pub fn update(&mut self) -> Result<()> {
         op("GradScaler::update", || {
-            ensure!(!self.unscaled.is_empty(), "no optimizer has been stepped since the last update");
-            self.scale.storage().check_may_change()?;
+            ensure!(!self.unscaled.get().is_empty(), "no optimizer has been stepped since the last update");
             let GradScalerBuilder { growth_factor, backoff_factor, growth_interval, .. } = self.settings;
             let mut overflow = Tensor::full([], false, self.scale.device())?;
             let mut cancelled = overflow.clone();
-            for own in self.unscaled.drain(..) {
+            for own in self.unscaled.get_mut().drain(..) {
                 overflow = overflow.logical_or(&own.overflow)?;
                 cancelled = own.cancelled.map_or(Ok(cancelled.clone()), |own| cancelled.logical_or(&own))?;
             }
@@ -169,7 +168,7 @@ impl GradScaler {
         state.tensor("scale", &self.scale);
         state.tensor("growth_tracker", &self.streak);
         if state.is_restoring() {
-            self.unscaled.clear();
+            self.unscaled.get_mut().clear();
         }
         Ok(())
     }
@@ -177,14 +176,13 @@ impl GradScaler {
     fn place_of(&mut self, optimizer: &(impl Optimizer + ?Sized)) -> Option<usize> {
         // An error may have ended an iteration between unscaling and the step. The next one's gradients are scaled again.
         let is_abandoned = |own: &Unscaled| own.cancelled.is_none() && !own.gradient.ptr_eq(&first_gradient(optimizer));
-        self.unscaled.retain(|own| own.optimizer != identity(optimizer) || !is_abandoned(own));
-        self.unscaled.iter().position(|unscaled| unscaled.optimizer == identity(optimizer))
+        self.unscaled.get_mut().retain(|own| own.optimizer != identity(optimizer) || !is_abandoned(own));
+        self.unscaled.get().iter().position(|unscaled| unscaled.optimizer == identity(optimizer))
     }
 
     fn unscale_once(&mut self, optimizer: &(impl Optimizer + ?Sized)) -> Result<&mut Unscaled> {
-        self.scale.storage().check_may_change()?;
         if let Some(place) = self.place_of(optimizer) {
-            return Ok(&mut self.unscaled[place]);
+            return Ok(&mut self.unscaled.get_mut()[place]);
         }
         let half = gradients(optimizer).find(|grad| grad.dtype() == DType::F16);
         ensure!(half.is_none(), "unscaled f16 gradients would vanish: keep the parameters in f32, and use autocast");
@@ -192,7 +190,8 @@ impl GradScaler {
             |any: Tensor, grad: Tensor| any.logical_or(&grad.div_(&self.scale)?.isfinite()?.logical_not()?.any(..)?);
         let overflow = no_grad(|| gradients(optimizer).try_fold(Tensor::full([], false, self.scale.device())?, check))?;
         let gradient = first_gradient(optimizer);
-        Ok(self.unscaled.push_mut(Unscaled { optimizer: identity(optimizer), overflow, gradient, cancelled: None }))
+        let unscaled = Unscaled { optimizer: identity(optimizer), overflow, gradient, cancelled: None };
+        Ok(self.unscaled.get_mut().push_mut(unscaled))
     }
 }
 

@@ -8,7 +8,7 @@ use super::Optimizer;
 use super::groups::check_range;
 use crate::error::{Result, ensure, invalid};
 use crate::io::State;
-use crate::tensor::{check_may_change, is_warming_up, op};
+use crate::tensor::{Shadowed, op};
 
 /// How a learning rate changes with the number of steps. A [`Scheduler`] applies it.
 #[derive(Clone, Debug)]
@@ -143,10 +143,9 @@ impl Plateau {
 /// ```
 #[derive(Clone, Debug)]
 pub struct Scheduler {
-    schedule: Schedule,
+    schedule: Shadowed<Schedule>,
     base_lrs: Vec<f64>,
-    steps: u64,
-    made_in_warm_up: bool,
+    steps: Shadowed<u64>,
 }
 
 impl Scheduler {
@@ -156,10 +155,9 @@ impl Scheduler {
         op("Scheduler", || {
             schedule.check()?;
             let scheduler = Scheduler {
-                schedule,
+                schedule: Shadowed::new(schedule),
                 base_lrs: optimizer.groups().iter().map(|group| group.lr()).collect(),
-                steps: 0,
-                made_in_warm_up: is_warming_up(),
+                steps: Shadowed::new(0),
             };
             scheduler.apply(optimizer);
             Ok(scheduler)
@@ -168,10 +166,7 @@ impl Scheduler {
 
     /// Sets the rates of the next step. Call it after the optimizer's own `step`.
     pub fn step(&mut self, optimizer: &mut (impl Optimizer + ?Sized)) {
-        if check_may_change(self.made_in_warm_up).is_err() {
-            return;
-        }
-        self.steps = self.steps.saturating_add(1);
+        *self.steps.get_mut() = self.steps().saturating_add(1);
         self.apply(optimizer);
     }
 
@@ -192,9 +187,8 @@ impl Scheduler {
     #[track_caller]
     pub fn report(&mut self, metric: f64, optimizer: &mut (impl Optimizer + ?Sized)) -> Result<()> {
         op("Scheduler::report", || {
-            check_may_change(self.made_in_warm_up)?;
             let unused = || invalid!("this schedule has no use for a metric: give it reduce_on_plateau");
-            self.schedule.plateau.as_mut().ok_or_else(unused)?.report(metric);
+            self.schedule.get_mut().plateau.as_mut().ok_or_else(unused)?.report(metric);
             self.apply(optimizer);
             Ok(())
         })
@@ -202,24 +196,24 @@ impl Scheduler {
 
     /// How many times `step` has been called.
     pub fn steps(&self) -> u64 {
-        self.steps
+        *self.steps.get()
     }
 
     pub(crate) fn visit_state(&mut self, state: &mut State<'_>) -> Result<()> {
         for (group, base_lr) in self.base_lrs.iter_mut().enumerate() {
             state.value(format_args!("base_lrs.{group}"), base_lr)?;
         }
-        if let Some(plateau) = &mut self.schedule.plateau {
+        if let Some(plateau) = &mut self.schedule.get_mut().plateau {
             state.value("plateau.best", &mut plateau.best)?;
             state.value("plateau.waited", &mut plateau.waited)?;
             state.value("plateau.scale", &mut plateau.scale)?;
         }
-        state.value("steps", &mut self.steps)
+        state.value("steps", self.steps.get_mut())
     }
 
     fn apply(&self, optimizer: &mut (impl Optimizer + ?Sized)) {
         for (group, &base_lr) in optimizer.groups_mut().iter_mut().zip(&self.base_lrs) {
-            group.set_lr(self.schedule.lr(base_lr, self.steps));
+            group.set_lr(self.schedule.get().lr(base_lr, self.steps()));
         }
     }
 }

@@ -14,7 +14,7 @@ pub struct Sgd {
     state: Groups<Option<Momentum>>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Momentum {
     velocity: Tensor,
     steps: Counter,

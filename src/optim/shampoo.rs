@@ -32,7 +32,7 @@ pub struct ShampooBuilder {
     precondition_every: u64,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Blocks {
     moments: Moments,
     tilings: Vec<Tiling>,
@@ -40,7 +40,7 @@ struct Blocks {
 }
 
 /// A rectangle of equal blocks, which are updated as one batch. A matrix has up to four: its edges may be narrower.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Tiling {
     /// For rows and for columns: where it starts, how many blocks it has, and their size.
     spans: [(usize, usize, usize); 2],

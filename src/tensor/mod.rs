@@ -12,6 +12,7 @@ mod random;
 mod read;
 mod reduced;
 mod replay;
+mod shadow;
 mod storage;
 mod transaction;
 mod view;
@@ -30,6 +31,7 @@ pub(crate) use self::op::op;
 pub(crate) use self::random::Draw;
 pub(crate) use self::reduced::Reduced;
 pub(crate) use self::replay::{Written, record_writes, replay_writes};
+pub(crate) use self::shadow::{Shadowed, lock_to_change};
 pub(crate) use self::storage::{Storage, Watch};
 pub(crate) use self::transaction::{Fate, Transaction, all_or_nothing};
 use crate::autograd::Lineage;
@@ -37,7 +39,7 @@ use crate::dtype::DType;
 use crate::error::{Result, ensure};
 use crate::executor::Device;
 // The layers above need these too, for what they keep on the host and for what they read.
-pub(crate) use crate::executor::{Reports, check_may_change, is_warming_up, warm_up_number};
+pub(crate) use crate::executor::{MadeIn, Reports, is_warming_up, warm_up_number};
 pub(crate) use crate::graph::Primitive;
 use crate::graph::{Op, Operand, Value};
 use crate::layout::{Layout, resolve_dim};
@@ -64,7 +66,7 @@ struct Inner {
     storage: Arc<Storage>,
     layout: Layout,
     lineage: Mutex<Lineage>,
-    made_in_warm_up: bool,
+    made_in: MadeIn,
 }
 
 impl Tensor {
@@ -134,7 +136,7 @@ impl Tensor {
 
     #[inline(always)]
     pub(crate) fn from_parts(storage: Arc<Storage>, layout: Layout, lineage: Lineage) -> Tensor {
-        Tensor(Arc::new(Inner { storage, layout, lineage: Mutex::new(lineage), made_in_warm_up: is_warming_up() }))
+        Tensor(Arc::new(Inner { storage, layout, lineage: Mutex::new(lineage), made_in: MadeIn::now() }))
     }
 
     /// A new base that holds all of `value`.
@@ -199,9 +201,8 @@ impl Tensor {
         Ok(())
     }
 
-    /// Refuses, in a warm-up, to change the history or the gradient of a tensor from outside it.
-    pub(crate) fn check_may_change(&self) -> Result<()> {
-        check_may_change(self.0.made_in_warm_up)
+    pub(crate) fn made_in(&self) -> MadeIn {
+        self.0.made_in
     }
 
     pub(crate) fn check_float(&self) -> Result<()> {

@@ -81,7 +81,7 @@ impl Tensor {
         if self.layout().overlaps() {
             return Err(Error::OverlappingWrite { site: Site::current(), shape: self.shape().to_vec() });
         }
-        self.storage().check_may_change()
+        Ok(())
     }
 
     /// `source` is a new result with this tensor's shape and dtype. See `record_write` for `derived`.

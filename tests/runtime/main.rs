@@ -9,6 +9,7 @@ mod host;
 mod profile;
 mod timing;
 mod tuning;
+mod warm_up;
 
 #[global_allocator]
 static ALLOCATOR: common::heap::Counting = common::heap::Counting;
