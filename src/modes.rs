@@ -16,6 +16,8 @@ pub(crate) struct Modes {
     pub settings: Settings,
     /// The name and the caller of the outermost running op.
     pub op: Option<(&'static str, &'static Location<'static>)>,
+    /// How many ops, one inside another, hold work back.
+    pub holds: usize,
     /// Whether `compile` holds work back.
     pub compiled: bool,
     /// Whether `Device::time` is running, which submits its work when it ends.
@@ -77,6 +79,7 @@ impl Modes {
             layer: None,
         },
         op: None,
+        holds: 0,
         compiled: false,
         timed: false,
         traces_origins: false,
@@ -102,6 +105,12 @@ impl Settings {
 #[inline]
 pub(crate) fn get<V>(pick: impl FnOnce(&Modes) -> V) -> V {
     MODES.edit(|modes| pick(modes))
+}
+
+/// Changes modes for a guard of the caller's own, which must change them back.
+#[inline]
+pub(crate) fn edit<R>(change: impl FnOnce(&mut Modes) -> R) -> R {
+    MODES.edit(change)
 }
 
 /// Gives a mode `value` until the guard is dropped.

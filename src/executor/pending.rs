@@ -3,7 +3,6 @@
 //! This is the only difference between the two modes: eager work runs when the outermost op returns, and compiled work
 //! when the outermost `compile` does.
 
-use std::cell::Cell;
 use std::sync::Arc;
 
 use smallvec::{SmallVec, smallvec};
@@ -15,7 +14,7 @@ use crate::error::Result;
 use crate::graph::{CheckSet, Op, Operand, Recipe, Value, WeakValue};
 use crate::kernels::Variant;
 use crate::layout::copied;
-use crate::local::{Edit, List, Local};
+use crate::local::{Edit, Local};
 use crate::modes;
 use crate::site::{OnExit, Origin};
 
@@ -25,15 +24,27 @@ const MAX_UPLOADED: usize = 256 << 20;
 
 type Work = (Device, SmallVec<[WeakValue; 4]>);
 
-thread_local! {
-    static OPS: Cell<usize> = const { Cell::new(0) };
-    static UPLOADED: Cell<usize> = const { Cell::new(0) };
+/// What a thread has made and not yet run.
+struct Pending {
+    /// The values, in order, for each device.
+    work: SmallVec<[Work; 1]>,
+    /// The latest write to each home, which must land even if no tensor is left to want it.
+    kept: Vec<Value>,
+    uploaded: usize,
     /// Whether `compile` has gathered as much as it may.
-    static IS_FULL: Cell<bool> = const { Cell::new(false) };
-    /// The values that this thread has made and not yet run, in order, for each device.
-    static PENDING: Local<SmallVec<[Work; 1]>> = const { Local::new(SmallVec::new_const()) };
-    /// Its latest write to each home, which must land even if no tensor is left to want it.
-    static KEPT: List<Value> = const { List::new() };
+    is_full: bool,
+}
+
+impl Pending {
+    const NONE: Pending = Pending { work: SmallVec::new_const(), kept: Vec::new(), uploaded: 0, is_full: false };
+
+    fn take() -> Pending {
+        PENDING.edit(|pending| std::mem::replace(pending, Pending::NONE))
+    }
+}
+
+thread_local! {
+    static PENDING: Local<Pending> = const { Local::new(Pending::NONE) };
     /// A thread that panics inside `compile` can end with work pending, which would keep its device open for ever.
     static ON_THREAD_EXIT: OnExit<fn()> = const { OnExit(drop_pending) };
 }
@@ -59,7 +70,7 @@ pub fn compile<T>(body: impl FnOnce() -> Result<T>) -> Result<T> {
     let is_outermost = !is_compiled();
     let _outer = modes::set(|modes| &mut modes.compiled, true);
     let result = body();
-    if is_outermost && OPS.get() == 0 {
+    if is_outermost && holds() == 0 {
         run_pending(submit::after_compile);
     }
     result
@@ -82,6 +93,10 @@ pub fn with_variants<T>(variants: &[Variant], body: impl FnOnce() -> Result<T>) 
     body()
 }
 
+fn holds() -> usize {
+    modes::get(|modes| modes.holds)
+}
+
 fn is_compiled() -> bool {
     modes::get(|modes| modes.compiled)
 }
@@ -93,7 +108,7 @@ pub(crate) fn forced() -> u32 {
 
 /// Whether the running op is a part of another.
 pub(crate) fn is_nested() -> bool {
-    OPS.get() > 1
+    holds() > 1
 }
 
 /// Runs `body` under a [`Hold`].
@@ -111,7 +126,9 @@ pub(crate) struct Hold {
 
 impl Hold {
     pub fn start() -> Hold {
-        Hold { outer: OPS.replace(OPS.get() + 1) }
+        let outer = holds();
+        modes::edit(|modes| modes.holds = outer + 1);
+        Hold { outer }
     }
 
     pub fn is_outermost(&self) -> bool {
@@ -120,7 +137,7 @@ impl Hold {
 
     /// Runs the work, unless an outer op or `compile` holds it too.
     pub fn release(&self) {
-        if self.is_outermost() && (!is_compiled() || IS_FULL.get()) {
+        if self.is_outermost() && (!is_compiled() || PENDING.edit(|pending| pending.is_full)) {
             flush();
         }
     }
@@ -128,14 +145,14 @@ impl Hold {
 
 impl Drop for Hold {
     fn drop(&mut self) {
-        OPS.set(self.outer);
+        modes::edit(|modes| modes.holds = self.outer);
     }
 }
 
 /// Runs this thread's pending work, and returns those of its values that something still holds.
 pub(crate) fn settle() -> Vec<(Device, Value)> {
     let mut held = Vec::new();
-    for (device, values) in PENDING.edit(std::mem::take) {
+    for (device, values) in PENDING.edit(|pending| std::mem::take(&mut pending.work)) {
         device.run(&values, false);
         // Without the lock, another thread's plan could be taking over a value that it found to have no holder.
         let _lock = device.0.graph.lock();
@@ -151,22 +168,19 @@ pub(super) fn flush() {
 
 /// Runs this thread's pending work, and gives `then` each device that had some, with the plan that ran there.
 fn run_pending(then: impl Fn(&Device, Option<Arc<Executable>>)) {
-    UPLOADED.set(0);
-    IS_FULL.set(false);
-    for (device, values) in PENDING.edit(std::mem::take).into_iter().rev() {
+    let Pending { work, kept, .. } = Pending::take();
+    for (device, values) in work.into_iter().rev() {
         then(&device, device.run(&values, is_compiled()));
     }
-    KEPT.edit(Vec::clear);
+    drop(kept);
 }
 
 fn drop_pending() {
-    let pending = PENDING.edit(std::mem::take);
-    pending.iter().for_each(|(device, _)| device.close_journal());
-    drop((pending, KEPT.edit(std::mem::take)));
+    Pending::take().work.iter().for_each(|(device, _)| device.close_journal());
 }
 
 pub(super) fn keep_until_run(write: &Value) {
-    KEPT.edit(|kept| {
+    PENDING.edit(|Pending { kept, .. }| {
         kept.retain(|older| older.home().map(Arc::as_ptr) != write.home().map(Arc::as_ptr));
         kept.push(write.clone());
     });
@@ -226,18 +240,20 @@ impl Device {
 
     pub(super) fn enlist(&self, value: &Value) {
         let value = value.downgrade();
-        PENDING.edit(|all| match all.iter_mut().find(|(device, _)| device == self) {
+        PENDING.edit(|Pending { work, is_full, .. }| match work.iter_mut().find(|(device, _)| device == self) {
             Some((_, values)) => {
                 values.push(value);
-                IS_FULL.set(IS_FULL.get() || values.len() >= MAX_PENDING);
+                *is_full |= values.len() >= MAX_PENDING;
             }
-            None => all.push((self.clone(), smallvec![value])),
+            None => work.push((self.clone(), smallvec![value])),
         });
     }
 
     /// Counts data that this thread's pending work may hold.
     pub(super) fn note_upload(bytes: usize) {
-        UPLOADED.set(UPLOADED.get() + bytes);
-        IS_FULL.set(IS_FULL.get() || UPLOADED.get() >= MAX_UPLOADED);
+        PENDING.edit(|pending| {
+            pending.uploaded += bytes;
+            pending.is_full |= pending.uploaded >= MAX_UPLOADED;
+        });
     }
 }
