@@ -208,7 +208,8 @@ fn encoder(compiled: bool) -> impl Fn(&Device) -> Result<Work> {
     move |device| {
         let mut model = Sequential::new();
         for _ in 0..4 {
-            model = model.push(TransformerEncoderLayer::new(64, 4, 128, device)?);
+            model = model
+                .push(TransformerEncoderLayer::builder(64, 4).dim_feedforward(128).batch_first(true).build(device)?);
         }
         let sizes = (0..).map(|step| [2 + step * 23 % 61, 8 + step * 101 % 257]);
         training_on(model, sizes, compiled, device)

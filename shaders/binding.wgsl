@@ -1,3 +1,4 @@
+#flags atomic by_four half packed pairs vector writes
 // One buffer, and the functions that read and write its elements, singly or by aligned fours.
 #for n in $n
 #if vector

@@ -6,6 +6,7 @@
 //   a_inside(cursor)         false where the element is padding; likewise b_inside
 //   destination(m, n)        the result's index for that output, or NOWHERE
 // Splitting a location in two lets a schedule work each half out once, outside its inner loop.
+#flags floats store_quads *_quads *_quads_depth *_quads_outer
 
 // A position in the operand, and for an image its row and column. All three wrap around below zero.
 alias Cursor = vec3<u32>;

@@ -1,4 +1,5 @@
 // An elementwise kernel is its store hooks and nothing else. Each has a run of workgroups, from `$first`.
+#flags vectors_*
 
 @compute @workgroup_size($workgroup)
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) local: u32) {

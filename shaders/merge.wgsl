@@ -1,5 +1,6 @@
 // One pass of a stable merge sort of positions by their keys. Each element finds its own place, by searching the other
 // runs of its group, so a pass needs no barrier and works at any length.
+#flags ordered
 
 // The position that stands at `slot` of the row that starts at `row`.
 fn position(row: u32, slot: u32) -> u32 {

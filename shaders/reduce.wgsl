@@ -2,6 +2,7 @@
 //
 // A team of `$lanes` invocations shares a chunk, each taking every `$lanes`-th element, and then merges its totals: by
 // subgroup shuffles, or in a tree in workgroup memory. With one lane there is no merging and no barrier.
+#flags candidates indexed_* last_* merges_* rows subgroups team unrolled vectors
 
 // Neighbouring invocations read neighbouring elements, so the lanes of a team lie `PITCH` apart in the workgroup.
 const TEAMS = $workgroup / $lanes;

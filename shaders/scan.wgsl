@@ -1,4 +1,5 @@
 // The running fold along one chunk of the middle axis of [outer, len, inner], starting from the chunks before it.
+#flags carries
 
 fn each(i: u32) {
     let part = i / $inner % $parts;

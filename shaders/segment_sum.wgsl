@@ -1,4 +1,5 @@
 // Sums the sorted rows that fall into one bin, always in the same order. A long segment takes whole blocks at a time.
+#flags blocked
 
 fn each(i: u32) {
     let column = i % $width;

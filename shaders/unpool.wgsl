@@ -2,6 +2,7 @@
 //
 // An invocation takes `$looks` bunches of `$bunch` neighbours, and the members of a bunch lie in the same windows.
 // Loads don't wait to see what a window chose: that would be a branch that no processor can predict.
+#flags store_quads
 
 const NO_WINDOW = 0xffffffffu;
 

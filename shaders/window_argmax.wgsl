@@ -1,4 +1,5 @@
 // The position in its plane of the first maximum of each of `$width` windows.
+#flags store_quads
 
 fn each(number: u32) {
     #for k in 0..$width

@@ -1,3 +1,4 @@
+#flags by_four reads_one writes writes_one
 // A buffer that is larger than a binding. Each window is bound as a buffer of its own, and these pick one by the index.
 // A window holds a power of two of elements, so an aligned four never lies in two.
 #for n in $n

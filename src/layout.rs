@@ -221,8 +221,13 @@ impl Layout {
     }
 }
 
+/// The elements before dimension `dim`, along it, and after it.
+pub(crate) fn around(shape: &[usize], dim: usize) -> [usize; 3] {
+    [numel(&shape[..dim]), shape[dim], numel(&shape[dim + 1..])]
+}
+
 /// Drops dimensions of size 1 and merges neighbours that one stride can walk.
-pub(crate) fn coalesce(dims: impl IntoIterator<Item = (usize, isize)>) -> SmallVec<[(usize, isize); 4]> {
+fn coalesce(dims: impl IntoIterator<Item = (usize, isize)>) -> SmallVec<[(usize, isize); 4]> {
     let mut runs: SmallVec<[(usize, isize); 4]> = SmallVec::new();
     for (size, stride) in dims.into_iter().filter(|&(size, _)| size != 1) {
         match runs.last_mut() {

@@ -6,6 +6,8 @@
 //   - the halves in `$products` are multiplied: `k` gives the score, and `v` the gradient of the weight;
 //   - from those comes a factor for each half in `$sums`, with which the other row is added to the own row's output.
 // Rows are read and written in quads of four columns, padded with zeros.
+#flags additive by_key causal dropout forward masked
+#flags multiplies_* summarizes_v stores_summary stores_totals sums_* *_aligned *_whole_quads
 
 struct Job {
     own_first: u32,

@@ -1,4 +1,5 @@
 // Joins the parts of a forward pass, each of which attended to a run of the keys: one element an invocation.
+#flags stores_totals sums_v
 
 fn each(i: u32) {
     let row = i / $width;

@@ -5,6 +5,7 @@
 //
 // A load or a store that goes lane by lane is slow to compile, and so is an array that a loop indexes. So an own row
 // enters and leaves through a queue, a quad in each turn of a loop whose length the driver can't see.
+#flags by_key forward multiplies_* summarizes_*
 
 @compute @workgroup_size($workgroup)
 fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) local: u32) {

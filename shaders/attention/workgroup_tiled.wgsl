@@ -4,6 +4,7 @@
 // neighbouring other rows, and of the outputs it has every `$across`th quad. Products, and then sums, stage their
 // operands piece by piece in the same workgroup memory, so that any width fits. The next piece is fetched while the
 // current one is used. Every index into a private array is a constant, so that the array stays in registers.
+#flags by_key forward multiplies_v summarizes_v *_several_bands *_several_slabs
 
 const OTHERS = 4u * $across;
 // For each own row, a number for each of the four other rows.

@@ -1,4 +1,5 @@
 // A depthwise convolution, or the gradient of its input: each invocation computes one run of the result.
+#flags forward meets_* store_quads
 
 @compute @workgroup_size($workgroup)
 fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) local: u32) {

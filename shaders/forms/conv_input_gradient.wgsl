@@ -3,6 +3,7 @@
 //
 // With a stride, only every `$step`-th place in the window falls on a given pixel, and which ones depends on the pixel's
 // phase: its coordinates modulo the stride. Each phase is a product of its own, so no time goes on zeros.
+#flags strided
 
 var<private> conv_group: u32;
 // As (row, column): the phase, the first place in the window that falls on it, and how many do.

@@ -1,4 +1,5 @@
 // The eigenvalues and eigenvectors of a symmetric matrix, by two-sided Jacobi. Only the lower triangle is read.
+#flags accumulates
 
 // Beside a diagonal this much smaller than the largest element, the rest need not shrink any further.
 const SMALL = 1e-3;

@@ -2,6 +2,7 @@
 //
 // A sweep meets every pair once, in rounds of disjoint pairs, as a round-robin tournament does. A method defines
 // `element(i)`, its input, and `play(round)`, which tells whether it met a pair that was far from done.
+#flags accumulates solo
 
 const EPSILON = 5.9604645e-8;
 

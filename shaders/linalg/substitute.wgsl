@@ -1,4 +1,5 @@
 // Solves a small triangular system for one column of its right-hand side.
+#flags unit upper
 
 // The row that is solved k-th.
 fn row(k: u32) -> u32 {

@@ -2,6 +2,7 @@
 //
 // Rotations make the columns of A V orthogonal, and their lengths are then the singular values. U comes from a QR
 // factorisation of those columns, longest first, so it is orthonormal and complete whatever the rank.
+#flags accumulates wide
 
 // A column this much shorter than the largest element is rounding noise, whose direction doesn't matter.
 const NOISE = 1e-6;

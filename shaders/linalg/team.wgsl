@@ -11,6 +11,7 @@
 // Once a value has ended a loop whose length differs between lanes, DirectX's FXC takes that value to differ too, and
 // refuses a barrier in any loop that it bounds. So a loop around a barrier has an argument of its own for its bound:
 // `team_n` and `team_width` are copies of `n` and `width`.
+#flags iterative_* scratch solo unrolled_*
 
 var<private> matrix: u32;
 

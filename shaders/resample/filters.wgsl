@@ -2,6 +2,7 @@
 //
 // Along an axis, an output is a weighted sum of consecutive inputs, its taps, with the edge standing in for inputs
 // beyond it. The transpose gathers as well: each input finds the outputs that read it, so nothing is added atomically.
+#flags antialiased area box centred count_padding cubic fixed_taps linear nearest smooth
 
 struct Axis {
     input: i32,

@@ -1,4 +1,5 @@
 // One element an invocation, for any filter. The transpose searches for the outputs that read an input.
+#flags fixed_taps split transposed
 
 #if transposed
 // The first output whose last tap (or, with `leading`, whose first tap) is at or after input `i`.

@@ -3,6 +3,7 @@
 // once, keeping the last few in registers.
 //
 // The axes are `$x`, then `$y` and `$z` if there are that many. With one axis, a band is a run of separate signals.
+#flags centred loads_quads nearest signals stores_quads transposed volume windowed
 
 // The weights of four inputs in an output whose taps are `t`, and whether it reads each of them at all.
 struct Influence {

@@ -5,6 +5,7 @@
 //
 // Where the driver may pick subgroups twice as wide, there are then half as many, and each keeps a second set of sums
 // for the share to its right. A driver knows the width as it compiles, and drops the set if it is not needed.
+#flags may_be_wide *_depth_fastest *_quads_depth
 
 const SLAB_HALVES = $a_slab_halves + $b_slab_halves;
 const a_START = 0u;

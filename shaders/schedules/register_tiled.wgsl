@@ -5,6 +5,7 @@
 //
 // A turn of the loop loads `$unroll` steps of `l`, and then takes the rows of `u` in bunches. Each has an `if` of its
 // own, which skips those past the edge, and keeps the driver from loading all of them first and spilling them.
+#flags ragged rows_shared store_quads *_quads *_quads_depth *_quads_outer
 
 #for u in $shared
 #for l in $own

@@ -2,6 +2,7 @@
 //
 // A slab is fetched in quads, `$rounds` for each invocation, and neighbouring invocations read neighbouring memory. A
 // quad runs along the sum if the operand can be loaded that way, and otherwise holds four rows at one step.
+#flags *_depth_fastest *_quads *_quads_depth
 
 #for s in a b
 const {s}_UNITS = ${s}_tile * $slab / 4u;

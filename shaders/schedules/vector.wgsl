@@ -3,6 +3,7 @@
 // Operand `w` is the matrix and `v` the vectors. A team of `$team` invocations shares the sums of four of the matrix's
 // rows, taking blocks of four steps in turn, and then adds up what it has. Neighbouring invocations read neighbouring
 // memory: they belong to one team if the matrix runs along the sum, and otherwise to neighbouring teams.
+#flags depth_fastest vectors_are_rows *_quads_depth *_quads_outer
 
 #for w in $matrix
 #for v in $vector

@@ -9,6 +9,7 @@
 // A patch is made of quads that lie `$threads` apart, and 32 neighbours cover 4 by 8 quads, so that they share what
 // they read and write whole cache lines. A small tile has too few patches, and shares the blocks of each among
 // `$slices`.
+#flags sliced *_depth_fastest *_quads_depth
 
 const SLAB_QUADS = $a_slab_quads + $b_slab_quads;
 const a_START = 0u;

@@ -117,6 +117,8 @@ pub(crate) trait Backend: Any + Send + Sync {
     fn upload(&self, to: &Memory, offset: u64, bytes: &[u8]) -> Result<()>;
     fn copy(&self, from: &Memory, to: &Memory, bytes: u64) -> Result<()>;
     fn compile(&self, module: &Module<'_>) -> Result<Pipeline>;
+    /// Tells that no more is compiled for now, which is the time to save what is kept between runs.
+    fn after_compiling(&self) {}
     /// The routine of [`Limits::library`] for a product. See [`Product`] for how it is launched.
     fn library_product(&self, _: &Product) -> Option<Pipeline> {
         None

@@ -21,7 +21,7 @@ pub(crate) struct Opened {
 
 pub(crate) async fn open(mut request: Request) -> Result<Opened> {
     if let Some(adopted) = request.adopted.take() {
-        let (info, backend) = super::wgpu::adapter::adopt(adopted)?;
+        let (info, backend) = super::wgpu::adapter::adopt(adopted, request.cache.as_deref())?;
         return Ok(Opened { info, backend: Arc::new(backend), fallbacks: Vec::new() });
     }
     let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());

@@ -16,13 +16,13 @@ pub(crate) struct Library {
 ///
 /// Its pipeline is launched with the buffers of `a`, `b` and the result, and a word for the first element of each.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Product {
-    pub batch: usize,
-    pub rows: usize,
-    pub columns: usize,
-    pub depth: usize,
-    pub a: Matrices,
-    pub b: Matrices,
+pub(crate) struct Product<N = usize> {
+    pub batch: N,
+    pub rows: N,
+    pub columns: N,
+    pub depth: N,
+    pub a: Matrices<N>,
+    pub b: Matrices<N>,
     pub operands: DType,
     /// That of the operands, or `f32`.
     pub result: DType,
@@ -30,10 +30,24 @@ pub(crate) struct Product {
 
 /// How an operand lies in memory: in runs of neighbouring elements, which don't overlap within a matrix.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Matrices {
+pub(crate) struct Matrices<N = usize> {
     /// Whether the runs are its columns, and not its rows.
     pub transposed: bool,
     /// The elements from one run to the next, and from one matrix to the next.
-    pub pitch: usize,
-    pub stride: usize,
+    pub pitch: N,
+    pub stride: N,
+}
+
+impl<N: Copy> Product<N> {
+    /// With each size in another form.
+    pub fn map<M>(&self, convert: impl Fn(N) -> M) -> Product<M> {
+        let Product { batch, rows, columns, depth, a, b, operands, result } = *self;
+        let [batch, rows, columns, depth] = [batch, rows, columns, depth].map(&convert);
+        let [a, b] = [a, b].map(|Matrices { transposed, pitch, stride }| Matrices {
+            transposed,
+            pitch: convert(pitch),
+            stride: convert(stride),
+        });
+        Product { batch, rows, columns, depth, a, b, operands, result }
+    }
 }

@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use super::fuse::{can_bind, distinct};
-use super::{Action, NEGLIGIBLE_BYTES};
+use super::{Action, memory};
 use crate::backend::Limits;
 use crate::graph::{Id, Program};
 use crate::kernels::Group;
@@ -54,7 +54,7 @@ pub(super) fn bundle(
                 continue;
             }
             (Action::Launch(_), _) => open = Some(bundled.len()),
-            (Action::Allocate { bytes, .. }, _) if *bytes <= NEGLIGIBLE_BYTES as u64 / 8 => {}
+            (Action::Allocate { bytes, .. }, _) if memory::may_allocate_early(*bytes) => {}
             (Action::Free(_), _) => {}
             (Action::Allocate { .. } | Action::Copy { .. }, _) => open = None,
         }

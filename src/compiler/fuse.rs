@@ -9,11 +9,12 @@
 
 use smallvec::SmallVec;
 
+use super::memory;
 use super::uses::Use;
 use crate::backend::Limits;
 use crate::dtype::DType;
-use crate::graph::{Custom, Function, Id, Inst, Op, Program, Reduce, Scan, Source, View};
-use crate::kernels::{Access, Anchor, Expr, Group, Output, Prologue, Step, Term};
+use crate::graph::{Function, Id, Inst, Op, Program, Reduce, Size, Source, View};
+use crate::kernels::{Access, Anchor, Expr, Group, Output, Prologue, Step, Term, heavy};
 
 /// Bounds on a kernel's size, which keep its compilation quick. A contraction repeats its epilogue many times.
 pub(super) const MAX_STEPS: usize = 160;
@@ -31,13 +32,13 @@ const MAX_EPILOGUE_LOOPS: usize = 3;
 
 /// Unless it `fuses`, each instruction gets a group of its own.
 pub(super) fn fuse(program: &Program, uses: Vec<Use>, limits: &Limits, fuses: bool) -> Vec<Group> {
-    let count = program.insts.len();
+    let (count, results) = (program.insts.len(), program.results());
     let mut fuser = Fuser {
         insts: &program.insts,
         limits,
         fuses,
         uses,
-        places: (0..count).map(|_| Place::Memory).collect(),
+        whereabouts: (0..count).map(|_| Whereabouts::Memory).collect(),
         last_reader: vec![None; count],
         groups: Vec::new(),
         now: 0,
@@ -46,23 +47,24 @@ pub(super) fn fuse(program: &Program, uses: Vec<Use>, limits: &Limits, fuses: bo
         fuser.now = id;
         match &inst.op {
             _ if !fuser.uses[id].needed => {}
-            Op::Input | Op::Empty => {}
+            Op::Input | Op::Empty | Op::Result(_) => {}
             Op::Map(function) => fuser.map(inst, *function),
             Op::Write => fuser.write(inst),
-            Op::Factor { .. } | Op::Flash { .. } => fuser.factor(inst),
-            Op::Custom { call, part } => fuser.custom(inst, call, *part),
+            op if op.is_call() => fuser.call(inst, &results[&id]),
             _ => fuser.anchor(inst),
         }
     }
     let Fuser { mut groups, last_reader, .. } = fuser;
-    let is_custom = |group: &Group| matches!(group.anchor, Some(Anchor { op: Op::Custom { .. }, .. }));
-    for group in groups.iter_mut().filter(|group| !is_custom(group)) {
-        group.outputs.retain(|output| program.insts[output.value].live || last_reader[output.value].is_some());
-    }
+    let is_stored = |output: &Output| {
+        let inst = &program.insts[output.value];
+        // A call stores each result that it is given.
+        inst.live || last_reader[output.value].is_some() || inst.result_of().is_some()
+    };
+    groups.iter_mut().for_each(|group| group.outputs.retain(is_stored));
     groups
 }
 
-enum Place {
+enum Whereabouts {
     /// An input, or memory with no contents.
     Memory,
     Deferred(Expr),
@@ -74,7 +76,7 @@ struct Fuser<'a> {
     limits: &'a Limits,
     fuses: bool,
     uses: Vec<Use>,
-    places: Vec<Place>,
+    whereabouts: Vec<Whereabouts>,
     /// The last group that reads each value from memory.
     last_reader: Vec<Option<usize>>,
     /// Until the end, a group's outputs are all of its members.
@@ -85,7 +87,7 @@ struct Fuser<'a> {
 /// A value that is looking for a group.
 struct Member {
     value: Id,
-    len: usize,
+    len: Size,
     expr: Expr,
     access: Access,
     base: Option<Id>,
@@ -97,10 +99,10 @@ impl Fuser<'_> {
         let id = self.now;
         let member = self.dense(id, expr);
         let own = &self.uses[id];
-        let recomputable = (!own.compared || member.expr.is_exact()) && self.is_cheap(&member);
-        let dear = own.tiles > 0 && member.expr.cost() * own.tiles.max(2) > PROLOGUE_BUDGET;
+        let is_recomputable = || (!own.compared || member.expr.is_exact()) && self.is_cheap(&member);
+        let is_dear = || own.tiles > 0 && own.tiles.max(2) * member.expr.cost() > PROLOGUE_BUDGET;
         let is_better_stored =
-            || !self.fuses || dear || (own.is_shared() && !recomputable) || self.would_hold_memory(&member);
+            || !self.fuses || (own.is_shared() && !is_recomputable()) || self.would_hold_memory(&member) || is_dear();
         if own.stored || (self.can_store(id) && is_better_stored()) {
             return self.place(member);
         }
@@ -114,7 +116,7 @@ impl Fuser<'_> {
         for (read, _) in member.expr.reads() {
             self.uses[read].needed_until = self.uses[read].needed_until.max(self.uses[id].needed_until);
         }
-        self.places[id] = Place::Deferred(member.expr);
+        self.whereabouts[id] = Whereabouts::Deferred(member.expr);
     }
 
     fn write(&mut self, inst: &Inst) {
@@ -144,48 +146,37 @@ impl Fuser<'_> {
         self.join(group, self.dense(self.now, expr));
     }
 
-    /// The results of an op that has several share a group. Its length is 0, so nothing else joins it.
-    fn factor(&mut self, inst: &Inst) {
-        let is_sibling = |output: &Output| {
-            let other = &self.insts[output.value];
-            other.op.is_sibling_of(&inst.op) && other.reads().eq(inst.reads())
-        };
-        let last = self.groups.len().checked_sub(1).filter(|&last| self.groups[last].outputs.iter().all(is_sibling));
-        let group = last.unwrap_or_else(|| self.start_anchored(inst, 0));
-        self.groups[group].outputs.push(Output { value: self.now, ..Output::default() });
-        self.places[self.now] = Place::Group(group);
-    }
-
-    /// The first part that is needed starts the group of all of them. Each is a write to all of its operand.
-    fn custom(&mut self, inst: &Inst, call: &Custom, part: usize) {
-        if self.group_of(self.now).is_some() {
-            return;
-        }
-        let is_written = |place: usize| call.written().any(|part| part == place);
-        let inputs = inst.reads().skip(1).filter(|read| !is_written(read.0)).map(|read| inst.sources[read.0].clone());
-        let group = self.start_anchored(&Inst { sources: inputs.collect(), ..inst.clone() }, 0);
-        let first = self.now - call.written().take_while(|&other| other != part).count();
-        for (value, (_, base, _)) in (first..).zip(inst.reads().filter(|read| is_written(read.0))) {
-            self.groups[group].outputs.push(Output { value, base: Some(base), ..Output::default() });
-            (self.places[value], self.last_reader[base]) = (Place::Group(group), Some(group));
+    /// A call's group stores its results. Its length is 0, so nothing else joins it.
+    fn call(&mut self, call: &Inst, results: &[Id]) {
+        let overwritten = |result: Id| heavy(&call.op)?.overwrites(self.insts[result].result_of()?.1);
+        let overwritten: Vec<Option<usize>> = results.iter().map(|&result| overwritten(result)).collect();
+        let read = call.sources.iter().enumerate().filter(|(place, _)| !overwritten.contains(&Some(*place)));
+        let sources = read.map(|(_, source)| source.clone()).collect();
+        let group = self.start_anchored(&Inst { sources, ..call.clone() }, Size::ZERO);
+        for (&value, place) in results.iter().zip(overwritten) {
+            let base = call.reads().find(|read| Some(read.0) == place).map(|(_, base, _)| base);
+            if let Some(base) = base {
+                self.last_reader[base] = Some(group);
+            } else if !self.uses[value].needed {
+                continue;
+            }
+            self.groups[group].outputs.push(Output { value, base, ..Output::default() });
+            self.whereabouts[value] = Whereabouts::Group(group);
         }
     }
 
-    fn start_anchored(&mut self, inst: &Inst, len: usize) -> usize {
-        let view = |source: &Source| match source {
-            Source::Read(_, view) | Source::Position(view) => view.clone(),
-            Source::Scalar(..) => View::dense(&[]),
-        };
-        let operand = |fuser: &Self, source: &Source| match (source, &inst.op) {
-            (Source::Read(id, _), Op::Contract(_)) => {
-                fuser.operand(&Source::Read(*id, View::dense(&fuser.insts[*id].shape)))
+    fn start_anchored(&mut self, inst: &Inst, len: Size) -> usize {
+        let view = |source: &Source| source.view().cloned().unwrap_or_else(|| View::dense(&[]));
+        let operand = |fuser: &Self, source: &Source| match source {
+            Source::Read(id, _) if is_product(&inst.op) => {
+                fuser.operand(&Source::Read(*id, View::dense(&[fuser.insts[*id].len()])))
             }
             _ => fuser.operand(source),
         };
         let exprs: Vec<_> = self.within_limits(inst, |fuser| inst.sources.iter().map(|s| operand(fuser, s)).collect());
         let operands =
             inst.sources.iter().zip(exprs).map(|(source, expr)| Prologue { view: view(source), expr }).collect();
-        self.start(len, Some(Anchor { op: inst.op.clone(), shape: inst.shape.clone(), operands }))
+        self.start(len, Some(Anchor { id: self.now, op: inst.op.clone(), shape: inst.shape.clone(), operands }))
     }
 
     // Expressions.
@@ -204,9 +195,11 @@ impl Fuser<'_> {
         match source {
             Source::Scalar(slot, dtype) => expr.push(Step::Scalar(*slot), *dtype),
             Source::Position(view) => expr.push(Step::Position(Access::of(view)), DType::I32),
-            Source::Read(id, view) => match &self.places[*id] {
-                Place::Deferred(inner) => expr.absorb(inner, &Access::of(view), |_| None),
-                Place::Memory | Place::Group(_) => expr.push(Step::Load(*id, Access::of(view)), self.insts[*id].dtype),
+            Source::Read(id, view) => match &self.whereabouts[*id] {
+                Whereabouts::Deferred(inner) => expr.absorb(inner, &Access::of(view), |_| None),
+                Whereabouts::Memory | Whereabouts::Group(_) => {
+                    expr.push(Step::Load(*id, Access::of(view)), self.insts[*id].dtype)
+                }
             },
         }
     }
@@ -234,30 +227,29 @@ impl Fuser<'_> {
 
     /// Builds the expressions of `inst`, storing its largest deferred operands until they fit one kernel.
     fn within_limits<E: AsRef<[Expr]>>(&mut self, inst: &Inst, build: impl Fn(&Self) -> E) -> E {
-        let max_loops = match inst.op {
-            Op::Map(_) | Op::Write => MAX_STEPS,
-            Op::Reduce(Reduce { axis, .. }) | Op::Scan(Scan { axis, .. }) => MAX_PROLOGUE_LOOPS / axis.chunk.max(1),
-            _ => 0,
+        let max_loops = match heavy(&inst.op) {
+            Some(op) => op.longest_run().map_or(Size::ZERO, |run| MAX_PROLOGUE_LOOPS / run.max(1)),
+            None => MAX_STEPS.into(),
         };
         loop {
             let built = build(self);
             let steps: usize = built.as_ref().iter().map(Expr::size).sum();
             let loops: usize = built.as_ref().iter().map(Expr::loops).sum();
             let reads = distinct(built.as_ref().iter().flat_map(Expr::reads).map(|(id, _)| id));
-            let deferred = inst.reads().filter_map(|(_, id, _)| match &self.places[id] {
-                Place::Deferred(expr) if self.can_store(id) => Some((expr.size(), id)),
-                Place::Deferred(_) | Place::Memory | Place::Group(_) => None,
+            let deferred = inst.reads().filter_map(|(_, id, _)| match &self.whereabouts[id] {
+                Whereabouts::Deferred(expr) if self.can_store(id) => Some((expr.size(), id)),
+                Whereabouts::Deferred(_) | Whereabouts::Memory | Whereabouts::Group(_) => None,
             });
             let binds = self.can_bind(reads.into_iter().chain(self.can_store(self.now).then_some(self.now)));
             match deferred.max() {
-                Some((_, largest)) if steps > MAX_STEPS || loops > max_loops || !binds => self.materialize(largest),
+                Some((_, largest)) if steps > MAX_STEPS || max_loops < loops || !binds => self.materialize(largest),
                 _ => return built,
             }
         }
     }
 
     fn can_store(&self, id: Id) -> bool {
-        self.insts[id].bytes() as u64 <= self.limits.buffer_bytes
+        self.insts[id].bytes() <= Size::of_bytes(self.limits.buffer_bytes)
     }
 
     fn is_cheap(&self, member: &Member) -> bool {
@@ -274,14 +266,13 @@ impl Fuser<'_> {
         }
         let held = distinct(member.expr.reads().map(|(read, _)| read)).into_iter();
         let held = held.filter(|&read| !self.insts[read].live && self.uses[read].last_read < until);
-        // The slack lets a value wait together with a bias or a row of statistics.
-        held.map(|read| self.insts[read].bytes()).sum::<usize>() > self.insts[id].bytes() * 9 / 8
+        !memory::may_defer(&self.insts[id], held.map(|read| self.insts[read].bytes()).sum())
     }
 
     // Groups.
 
     fn materialize(&mut self, id: Id) {
-        if let Place::Deferred(expr) = &mut self.places[id] {
+        if let Whereabouts::Deferred(expr) = &mut self.whereabouts[id] {
             let expr = std::mem::take(expr);
             self.place(self.dense(id, expr));
         }
@@ -298,7 +289,7 @@ impl Fuser<'_> {
         self.join(group, member);
     }
 
-    fn start(&mut self, len: usize, anchor: Option<Anchor>) -> usize {
+    fn start(&mut self, len: Size, anchor: Option<Anchor>) -> usize {
         let forced = self.insts[self.now].forced;
         self.groups.push(Group { len, anchor, body: Expr::default(), outputs: Vec::new(), folds: Vec::new(), forced });
         let index = self.groups.len() - 1;
@@ -316,13 +307,13 @@ impl Fuser<'_> {
         let known = |id| outputs.iter().find(|output| output.value == id).map(|output| output.term);
         let term = body.absorb(&expr, &Access::default(), known);
         outputs.push(Output { value, term, access, base, swept: false });
-        self.places[value] = Place::Group(index);
+        self.whereabouts[value] = Whereabouts::Group(index);
     }
 
     fn group_of(&self, id: Id) -> Option<usize> {
-        match self.places[id] {
-            Place::Group(group) => Some(group),
-            Place::Memory | Place::Deferred(_) => None,
+        match self.whereabouts[id] {
+            Whereabouts::Group(group) => Some(group),
+            Whereabouts::Memory | Whereabouts::Deferred(_) => None,
         }
     }
 
@@ -337,8 +328,8 @@ impl Fuser<'_> {
                 || (access.is_some_and(Access::is_identity) && self.insts[read].op != Op::Write)
         };
         self.fuses
-            && group.len == member.len
             && member.expr.reads().all(in_registers)
+            && group.len == member.len
             && self.has_room(index, member)
             && match member.base {
                 Some(base) => {
@@ -356,7 +347,7 @@ impl Fuser<'_> {
             access.is_some_and(Access::is_identity)
                 && !self.insts[read].live
                 && self.uses[read].needed_until <= self.now
-                && self.insts[read].bytes() >= self.insts[member.value].bytes()
+                && memory::makes_room_for(&self.insts[read], &self.insts[member.value])
         });
         let (free, busy): (Vec<_>, Vec<_>) = dying.partition(|&(read, _)| self.last_reader[read] <= Some(index));
         !free.is_empty() && busy.iter().all(|&(read, _)| self.insts[read].op != Op::Input)
@@ -364,7 +355,7 @@ impl Fuser<'_> {
 
     fn has_room(&self, index: usize, member: &Member) -> bool {
         let group = &self.groups[index];
-        let contraction = matches!(&group.anchor, Some(Anchor { op: Op::Contract(_), .. }));
+        let contraction = group.anchor.as_ref().is_some_and(|anchor| is_product(&anchor.op));
         let steps = group.body.size() + member.expr.size();
         let reads = group.reads().chain(member.expr.reads()).map(|(read, _)| read);
         let reads = distinct(reads.filter(|&read| self.group_of(read) != Some(index)));
@@ -383,9 +374,13 @@ impl Fuser<'_> {
     }
 }
 
+fn is_product(op: &Op) -> bool {
+    heavy(op).is_some_and(|op| op.is_product())
+}
+
 /// Whether `values` are at most `most`, and one kernel can bind them all.
 pub(super) fn can_bind(values: impl Iterator<Item = Id>, most: usize, insts: &[Inst], limits: &Limits) -> bool {
-    let windows = values.map(|id| limits.windows(insts[id].bytes() as u64));
+    let windows = values.map(|id| insts[id].windows(limits));
     let (count, bindings) = windows.fold((0, 0), |(count, bindings), windows| (count + 1, bindings + windows));
     count <= most && bindings <= limits.bindings
 }

@@ -1,8 +1,11 @@
-//! Pure passes from a program to a plan.
+//! Pure passes from a program to the actions that compute it. [`lower`] lists them.
+//!
+//! No pass knows a heavy op: each asks the op's own module, through [`kernels::Heavy`]. Under a trace, what they make
+//! serves a range of sizes.
 
-mod buffers;
 mod bundle;
 mod fuse;
+mod memory;
 mod rows;
 mod share;
 mod simplify;
@@ -15,55 +18,38 @@ use rustc_hash::FxHashSet;
 
 pub(crate) use self::share::assume_equal;
 use crate::backend::Limits;
-use crate::graph::{Id, Op, Program};
-use crate::kernels::{self, Context, Group, Kernel, Variant};
-
-/// Work may be moved to save a dispatch if that holds at most this much more memory.
-const NEGLIGIBLE_BYTES: usize = 64 << 10;
+use crate::graph::{Id, Inst, Op, Program, Size};
+use crate::kernels::{self, Context, Group, Kernel, Options, Variant};
 
 /// What to do, in order, to compute a program's live values.
-pub(crate) struct Plan {
-    pub actions: Vec<Action<Kernel>>,
+#[derive(Clone)]
+pub(crate) struct Agenda {
+    /// Its launches are numbered from 0.
+    pub actions: Vec<Action<usize>>,
     /// The buffer in which each of the program's inputs starts, and each of its live results ends.
     pub inputs: Vec<(Id, Id)>,
     pub outputs: Vec<(Id, Id)>,
-    /// Buffers are numbered below this.
-    pub buffers: usize,
     /// For each buffer, the instruction of the program that it is first needed for.
     pub owners: Vec<Id>,
 }
 
 #[derive(Clone)]
-pub(crate) enum Action<K> {
-    Allocate { buffer: Id, bytes: u64 },
-    Copy { from: Id, to: Id, bytes: u64 },
-    Launch(K),
+pub(crate) enum Action<L> {
+    Allocate { buffer: Id, bytes: Size },
+    Copy { from: Id, to: Id, bytes: Size },
+    Launch(L),
     Free(Id),
-}
-
-impl<K> Action<K> {
-    pub fn try_map<L, E>(self, convert: impl FnOnce(K) -> Result<L, E>) -> Result<Action<L>, E> {
-        Ok(match self {
-            Action::Allocate { buffer, bytes } => Action::Allocate { buffer, bytes },
-            Action::Copy { from, to, bytes } => Action::Copy { from, to, bytes },
-            Action::Launch(kernel) => Action::Launch(convert(kernel)?),
-            Action::Free(buffer) => Action::Free(buffer),
-        })
-    }
 }
 
 /// A program after every pass, from which its kernels are built.
 pub(crate) struct Lowered {
+    pub agenda: Agenda,
     program: Program,
-    /// The new id of each of the original instructions.
-    renumbered: Vec<Id>,
-    /// The original instruction that each new one serves.
-    owners: Vec<Id>,
     groups: Vec<Group>,
-    /// Each launch names the groups that it runs.
-    actions: Vec<Action<Range<usize>>>,
+    /// The groups that each launch runs.
+    launches: Vec<Range<usize>>,
+    /// The buffer that holds each value.
     buffers: Vec<Id>,
-    limits: Limits,
 }
 
 pub(crate) fn lower(original: &Program, limits: &Limits) -> Lowered {
@@ -73,40 +59,54 @@ pub(crate) fn lower(original: &Program, limits: &Limits) -> Lowered {
     let uses = uses::find(&program);
     let groups = fuse::fuse(&program, uses.clone(), limits, fuses);
     let groups = if fuses { rows::merge(groups, &program, &uses, limits) } else { groups };
-    let (actions, buffers) = buffers::assign(&program, &groups);
+    let (actions, buffers) = memory::assign(&program, &groups);
     let actions = if fuses { bundle::bundle(actions, &program, &groups, &buffers, limits) } else { actions };
-    Lowered { program, renumbered, owners, groups, actions, buffers, limits: *limits }
+
+    let (mut inputs, mut outputs) = (Vec::new(), Vec::new());
+    for (id, inst) in original.insts.iter().enumerate() {
+        if inst.op == Op::Input {
+            inputs.push((id, buffers[renumbered[id]]));
+        } else if inst.live {
+            outputs.push((id, buffers[renumbered[id]]));
+        }
+    }
+    let (actions, launches) = number_launches(actions);
+    Lowered { agenda: Agenda { actions, inputs, outputs, owners }, program, groups, launches, buffers }
 }
 
-pub(crate) fn plan(original: &Program, limits: &Limits, specialize: bool) -> Plan {
-    let lowered = lower(original, limits);
-    let build = |groups| Ok::<_, std::convert::Infallible>(lowered.build(groups, specialize, 0));
-    let Ok(actions) = lowered.actions.iter().map(|action| action.clone().try_map(build)).collect();
-    let located = |input: bool| {
-        let insts = original.insts.iter().enumerate();
-        let chosen =
-            insts.filter(|(_, inst)| if input { inst.op == Op::Input } else { inst.op != Op::Input && inst.live });
-        chosen.map(|(id, _)| (id, lowered.buffers[lowered.renumbered[id]])).collect()
+fn number_launches(actions: Vec<Action<Range<usize>>>) -> (Vec<Action<usize>>, Vec<Range<usize>>) {
+    let mut launches = Vec::new();
+    let number = |action| match action {
+        Action::Allocate { buffer, bytes } => Action::Allocate { buffer, bytes },
+        Action::Copy { from, to, bytes } => Action::Copy { from, to, bytes },
+        Action::Free(buffer) => Action::Free(buffer),
+        Action::Launch(groups) => {
+            launches.push(groups);
+            Action::Launch(launches.len() - 1)
+        }
     };
-    let (inputs, outputs) = (located(true), located(false));
-    Plan { actions, inputs, outputs, buffers: lowered.buffers.len(), owners: lowered.owners }
+    (actions.into_iter().map(number).collect(), launches)
 }
 
 impl Lowered {
-    /// One of the candidates for the launch at `action` in the plan.
-    pub fn kernel(&self, action: usize, specialize: bool, candidate: usize) -> Option<Kernel> {
-        Some(self.build(self.launched(action)?, specialize, candidate))
+    pub fn launches(&self) -> usize {
+        self.launches.len()
     }
 
-    /// The original instructions that the launch at `action` in the plan computes, or helps to compute, in order.
-    pub fn covers(&self, action: usize) -> Vec<Id> {
-        let groups = &self.groups[self.launched(action).unwrap_or_default()];
+    pub fn kernel(&self, launch: usize, options: &Options) -> Kernel {
+        let context = Context { program: &self.program, buffers: &self.buffers, temporaries: &[], options };
+        kernels::build(self.groups_of(launch), context)
+    }
+
+    /// The original instructions that a launch computes, or helps to compute, in order.
+    pub fn covers(&self, launch: usize) -> Vec<Id> {
+        let groups = self.groups_of(launch);
         let read: FxHashSet<Id> = groups.iter().flat_map(Group::reads).map(|(id, _)| id).collect();
         let outputs = || groups.iter().flat_map(|group| &group.outputs);
         let mut seen: FxHashSet<Id> = read.into_iter().chain(outputs().filter_map(|output| output.base)).collect();
         let (mut stack, mut covered): (Vec<Id>, _) = (outputs().map(|output| output.value).collect(), Vec::new());
         while let Some(id) = stack.pop() {
-            covered.push(self.owners[id]);
+            covered.push(self.agenda.owners[id]);
             stack.extend(self.program.insts[id].reads().map(|(_, read, _)| read).filter(|&read| seen.insert(read)));
         }
         covered.sort_unstable();
@@ -114,17 +114,19 @@ impl Lowered {
         covered
     }
 
-    /// The first value that a buffer of the plan holds.
-    pub fn first_value(&self, buffer: Id) -> &crate::graph::Inst {
+    /// Whether made-up integers are safe in a launch.
+    pub fn takes_any_integers(&self, launch: usize) -> bool {
+        let mut anchors = self.groups_of(launch).iter().filter_map(|group| group.anchor.as_ref());
+        anchors.all(|anchor| kernels::heavy(&anchor.op).is_some_and(|op| op.takes_any_integers()))
+            && self.groups_of(launch).iter().flat_map(|group| &group.folds).all(|(fold, _)| !fold.gives_index())
+    }
+
+    /// The first value that a buffer holds.
+    pub fn first_value(&self, buffer: Id) -> &Inst {
         &self.program.insts[buffer]
     }
 
-    fn launched(&self, action: usize) -> Option<Range<usize>> {
-        if let Action::Launch(groups) = self.actions.get(action)? { Some(groups.clone()) } else { None }
-    }
-
-    fn build(&self, groups: Range<usize>, specialize: bool, candidate: usize) -> Kernel {
-        let (program, buffers, limits) = (&self.program, &self.buffers, &self.limits);
-        kernels::build(&self.groups[groups], &Context { program, buffers, limits, specialize, candidate })
+    fn groups_of(&self, launch: usize) -> &[Group] {
+        &self.groups[self.launches[launch].clone()]
     }
 }

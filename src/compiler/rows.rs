@@ -6,11 +6,11 @@
 
 use smallvec::{SmallVec, smallvec};
 
-use super::NEGLIGIBLE_BYTES;
 use super::fuse::{MAX_BINDINGS, MAX_STEPS, can_bind, distinct};
+use super::memory;
 use super::uses::Use;
 use crate::backend::Limits;
-use crate::graph::{Axis, Id, Program, View};
+use crate::graph::{Axis, Id, Program, Size, View};
 use crate::kernels::{Access, Anchor, Expr, Group, Output, Prologue, Step, reduce};
 
 /// How far back a group looks for a partner.
@@ -86,22 +86,22 @@ impl Merger<'_> {
         let ((_, early), (time, late), between) =
             (&self.done[first], &self.done[second], &self.done[first + 1..second]);
         let insts = &self.program.insts;
-        let bytes = |ids: &mut dyn Iterator<Item = Id>| ids.map(|id| insts[id].bytes()).sum::<usize>();
-        let slack = NEGLIGIBLE_BYTES.max(bytes(&mut inputs(merged).into_iter()) / 16);
+        let bytes = |ids: &mut dyn Iterator<Item = Id>| ids.map(|id| insts[id].bytes()).sum::<Size>();
+        let read = bytes(&mut inputs(merged).into_iter());
         let fresh = || merged.outputs.iter().filter(|own| late.outputs.iter().any(|theirs| theirs.value == own.value));
-        if bytes(&mut fresh().map(|output| output.value)) <= slack && !between.iter().any(|(_, g)| feeds(g, late)) {
+        let is_free_to_move = !between.iter().any(|(_, group)| feeds(group, late));
+        if is_free_to_move && memory::may_hold(bytes(&mut fresh().map(|output| output.value)), read) {
             return Some(first);
         }
         // An input that would have been freed costs nothing more if a new result takes its buffer.
         let replaced = |id: Id| {
-            let same = |output: &Output| {
-                insts[output.value].dtype == insts[id].dtype && insts[output.value].len() == insts[id].len()
-            };
+            let same = |output: &Output| memory::is_like(&insts[id], &insts[output.value]);
             between.is_empty() && fresh().any(|output| same(output) && merged.may_replace(id, output))
         };
         let mut held =
             inputs(early).into_iter().filter(|&id| !insts[id].live && self.last_reader[id] < *time && !replaced(id));
-        (bytes(&mut held) <= slack && !between.iter().any(|(_, group)| feeds(early, group))).then_some(second)
+        (!between.iter().any(|(_, group)| feeds(early, group)) && memory::may_hold(bytes(&mut held), read))
+            .then_some(second)
     }
 
     fn are_related(&self, early: &Group, late: &Group) -> bool {
@@ -125,7 +125,7 @@ impl Merger<'_> {
             };
             along && group.forced == reduction.forced && group.outputs.iter().all(|output| output.base.is_none())
         };
-        if !(suits(early) && suits(late) && self.are_related(early, late)) {
+        if !(self.are_related(early, late) && suits(early) && suits(late)) {
             return None;
         }
 
@@ -139,7 +139,7 @@ impl Merger<'_> {
         let Rows { sweep, mut group, .. } = order_of(view).and_then(attempt).or_else(|| attempt(Access::default()))?;
         let (size, loops) = (sweep.size() + group.body.size(), sweep.loops() + group.body.loops());
         let operands = vec![Prologue { view: view.clone(), expr: sweep }];
-        group.anchor = Some(Anchor { op: anchor.op.clone(), shape: anchor.shape.clone(), operands });
+        group.anchor = Some(Anchor { id: anchor.id, op: anchor.op.clone(), shape: anchor.shape.clone(), operands });
         group.forced = reduction.forced;
         let absorbed = inputs(late);
         let is_wanted = |id: Id| self.program.insts[id].live || self.readers[id] > usize::from(absorbed.contains(&id));
@@ -159,8 +159,11 @@ impl Merger<'_> {
 /// The order in which a reduction takes the elements of its operand, if `view` only permutes them.
 fn order_of(view: &View) -> Option<Access> {
     let mut dims: SmallVec<[_; 4]> = view.dims().filter(|&(size, _)| size > 1).collect();
-    dims.sort_by_key(|&(_, stride)| stride);
-    dims.iter().try_fold(1, |step, &(size, stride)| (stride == step).then_some(step * size as isize))?;
+    let mut step = Size::ONE;
+    while !dims.is_empty() {
+        let (size, _) = dims.swap_remove(dims.iter().position(|&(_, stride)| stride == step)?);
+        step = size * step;
+    }
     Some(Access::of(view)).filter(|order| view.offset.is_none() && !order.is_identity())
 }
 
@@ -176,8 +179,9 @@ struct Rows<'a> {
 }
 
 impl<'a> Rows<'a> {
-    fn new(axis: Axis, len: usize, order: Access, uses: &'a [Use]) -> Self {
-        let (shape, strides) = (smallvec![axis.outer, axis.len, axis.inner], smallvec![axis.inner as isize, 0, 1]);
+    fn new(axis: Axis, len: Size, order: Access, uses: &'a [Use]) -> Self {
+        let (shape, strides) =
+            (smallvec![axis.outer, axis.len, axis.inner], smallvec![axis.inner, Size::ZERO, Size::ONE]);
         let spread = Access::of(&View { shape, strides, offset: None, aligned: true });
         let group = Group { len, anchor: None, body: Expr::default(), outputs: vec![], folds: vec![], forced: 0 };
         Rows { axis, spread, order, uses, sweep: Expr::default(), group }

@@ -5,8 +5,9 @@
 use rustc_hash::FxHashMap;
 use smallvec::smallvec;
 
-use super::NEGLIGIBLE_BYTES;
+use super::memory;
 use crate::graph::{Function, Id, Inst, Op, Program, Slot, Source, View};
+use crate::kernels::heavy;
 
 pub(super) fn share(mut program: Program) -> Program {
     let twins = twins(&program, |slot| slot);
@@ -64,10 +65,9 @@ fn twins(program: &Program, class: impl Fn(Slot) -> usize) -> Vec<Id> {
             }
         }
         // Values without operands cost nothing to make again, and fresh memory is never the same.
-        let shareable = inst.reads().next().is_some()
-            && matches!(inst.op, Op::Map(_) | Op::Reduce(_) | Op::Scan(_) | Op::Contract(_) | Op::Resample(_));
-        let is_map = matches!(inst.op, Op::Map(_));
-        let at_hand = |&twin: &Id| needed_until[twin] >= last_heavy || !is_map && inst.bytes() <= NEGLIGIBLE_BYTES / 16;
+        let (is_map, is_heavy) = (matches!(inst.op, Op::Map(_)), heavy(&inst.op).is_some());
+        let shareable = inst.reads().next().is_some() && (is_map || is_heavy && !inst.op.is_call());
+        let at_hand = |&twin: &Id| needed_until[twin] >= last_heavy || !is_map && memory::may_keep(inst);
         match known.get(&key).copied().filter(at_hand) {
             Some(twin) => {
                 needed_until[twin] = needed_until[twin].max(needed_until[id]);
@@ -75,7 +75,7 @@ fn twins(program: &Program, class: impl Fn(Slot) -> usize) -> Vec<Id> {
             }
             None => {
                 known.extend(shareable.then_some((key, id)));
-                if !is_map && !matches!(inst.op, Op::Input | Op::Empty | Op::Reduce(_)) {
+                if inst.op == Op::Write || is_heavy && !matches!(inst.op, Op::Reduce(_)) {
                     last_heavy = id;
                 }
                 twins.push(id);

@@ -3,8 +3,8 @@
 //! A *sink* is a value that may end up in memory: a heavy op, a write, or a map that is live, read at random, or
 //! needed by several sinks. Every other map belongs to exactly one sink, and can be computed inside it.
 
-use crate::graph::{Contract, ConvPass, Form, Id, Inst, Op, Program};
-use crate::layout::numel;
+use crate::graph::{Id, Op, Program, Size};
+use crate::kernels::{heavy, needs_stored};
 
 #[derive(Clone, Copy, Default, PartialEq)]
 enum Flow {
@@ -28,7 +28,7 @@ pub(super) struct Use {
     /// Whether something reads each of its elements several times.
     pub expanded: bool,
     /// About how many times contractions load each of its elements.
-    pub tiles: usize,
+    pub tiles: Size,
     /// Whether an extremum is taken of it, or of maps of it. Two kernels may round a map differently, and then it
     /// would not equal its own maximum.
     pub compared: bool,
@@ -54,40 +54,25 @@ pub(super) fn find(program: &Program) -> Vec<Use> {
             Flow::Into(sink) if is_map && !own.stored => sink,
             _ => id,
         };
-        sinks += usize::from(own.needed && sink == id && !matches!(inst.op, Op::Input | Op::Empty));
+        sinks += usize::from(own.needed && sink == id && !matches!(inst.op, Op::Input | Op::Empty | Op::Result(_)));
         own.sinks_from_here = sinks;
         if !own.needed {
             continue;
         }
-        let compared = inst.op.picks_an_element() || (is_map && own.compared && !own.stored);
+        let heavy = heavy(&inst.op);
+        let compared = heavy.is_some_and(|op| op.picks_an_element()) || (is_map && own.compared && !own.stored);
         for (index, source, view) in inst.reads() {
             let read = &mut uses[source];
             read.flow =
                 if [Flow::Nowhere, Flow::Into(sink)].contains(&read.flow) { Flow::Into(sink) } else { Flow::Many };
             read.needed = true;
-            read.stored |= inst.op.needs_stored(index);
+            read.stored |= needs_stored(&inst.op, index);
             read.last_read = read.last_read.max(id);
             read.needed_until = read.needed_until.max(sink);
-            read.expanded |= view.dims().any(|(size, stride)| size > 1 && stride == 0);
+            read.expanded |= view.dims().any(|(size, stride)| stride == 0 && size > 1);
             read.compared |= compared;
-            read.tiles += tiles(inst, index);
+            read.tiles = read.tiles + heavy.map_or(Size::ZERO, |op| op.tile_loads(inst, index));
         }
     }
     uses
-}
-
-/// About how many times `inst`, if it is a contraction, loads each element of its operand `index`.
-fn tiles(inst: &Inst, index: usize) -> usize {
-    const TILE: usize = 64;
-    let Op::Contract(Contract { form, parts }) = inst.op else { return 0 };
-    let shape = &inst.shape[usize::from(parts > 1)..];
-    match (form, index) {
-        (Form::Matmul, _) => shape[shape.len() - 1 - index].div_ceil(TILE),
-        (Form::Conv { pass: ConvPass::WeightGradient, .. }, 0) => numel(&shape[1..]).div_ceil(TILE),
-        (Form::Conv { .. }, 0) => (shape[0] * shape[2] * shape[3]).div_ceil(TILE),
-        (Form::Conv { pass, window, groups }, _) => {
-            let channels = shape[usize::from(pass != ConvPass::WeightGradient)] / groups;
-            window.kernel[0] * window.kernel[1] * channels.div_ceil(TILE)
-        }
-    }
 }

@@ -10,8 +10,10 @@ use parking_lot::Mutex;
 
 use super::Stats;
 use super::faults::Faults;
+use super::pipelines::Pipelines;
+use super::planner::Planner;
 use super::plans::Plans;
-use super::tune::Tuner;
+use super::tune::{Tuner, Verdicts};
 use crate::backend::wgpu::adapter::{self, Adopted};
 use crate::backend::{self, AdapterInfo, Api, Backend, Limits, Opened, Platform, Pool, Request};
 use crate::disk;
@@ -40,6 +42,7 @@ pub(super) struct Shared {
     /// Held while pending values are captured and their plan is run, and never while a plan is made or waited for.
     pub graph: Mutex<Capture>,
     pub plans: Plans,
+    pub planner: Arc<Planner>,
     pub tuner: Tuner,
     pub faults: Mutex<Faults>,
     pub counters: Mutex<Stats>,
@@ -125,6 +128,7 @@ impl Device {
 
     /// Gives the memory of idle buffers back to the driver.
     pub fn empty_cache(&self) {
+        self.0.tuner.release_memory();
         self.0.pool.trim(0);
         self.0.backend.empty_cache();
     }
@@ -134,6 +138,7 @@ impl Device {
     /// Idle buffers make way first. What still doesn't fit fails with [`Error::OutOfMemory`], as on a full device.
     /// Staging memory for transfers, and an application's own buffers, don't count.
     pub fn set_memory_limit(&self, bytes: impl Into<Option<u64>>) {
+        self.0.tuner.release_memory();
         self.0.pool.set_limit(bytes.into());
     }
 
@@ -276,10 +281,14 @@ impl DeviceBuilder {
         Ok(Device(Arc::new(Shared {
             pool: Pool::new(backend.clone(), self.poison_buffers),
             limits: backend.limits(),
+            planner: Arc::new(Planner {
+                pipelines: Pipelines::new(backend.clone()),
+                verdicts: Verdicts::new(autotune, &info, self.request.cache.as_deref()),
+            }),
             backend,
             graph: Mutex::default(),
             plans: Plans::default(),
-            tuner: Tuner::new(autotune, &info, self.request.cache.as_deref()),
+            tuner: Tuner::default(),
             faults: Mutex::default(),
             counters: Mutex::default(),
             measurements: AtomicUsize::new(0),

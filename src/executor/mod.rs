@@ -1,12 +1,17 @@
 //! The device handle, each thread's pending work, the plan cache, running plans, and counters.
 
+mod call;
 mod device;
+mod family;
 mod faults;
 mod journal;
 mod launch;
 mod pace;
 mod pending;
 mod pin;
+mod pipelines;
+mod plan;
+mod planner;
 mod plans;
 mod profile;
 mod read;
@@ -16,6 +21,7 @@ mod run;
 mod sizes;
 mod stats;
 mod submit;
+mod task;
 mod time;
 mod tune;
 mod upload;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use smallvec::{SmallVec, smallvec};
 
-use super::plans::Executable;
+use super::plan::Executable;
 use super::{Device, submit};
 use crate::dtype::DType;
 use crate::error::Result;
@@ -188,7 +188,7 @@ pub(super) fn keep_until_run(write: &Value) {
 
 #[inline(always)]
 pub(super) fn recipe(op: Op, shape: &[usize], operands: SmallVec<[Operand; 2]>) -> Recipe {
-    Recipe { op, shape: copied(shape), operands, forced: forced(), origin: Origin::current() }
+    Recipe { op, shape: copied(shape), operands, forced: forced(), origin: Origin::current(), results: Vec::new() }
 }
 
 impl Device {

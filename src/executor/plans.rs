@@ -1,235 +1,178 @@
-//! The caches of plans and pipelines.
+//! Finds the executable for a capture, and makes and keeps plans.
+//!
+//! - A structure's first sizes get a plan of their own, which is found by the capture's whole key.
+//! - With any other sizes, the structure's [`Family`] has a plan that serves them, or gains one.
+//! - In compiled mode, sizes that recur get a plan of their own too. It is made on another thread.
+//!
+//! All three give the same bits, so results don't depend on which sizes came first.
 
-use std::hash::{Hash, Hasher};
-use std::sync::atomic::{AtomicU32, AtomicU64};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use parking_lot::Mutex;
-use rustc_hash::FxHasher;
 
-use super::Device;
-use super::tune::Key;
-use crate::backend::{Module, Pipeline, Trust};
+use super::family::Family;
+use super::pipelines::Cores;
+use super::plan::{Executable, Order, Unfinished};
+use super::planner::Effort;
+use super::task::Task;
+use super::{Device, warm};
 use crate::cache::Cache;
-use crate::compiler::{self, Action};
-use crate::error::{Error, Result, invalid};
-use crate::graph::{Id, Program, Slot, Wgsl};
-use crate::kernels::{Argument, Kernel};
+use crate::error::Result;
+use crate::graph::{Capture, Pattern, Values};
 
-/// The instructions that each mode's cached plans may hold in all.
-const PLANNED_INSTRUCTIONS: usize = 1 << 17;
-const PIPELINES: usize = 2048;
-const OUTLINES: usize = 4096;
-/// How many of a program's plans may count on equal words.
-const ASSUMING_PLANS: usize = 3;
+/// The instructions that each cache may hold, and what that may grow to for a compiled loop that has more.
+const INSTRUCTIONS: usize = 1 << 17;
+const MOST_INSTRUCTIONS: usize = 1 << 20;
 
-/// A plan whose kernels are compiled.
-pub(super) struct Executable {
-    pub program: Program,
-    pub actions: Vec<Action<Launch>>,
-    pub inputs: Vec<(Id, Id)>,
-    pub outputs: Vec<(Id, Id)>,
-    pub buffers: usize,
-    pub owners: Vec<Id>,
-    /// The run-time words that it takes to be equal, since it computes what depends on them once.
-    assumed: Vec<(Slot, Slot)>,
-    /// How many plans for the same program it has replaced.
-    replaced: usize,
-    /// Whether sizes may be constants in its kernels.
-    pub specialize: bool,
-    /// The launches that the autotuner had no verdict on, and the runs of a plan that has some.
-    pub untuned: Vec<(usize, Key)>,
-    pub runs: AtomicU64,
-    /// The identity of its device.
-    pub device: usize,
-    /// The work of all its kernels, and how many of its latest runs were each followed at once by a read.
-    pub work: u64,
-    pub reads: AtomicU32,
+type Key = Box<[u32]>;
+
+/// Those of eager work, then those of compiled work.
+pub(super) struct Plans([Mutex<Caches>; 2]);
+
+struct Caches {
+    /// By the whole key.
+    executables: Cache<Key, Arc<Executable>>,
+    /// By the structure.
+    families: Cache<Key, Family>,
+    specializing: Option<Specializing>,
 }
 
-/// A kernel in a plan.
-pub(super) struct Launch {
-    /// What the plan was made with.
-    pub rule: Arc<Built>,
-    /// What the autotuner has put in its place.
-    pub tuned: OnceLock<Arc<Built>>,
+struct Specializing {
+    key: Key,
+    task: Task<Result<(Arc<Executable>, Effort)>>,
 }
 
-/// A kernel, with its source taken out and compiled.
-pub(super) struct Built {
-    pub kernel: Kernel,
-    pub source: Arc<str>,
-    pub pipeline: Pipeline,
-    /// Those of its sequence, taken out likewise. If it has any, its own pipeline is nothing.
-    pub stages: Vec<Arc<Built>>,
+/// What is left to do for a capture that has no executable. That takes long, so it is done without the graph lock.
+pub(super) struct Miss {
+    pub key: Key,
+    structure_len: usize,
+    lack: Lack,
 }
 
-impl Executable {
-    pub fn suits(&self, words: &[u32]) -> bool {
-        self.assumed.iter().all(|&(a, b)| words[a] == words[b])
-    }
-
-    pub fn launch(&self, action: usize) -> Option<&Launch> {
-        if let Action::Launch(launch) = self.actions.get(action)? { Some(launch) } else { None }
-    }
-}
-
-impl Launch {
-    pub fn current(&self) -> &Arc<Built> {
-        self.tuned.get().unwrap_or(&self.rule)
-    }
-}
-
-type Locked<K, V> = Mutex<Cache<K, V>>;
-
-pub(super) struct Plans {
-    /// Those of eager work, then those of compiled work, by the keys of their captures.
-    plans: [Locked<Box<[u32]>, Arc<Executable>>; 2],
-    /// Keyed by source.
-    pipelines: Locked<Arc<str>, (Arc<str>, Pipeline)>,
-    /// For each outline of a compiled program, a hash of the sizes with which it first came.
-    first_sizes: Locked<u64, u64>,
+enum Lack {
+    /// With the pattern of the family that it is for, unless no size varies.
+    Plan(Order, Option<Arc<Pattern>>),
+    Kernels(Unfinished),
 }
 
 impl Default for Plans {
     fn default() -> Plans {
-        Plans {
-            plans: [(); 2].map(|()| Mutex::new(Cache::new(PLANNED_INSTRUCTIONS))),
-            pipelines: Mutex::new(Cache::new(PIPELINES)),
-            first_sizes: Mutex::new(Cache::new(OUTLINES)),
-        }
+        let caches = |most| Caches {
+            executables: Cache::growing(INSTRUCTIONS, most),
+            families: Cache::growing(INSTRUCTIONS, most),
+            specializing: None,
+        };
+        Plans([INSTRUCTIONS, MOST_INSTRUCTIONS].map(|most| Mutex::new(caches(most))))
     }
 }
 
-impl Plans {
-    pub fn get(&self, key: &[u32], compiled: bool) -> Option<Arc<Executable>> {
-        self.plans[usize::from(compiled)].lock().get(key).cloned()
-    }
+/// What a family counts for beside its plans.
+fn pattern_weight(structure: &[u32]) -> usize {
+    structure.len() / 32 + 4
+}
 
-    /// Lets other kernels with the same source share a pipeline.
-    pub fn remember(&self, Built { kernel, source, pipeline, stages }: &Built) {
-        stages.iter().for_each(|stage| self.remember(stage));
-        if stages.is_empty() && kernel.product.is_none() {
-            self.pipelines.lock().insert(source.clone(), (source.clone(), pipeline.clone()), 1);
-        }
-    }
+fn order(capture: &Capture, pattern: &Pattern, variables: Arc<Values>, wrong_guesses: usize, compiled: bool) -> Order {
+    Order { program: capture.program(pattern), variables, words: capture.words.clone(), wrong_guesses, compiled }
+}
 
-    /// A program's first sizes become constants in its kernels. If it comes with others, its kernels take them at run
-    /// time, so that it stops compiling.
-    fn has_first_sizes(&self, program: &Program) -> bool {
-        let mut hasher = FxHasher::default();
-        program.insts.iter().for_each(|inst| inst.shape.hash(&mut hasher));
-        let (outline, sizes) = (program.outline(), hasher.finish());
-        let mut first_sizes = self.first_sizes.lock();
-        let first = first_sizes.get(&outline).copied().unwrap_or(sizes);
-        first_sizes.insert(outline, first, 1);
-        first == sizes
-    }
+fn exact_order(capture: &Capture, wrong_guesses: usize, compiled: bool) -> Order {
+    order(capture, &Pattern::exact(&capture.sizes()), Arc::default(), wrong_guesses, compiled)
 }
 
 impl Device {
-    /// Plans a program, compiles its kernels and caches the result.
-    ///
-    /// A plan counts on those of its `words` that are equal now to stay so, and is replaced if they don't. So a loop
-    /// settles on the same plan whichever step it starts at, as a resumed run needs. After a few, a plan suits any words.
-    pub(super) fn prepare(
-        &self,
-        key: &[u32],
-        program: Program,
-        words: &[u32],
-        compiled: bool,
-    ) -> Result<Arc<Executable>> {
-        let plans = &self.0.plans;
-        let replaced = plans.get(key, compiled).map_or(0, |plan| plan.replaced + 1);
-        let assumes = compiled && replaced < ASSUMING_PLANS;
-        let (program, assumed) = if assumes { compiler::assume_equal(program, words) } else { (program, Vec::new()) };
-        let specialize = compiled && plans.has_first_sizes(&program);
-        let mut plan = self.trusted_plan(&program, specialize)?;
-        let lower = || compiler::lower(&program, &self.trusted_limits());
-        let untuned = self.0.tuner.recall(&mut plan.actions, lower, specialize);
-        self.0.counters.lock().plans_built += 1;
-        let mut work = 0u64;
-        let mut link = |kernel: Kernel| {
-            work = work.saturating_add(kernel.work);
-            self.build(kernel).map(|rule| Launch { rule, tuned: OnceLock::new() })
-        };
-        let actions = plan.actions.into_iter().map(|action| action.try_map(&mut link)).collect::<Result<_>>()?;
-        // Even a short plan holds pipelines, so it weighs more than its instructions.
-        let weight = program.insts.len() + 16;
-        let executable = Arc::new(Executable {
-            program,
-            actions,
-            inputs: plan.inputs,
-            outputs: plan.outputs,
-            buffers: plan.buffers,
-            owners: plan.owners,
-            assumed,
-            replaced,
-            specialize,
-            untuned,
-            runs: AtomicU64::new(0),
-            device: self.identity(),
-            work,
-            reads: AtomicU32::new(0),
-        });
-        plans.plans[usize::from(compiled)].lock().insert(key.into(), executable.clone(), weight);
-        Ok(executable)
-    }
-
-    /// Compiles a user's kernel ahead of its plan, so that what this device can't do is an error at the call.
-    pub(crate) fn compile_custom(&self, wgsl: &Wgsl) -> Result<()> {
-        if self.0.plans.pipelines.lock().get(wgsl.text.as_str()).is_some() {
-            return Ok(());
+    pub(super) fn find(&self, capture: &Capture, compiled: bool) -> Result<Arc<Executable>, Box<Miss>> {
+        let mut caches = self.0.plans.0[usize::from(compiled)].lock();
+        if let Some(Specializing { key, mut task }) = caches.specializing.take_if(|own| own.task.is_finished()) {
+            self.keep_specialized(key, task.wait(), &mut caches);
         }
-        let kernel = Kernel {
-            name: wgsl.name,
-            source: wgsl.text.clone(),
-            writable: wgsl.writable.clone(),
-            arguments: (0..wgsl.words).map(Argument::Word).collect(),
-            trust: Trust::Foreign,
-            ..Kernel::default()
+        let found = match caches.executables.get(capture.key()) {
+            Some(executable) if executable.plan.suits(&capture.words) => return Ok(executable.clone()),
+            Some(wrong) => Err(Lack::Plan(exact_order(capture, wrong.plan.wrong_guesses + 1, compiled), None)),
+            None => self.find_in_family(capture, compiled, &mut caches),
         };
-        self.build(kernel).map(drop).map_err(|error| match error {
-            Error::Backend { reason } => invalid!("{} can't run it\n{}", self.info(), reason.trim_end()),
-            other => other,
+        found.map_err(|lack| {
+            Box::new(Miss { key: capture.key().into(), structure_len: capture.structure().len(), lack })
         })
     }
 
-    fn build(&self, kernel: Kernel) -> Result<Arc<Built>> {
-        let (built, is_new) = self.compile_kernel(kernel)?;
-        if is_new {
-            self.0.counters.lock().pipelines_compiled += 1;
-            self.0.plans.remember(&built);
+    #[expect(clippy::result_large_err, reason = "its one caller boxes it")]
+    fn find_in_family(&self, capture: &Capture, compiled: bool, caches: &mut Caches) -> Result<Arc<Executable>, Lack> {
+        let (structure, sizes) = (capture.structure(), capture.sizes());
+        let Some(family) = caches.families.get(structure) else {
+            caches.families.insert(structure.into(), Family::new(&sizes), pattern_weight(structure));
+            return Err(Lack::Plan(exact_order(capture, 0, compiled), None));
+        };
+        let variables = family.variables(&sizes);
+        let unfinished = family.find(&variables, &capture.words, self.backend()).map_err(|wrong_guesses| {
+            let pattern = (!variables.is_empty()).then(|| family.pattern.clone());
+            Lack::Plan(order(capture, &family.pattern, variables, wrong_guesses, compiled), pattern)
+        })?;
+        if unfinished.missing().next().is_some() {
+            return Err(Lack::Kernels(unfinished));
         }
-        Ok(built)
+        let executable = unfinished.finish();
+        if !compiled {
+            // An eager op is so short that going through its family would show.
+            caches.executables.insert(capture.key().into(), executable.clone(), executable.plan.weight());
+        } else if !warm::is_warming_up() && family.count_run(&sizes, caches.specializing.is_none()) {
+            let order = exact_order(capture, executable.plan.wrong_guesses, compiled);
+            caches.specializing = Some(Specializing { key: capture.key().into(), task: self.specialize(order) });
+        }
+        Ok(executable)
     }
 
-    /// Compiles a kernel unless its source is in the cache, and tells whether it had to.
-    pub(super) fn compile_kernel(&self, mut kernel: Kernel) -> Result<(Arc<Built>, bool)> {
-        let source = std::mem::take(&mut kernel.source);
-        let built = |kernel, source, pipeline, stages| Arc::new(Built { kernel, source, pipeline, stages });
-        if let Some(product) = &kernel.product {
-            let missing = || Error::Backend { reason: format!("the device's library has no {product:?}") };
-            let pipeline = self.0.backend.library_product(product).ok_or_else(missing)?;
-            return Ok((built(kernel, source.into(), pipeline, vec![]), false));
-        }
-        if !kernel.sequence.stages.is_empty() {
-            let compiled = kernel.sequence.stages.drain(..).map(|stage| self.compile_kernel(stage));
-            let (stages, new): (Vec<_>, Vec<bool>) = compiled.collect::<Result<_>>()?;
-            return Ok((built(kernel, source.into(), Arc::new(()), stages), new.contains(&true)));
-        }
-        if let Some((source, pipeline)) = self.0.plans.pipelines.lock().get(source.as_str()).cloned() {
-            return Ok((built(kernel, source, pipeline, vec![]), false));
-        }
-        let module = Module {
-            name: kernel.name,
-            source: &source,
-            writable: &kernel.writable,
-            windows: &kernel.windows,
-            words: kernel.arguments.len(),
-            trust: kernel.trust,
+    /// Makes what is missing, and keeps it.
+    pub(super) fn prepare(&self, Miss { key, structure_len, lack }: Miss) -> Result<Arc<Executable>> {
+        let (order, pattern) = match lack {
+            Lack::Kernels(unfinished) => return self.complete(unfinished),
+            Lack::Plan(order, pattern) => (order, pattern),
         };
-        let pipeline = self.0.backend.compile(&module)?;
-        Ok((built(kernel, source.into(), pipeline, vec![]), true))
+        self.0.counters.lock().plans_built += 1;
+        let executable = self.complete(order.plan(&self.0.limits))?;
+        let (plan, structure) = (&executable.plan, &key[..structure_len]);
+        let mut caches = self.0.plans.0[usize::from(plan.compiled)].lock();
+        match pattern {
+            None => caches.executables.insert(key, executable.clone(), plan.weight()),
+            Some(pattern) => {
+                let Some(mut family) = caches.families.remove(structure) else { return Ok(executable) };
+                // Another thread may have widened the pattern meanwhile.
+                if Arc::ptr_eq(&family.pattern, &pattern) {
+                    family.add(plan.clone());
+                }
+                let weight = pattern_weight(structure) + family.weight();
+                caches.families.insert(structure.into(), family, weight);
+            }
+        }
+        Ok(executable)
+    }
+
+    /// The plan that now serves these sizes has the same features, so those have had their trials.
+    fn specialize(&self, order: Order) -> Task<Result<(Arc<Executable>, Effort)>> {
+        let (planner, limits) = (self.0.planner.clone(), self.trusted_limits());
+        Task::start(move || {
+            let unfinished = order.plan(&limits);
+            let drafts = planner.draft_missing(&unfinished, limits);
+            planner.finish(unfinished, drafts, Cores::One)
+        })
+    }
+
+    /// Waits for the plan that is being made on another thread, if there is one.
+    pub(super) fn finish_specializing(&self) {
+        let caches = &self.0.plans.0[1];
+        let Some(Specializing { key, mut task }) = caches.lock().specializing.take() else { return };
+        let outcome = task.wait();
+        self.keep_specialized(key, outcome, &mut caches.lock());
+    }
+
+    /// If it has failed, the family's plan goes on serving.
+    fn keep_specialized(&self, key: Key, outcome: Option<Result<(Arc<Executable>, Effort)>>, caches: &mut Caches) {
+        let Some(Ok((executable, effort))) = outcome else { return };
+        self.0.tuner.count(|stats| {
+            stats.specialized += 1;
+            stats.recalled += effort.recalled;
+            stats.pipelines_compiled += effort.pipelines;
+        });
+        let weight = executable.plan.weight();
+        caches.executables.insert(key, executable, weight);
     }
 }

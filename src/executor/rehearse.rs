@@ -1,7 +1,7 @@
 //! Finds the values of a plan that there is no memory for, before any of its kernels has overwritten anything.
 
 use super::Device;
-use super::plans::Executable;
+use super::plan::Executable;
 use crate::compiler::Action;
 use crate::error::Error;
 use crate::graph::{Id, Program};
@@ -9,35 +9,41 @@ use crate::graph::{Id, Program};
 impl Device {
     /// Goes through the plan's allocations, and returns each value that one of them fails for. It leaves out what would
     /// have been computed from such a value.
-    pub(super) fn rehearse(&self, plan: &Executable) -> Vec<(Id, Error)> {
-        let mut rehearsal = self.0.pool.rehearsal(plan.buffers);
-        for &(id, buffer) in &plan.inputs {
-            rehearsal.holds(buffer, plan.program.insts[id].bytes() as u64);
+    pub(super) fn rehearse(&self, executable: &Executable) -> Vec<(Id, Error)> {
+        let (program, agenda, sizes) = (&executable.plan.program, &executable.plan.agenda, &executable.values);
+        let mut rehearsal = self.0.pool.rehearsal(agenda.owners.len());
+        for &(id, buffer) in &agenda.inputs {
+            let input = &program.insts[id];
+            rehearsal.holds(buffer, sizes.amount(input.shape[0]) * input.dtype.size() as u64);
         }
-        let (mut failures, mut is_lost) = (Vec::new(), vec![false; plan.program.insts.len()]);
-        for action in &plan.actions {
+        let (mut failures, mut is_lost) = (Vec::new(), vec![false; program.insts.len()]);
+        for action in &agenda.actions {
             let (owner, outcome) = match action {
-                Action::Allocate { buffer, bytes } if !is_lost[plan.owners[*buffer]] => {
-                    (plan.owners[*buffer], rehearsal.take(*buffer, *bytes))
+                Action::Allocate { buffer, bytes } if !is_lost[agenda.owners[*buffer]] => {
+                    (agenda.owners[*buffer], rehearsal.take(*buffer, sizes.amount(*bytes)))
                 }
-                Action::Launch(launch) if !launch.current().kernel.sequence.temporaries.is_empty() => {
-                    let kernel = &launch.current().kernel;
-                    let written = kernel.buffers.iter().zip(&kernel.writable).filter(|(_, writes)| **writes);
-                    let Some(owner) = written.map(|(&buffer, _)| plan.owners[buffer]).max() else { continue };
-                    // A buffer that an input has left doesn't tell which value is at stake.
-                    if plan.inputs.iter().any(|&(id, _)| id == owner) {
+                Action::Launch(launch) => {
+                    let instance = executable.current(*launch, self.backend());
+                    if instance.kernel().temporaries.is_empty() {
                         continue;
                     }
-                    (owner, rehearsal.take_briefly(&kernel.sequence.temporaries))
+                    let Some(owner) = instance.kernel().written().map(|buffer| agenda.owners[buffer]).max() else {
+                        continue;
+                    };
+                    // A buffer that an input has left doesn't tell which value is at stake.
+                    if agenda.inputs.iter().any(|&(id, _)| id == owner) {
+                        continue;
+                    }
+                    (owner, rehearsal.take_briefly(&instance.temporaries()))
                 }
                 Action::Free(buffer) => {
                     rehearsal.free(*buffer);
                     continue;
                 }
-                Action::Allocate { .. } | Action::Launch(_) | Action::Copy { .. } => continue,
+                Action::Allocate { .. } | Action::Copy { .. } => continue,
             };
             if let Err(error) = outcome {
-                lose(&plan.program, owner, &mut is_lost);
+                lose(program, owner, &mut is_lost);
                 failures.push((owner, error));
             }
         }

@@ -8,7 +8,8 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::plans::{Built, Executable};
+use super::launch::Instance;
+use super::plan::Executable;
 use super::profile::{Run, Span};
 use super::{Device, warm};
 use crate::backend::{Buffer, Mark, Memory};
@@ -18,24 +19,24 @@ use crate::graph::{Capture, Id, WeakValue};
 
 /// What one of a plan's buffers holds. The error is boxed, since a plan has a slot for each of its instructions.
 #[derive(Default)]
-pub(super) enum Slot {
+pub(super) enum Contents {
     #[default]
     Vacant,
     Held(Arc<Buffer>),
     Failed(Box<Error>),
 }
 
-impl Slot {
-    pub fn of(outcome: Result<Arc<Buffer>>) -> Slot {
-        outcome.map_or_else(|error| Slot::Failed(Box::new(error)), Slot::Held)
+impl Contents {
+    pub fn of(outcome: Result<Arc<Buffer>>) -> Contents {
+        outcome.map_or_else(|error| Contents::Failed(Box::new(error)), Contents::Held)
     }
 
     #[inline]
     pub fn buffer(&self) -> Result<&Arc<Buffer>> {
         match self {
-            Slot::Held(buffer) => Ok(buffer),
-            Slot::Failed(error) => Err(Error::clone(error)),
-            Slot::Vacant => Err(Error::Backend { reason: "a plan used a buffer that it doesn't hold".into() }),
+            Contents::Held(buffer) => Ok(buffer),
+            Contents::Failed(error) => Err(Error::clone(error)),
+            Contents::Vacant => Err(Error::Backend { reason: "a plan used a buffer that it doesn't hold".into() }),
         }
     }
 }
@@ -43,7 +44,7 @@ impl Slot {
 impl Device {
     /// Computes those of `roots` that are still wanted and pending, and returns the plan that did so.
     pub(super) fn run(&self, roots: &[WeakValue], compiled: bool) -> Option<Arc<Executable>> {
-        let mut prepared: Option<(Vec<u32>, Result<Arc<Executable>>)> = None;
+        let mut prepared: Option<(Box<[u32]>, Result<Arc<Executable>>)> = None;
         let plan = loop {
             self.undo_failed_writes();
             let mut capture = self.0.graph.lock();
@@ -56,33 +57,39 @@ impl Device {
                 capture.hand_on_failures();
                 continue;
             }
-            let just_prepared = prepared.take().filter(|(key, _)| key == capture.key()).map(|(_, plan)| plan);
-            let found = just_prepared.or_else(|| self.0.plans.get(capture.key(), compiled).map(Ok));
-            if let Some(plan) = found.filter(|plan| plan.as_ref().map_or(true, |plan| plan.suits(&capture.words))) {
-                if warm::skip(&mut capture, roots) {
-                    return None;
+            let suits = |plan: &Result<Arc<Executable>>| plan.iter().all(|own| own.plan.suits(&capture.words));
+            let just_prepared = prepared.take().filter(|(key, plan)| **key == *capture.key() && suits(plan));
+            let plan = match just_prepared.map_or_else(|| self.find(&capture, compiled).map(Ok), |(_, plan)| Ok(plan)) {
+                Ok(plan) => plan,
+                Err(miss) => {
+                    // Planning takes long, so the lock is let go. Meanwhile another thread may compute or drop some of
+                    // these values, which is why they are captured again.
+                    capture.clear();
+                    drop(capture);
+                    prepared = Some((miss.key.clone(), self.prepare(*miss)));
+                    continue;
                 }
-                let failures = match &plan {
-                    // With one result and nothing to undo, a failure can't spoil more than it has to.
-                    Ok(executable) if executable.outputs.len() <= 1 && !self.has_journal() => Vec::new(),
-                    Ok(executable) => self.rehearse(executable),
-                    Err(error) => (0..capture.values.len()).map(|id| (id, error.clone())).collect(),
-                };
-                if let (Ok(executable), []) = (plan, &failures[..]) {
-                    self.execute(&executable, &capture);
-                    capture.release();
-                    break Some(executable);
+            };
+            if warm::skip(&mut capture, roots) {
+                drop(capture);
+                if let (Ok(executable), true) = (plan, compiled) {
+                    // A kernel that fails here fails again, with its error, if it is ever needed.
+                    drop(self.prepare_for_other_sizes(&executable));
                 }
-                self.fail(&mut capture, failures);
-                continue;
+                return None;
             }
-            // Planning takes long, so the lock is let go. Meanwhile another thread may compute or drop some of these
-            // values, which is why they are captured again.
-            let (key, program, words) = (capture.key().to_vec(), capture.program(), capture.words.clone());
-            capture.clear();
-            drop(capture);
-            let executable = self.prepare(&key, program, &words, compiled);
-            prepared = Some((key, executable));
+            let failures = match &plan {
+                // With one result and nothing to undo, a failure can't spoil more than it has to.
+                Ok(executable) if executable.plan.agenda.outputs.len() <= 1 && !self.has_journal() => Vec::new(),
+                Ok(executable) => self.rehearse(executable),
+                Err(error) => (0..capture.values.len()).map(|id| (id, error.clone())).collect(),
+            };
+            if let (Ok(executable), []) = (plan, &failures[..]) {
+                self.execute(&executable, &capture);
+                capture.release();
+                break Some(executable);
+            }
+            self.fail(&mut capture, failures);
         };
         self.close_journal();
         plan.as_ref()?;
@@ -101,61 +108,65 @@ impl Device {
 
     fn execute(&self, executable: &Arc<Executable>, capture: &Capture) {
         let Capture { values, words, .. } = capture;
+        let (agenda, sizes) = (&executable.plan.agenda, &executable.values);
         let mut run = Run::start(self, executable, values);
         if !executable.untuned.is_empty() {
             self.0.tuner.count_run(executable, words);
         }
-        let mut slots: SmallVec<[Slot; 8]> = SmallVec::new();
-        slots.resize_with(executable.buffers, Slot::default);
+        let mut slots: SmallVec<[Contents; 8]> = SmallVec::new();
+        slots.resize_with(agenda.owners.len(), Contents::default);
         let slots = &mut slots[..];
-        for &(id, buffer) in &executable.inputs {
+        for &(id, buffer) in &agenda.inputs {
             let outcome = if capture.is_live(id) { values[id].outcome() } else { values[id].spend() };
-            slots[buffer] = outcome.map_or(Slot::Vacant, Slot::of);
+            slots[buffer] = outcome.map_or(Contents::Vacant, Contents::of);
         }
         let (mut dispatches, mut bytes_read, mut bytes_written) = (0, 0, 0);
         self.0.backend.begin_plan();
-        for (place, action) in executable.actions.iter().enumerate() {
+        for (place, action) in agenda.actions.iter().enumerate() {
             let timed = run.is_some();
-            let mut log = |marks: Option<[Mark; 2]>, built: Option<&Arc<Built>>| {
+            let mut log = |marks: Option<[Mark; 2]>, instance: Option<&Instance>| {
                 if let (Some(run), Some(marks)) = (&mut run, marks) {
-                    run.spans.push(Span { action: place, built: built.cloned(), marks });
+                    run.spans.push(Span { action: place, instance: instance.cloned(), marks });
                 }
             };
             match action {
                 Action::Allocate { buffer, bytes } => {
-                    let taken = self.0.pool.take(*bytes).inspect_err(|error| self.report(error.clone()));
-                    slots[*buffer] = Slot::of(taken.map(Arc::new));
+                    let taken = self.0.pool.take(sizes.amount(*bytes)).inspect_err(|error| self.report(error.clone()));
+                    slots[*buffer] = Contents::of(taken.map(Arc::new));
                 }
-                Action::Copy { from, to, bytes } => match self.copy(&slots[*from], &slots[*to], *bytes, timed) {
-                    Ok(marks) => {
-                        log(marks, None);
-                        bytes_read += bytes;
-                        bytes_written += bytes;
+                Action::Copy { from, to, bytes } => {
+                    match self.copy(&slots[*from], &slots[*to], sizes.amount(*bytes), timed) {
+                        Ok(marks) => {
+                            log(marks, None);
+                            bytes_read += sizes.amount(*bytes);
+                            bytes_written += sizes.amount(*bytes);
+                        }
+                        Err(error) => slots[*to] = Contents::of(Err(error)),
                     }
-                    Err(error) => slots[*to] = Slot::of(Err(error)),
-                },
+                }
                 Action::Launch(launch) => {
-                    let built = launch.current();
-                    let kernel = &built.kernel;
-                    match self.launch(slots, built, words, timed) {
+                    let instance = executable.current(*launch, self.backend());
+                    match self.launch(slots, instance, words, timed) {
                         Ok((count, marks)) => {
-                            log(marks, Some(built));
+                            log(marks, Some(instance));
                             dispatches += count as u64;
-                            bytes_read += kernel.bytes_read;
-                            bytes_written += kernel.bytes_written;
+                            bytes_read += instance.bytes_read();
+                            bytes_written += instance.bytes_written();
                         }
                         Err(error) => {
-                            let written = kernel.buffers.iter().zip(&kernel.writable).filter(|(_, writes)| **writes);
-                            written.for_each(|(&buffer, _)| slots[buffer] = Slot::of(Err(error.clone())));
+                            instance
+                                .kernel()
+                                .written()
+                                .for_each(|buffer| slots[buffer] = Contents::of(Err(error.clone())));
                         }
                     }
                 }
-                Action::Free(buffer) => slots[*buffer] = Slot::Vacant,
+                Action::Free(buffer) => slots[*buffer] = Contents::Vacant,
             }
         }
         self.0.backend.end_plan();
-        self.bring_home(capture, &executable.outputs, slots);
-        for &(id, buffer) in &executable.outputs {
+        self.bring_home(capture, &agenda.outputs, slots);
+        for &(id, buffer) in &agenda.outputs {
             values[id].finish(slots[buffer].buffer().cloned());
         }
         if let Some(run) = run {
@@ -167,7 +178,7 @@ impl Device {
         counters.bytes_written += bytes_written;
     }
 
-    fn copy(&self, from: &Slot, to: &Slot, bytes: u64, timed: bool) -> Result<Option<[Mark; 2]>> {
+    fn copy(&self, from: &Contents, to: &Contents, bytes: u64, timed: bool) -> Result<Option<[Mark; 2]>> {
         let (from, to) = (from.buffer()?.memory(), to.buffer()?.memory());
         let start = timed.then(|| self.mark()).transpose()?;
         self.0.backend.copy(from, to, bytes)?;
@@ -175,17 +186,23 @@ impl Device {
     }
 
     /// Returns how many dispatches it took, and its marks.
-    fn launch(&self, slots: &[Slot], built: &Built, words: &[u32], timed: bool) -> Result<(usize, Option<[Mark; 2]>)> {
+    fn launch(
+        &self,
+        slots: &[Contents],
+        instance: &Instance,
+        words: &[u32],
+        timed: bool,
+    ) -> Result<(usize, Option<[Mark; 2]>)> {
         let mut temporaries = Vec::new();
-        for &bytes in &built.kernel.sequence.temporaries {
+        for bytes in instance.temporaries() {
             temporaries.push(self.0.pool.take(bytes).inspect_err(|error| self.report(error.clone()))?);
         }
         let mut buffers: SmallVec<[&Memory; 16]> = SmallVec::new();
-        for &buffer in &built.kernel.buffers {
+        for &buffer in &instance.kernel().buffers {
             buffers.push(slots[buffer].buffer()?.memory());
         }
         buffers.extend(temporaries.iter().map(Buffer::memory));
-        built.dispatch(self.backend(), &buffers, words, |dispatches| {
+        instance.dispatch(self.backend(), &buffers, words, |dispatches| {
             if timed {
                 return Ok((dispatches.len(), Some(self.launch_between_marks(dispatches)?)));
             }

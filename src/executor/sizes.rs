@@ -9,6 +9,7 @@ use super::Device;
 use crate::dtype::DType;
 use crate::error::{Error, Result, ensure, invalid};
 use crate::graph::{Op, Operand};
+use crate::kernels::{heavy, needs_stored};
 use crate::layout::{check_count, numel};
 
 impl Device {
@@ -54,20 +55,14 @@ impl Device {
             let (bytes, limit) = (bytes(&[value.len()], value.dtype()), limits.buffer_bytes);
             if bytes <= limit {
                 read.push(limits.windows(bytes));
-            } else if op.needs_stored(index) {
+            } else if needs_stored(op, index) {
                 let (dtype, shape) = (value.dtype(), &layout.shape);
                 return Err(too_large(shape, dtype, bytes, limit));
             }
         }
         let result = if bytes(shape, dtype) > limits.buffer_bytes { 0 } else { result };
-        let needed = read.iter().sum::<usize>()
-            + match op {
-                // These store up to three results, none much larger than this one or an operand.
-                Op::Factor { .. } | Op::Flash { .. } => 3 * read.iter().copied().fold(result, usize::max),
-                // A second pass reads the results of the first as well.
-                Op::Reduce(_) | Op::Scan(_) => result + 1,
-                _ => result,
-            };
+        let largest = read.iter().copied().max().unwrap_or(0);
+        let needed = read.iter().sum::<usize>() + heavy(op).map_or(result, |op| op.bindings(result, largest));
         ensure!(
             needed <= limits.bindings,
             "its tensors take {needed} bindings of {} bytes, and a kernel on this device has {}: work on smaller parts",

@@ -10,7 +10,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use super::Device;
-use super::plans::Executable;
+use super::plan::{Executable, Plan};
 use super::time::is_timing;
 use crate::platform::Instant;
 
@@ -20,25 +20,34 @@ const AT_ONCE: Duration = Duration::from_micros(500);
 /// One read after a step may be a loop's occasional report.
 const STREAK: u32 = 2;
 
-thread_local! {
-    /// The plan of the last `compile` if nothing has been read since, when it ended, and its streak of reads until then.
-    static LAST: Cell<Option<(Weak<Executable>, Instant, u32)>> = const { Cell::new(None) };
+/// The last `compile` of a thread, if nothing has been read since.
+struct Unread {
+    device: usize,
+    plan: Weak<Plan>,
+    ended: Instant,
+    /// The plan's streak of reads until then.
+    streak: u32,
 }
 
-/// Ends a `compile` that has run `plan`.
-pub(super) fn after_compile(device: &Device, plan: Option<Arc<Executable>>) {
+thread_local! {
+    static LAST: Cell<Option<Unread>> = const { Cell::new(None) };
+}
+
+/// Ends a `compile` that has run `executable`.
+pub(super) fn after_compile(device: &Device, executable: Option<Arc<Executable>>) {
     // A timed closure's work is submitted with the mark that ends it.
     if is_timing() {
         return;
     }
-    let small = plan.filter(|plan| plan.work <= SMALL_WORK);
+    let small = executable.as_ref().filter(|own| own.work <= SMALL_WORK).map(|own| &own.plan);
     // The streak is broken, unless a read mends it.
-    let streak = small.as_ref().map_or(0, |plan| plan.reads.swap(0, Relaxed));
+    let streak = small.map_or(0, |plan| plan.reads.swap(0, Relaxed));
     if streak < STREAK {
         device.0.backend.submit();
     }
+    let unread = |plan| Unread { device: device.identity(), plan: Arc::downgrade(plan), ended: Instant::now(), streak };
     // A thread that is ending has lost this, and needs it no more.
-    let _ = LAST.try_with(|last| last.set(small.map(|plan| (Arc::downgrade(&plan), Instant::now(), streak))));
+    let _ = LAST.try_with(|last| last.set(small.map(unread)));
     // A paced worker may never read, and it waits for the pump in any case.
     if device.is_worker() == Some(true) {
         device.tune_a_little();
@@ -47,8 +56,8 @@ pub(super) fn after_compile(device: &Device, plan: Option<Arc<Executable>>) {
 
 /// Notes that this thread starts a read on `device`.
 pub(super) fn before_read(device: &Device) {
-    let Ok(Some((plan, ended, streak))) = LAST.try_with(Cell::take) else { return };
-    if let Some(plan) = plan.upgrade().filter(|plan| plan.device == device.identity() && ended.elapsed() < AT_ONCE) {
+    let Ok(Some(Unread { device: own, plan, ended, streak })) = LAST.try_with(Cell::take) else { return };
+    if let Some(plan) = plan.upgrade().filter(|_| own == device.identity() && ended.elapsed() < AT_ONCE) {
         plan.reads.store(streak.saturating_add(1), Relaxed);
     }
 }

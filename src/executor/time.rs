@@ -69,6 +69,7 @@ impl Device {
     /// ```
     pub fn time<T>(&self, body: impl FnOnce() -> Result<T>) -> Result<(T, Duration)> {
         check_can_block()?;
+        self.finish_specializing();
         let _measuring = self.measuring();
         let (result, marks) = self.between_marks(body)?;
         let times = wait_for(self.read_marks(&marks)?)?;

@@ -1,18 +1,18 @@
-//! Gathers pending values in program order, and writes down their structure as a key.
+//! Gathers pending values in program order, and writes down their structure and their sizes as a key.
 //!
 //! This runs for every op in eager mode, and for every op of every step in compiled mode. So it builds no [`Program`]:
 //! that is read back from the key, only when no plan is cached.
 
-use std::hash::Hash;
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use rustc_hash::FxHashMap;
-use smallvec::{SmallVec, smallvec};
+use smallvec::smallvec;
 
 use super::key::{Key, Reader};
-use super::value::State;
-use super::{Id, Inst, Op, Operand, Program, Recipe, Slot, Source, Value, View};
+use super::value::Progress;
+use super::{Id, Inst, Op, Operand, Pattern, Program, Recipe, Size, Slot, Source, Value, View, WeakValue};
 use crate::layout::Layout;
 
 /// How the key starts an instruction, and each of its operands.
@@ -30,10 +30,15 @@ const POSITION: usize = 2;
 pub(crate) struct Capture {
     pub values: Vec<Value>,
     pub words: Vec<u32>,
+    /// The structure, and once all values are in, the sizes after it.
     key: Key,
+    structure_len: usize,
+    sizes: Key,
     notes: Vec<Note>,
     offsets: FxHashMap<(Id, usize), Slot>,
     stack: Vec<Value>,
+    /// The results of the call that was added last.
+    results: Vec<Value>,
     has_failed_input: bool,
 }
 
@@ -43,6 +48,7 @@ struct Note {
     /// The first value of its chain of writes.
     origin: Id,
     live: bool,
+    is_call: bool,
     /// Whether a later write in the program has the same home.
     superseded: bool,
 }
@@ -54,8 +60,14 @@ impl Capture {
         self.clear();
         for root in roots {
             self.visit(root, true);
-            while let Some(value) = self.stack.pop() {
-                self.visit(value, false);
+            loop {
+                if let Some(result) = self.results.pop() {
+                    self.visit(result, true);
+                } else if let Some(value) = self.stack.pop() {
+                    self.visit(value, false);
+                } else {
+                    break;
+                }
             }
         }
         for value in waived {
@@ -67,18 +79,35 @@ impl Capture {
             let mut bits = 0;
             for (note, value) in notes.iter_mut().zip(values) {
                 // The application holds what lies in a home.
-                note.live =
-                    Arc::strong_count(&value.0) > note.references + 1 || value.home().is_some() && !note.superseded;
+                let is_held = Arc::strong_count(&value.0) > note.references + 1 && !note.is_call;
+                note.live = is_held || value.home().is_some() && !note.superseded;
                 bits = bits << 1 | usize::from(note.live);
             }
             self.key.put(bits);
         }
         self.key.put(self.values.len());
+        self.structure_len = self.key.tokens().len();
+        self.key.append(&self.sizes);
+        self.key.put(self.structure_len);
     }
 
     /// Equal for two captures only if their programs are equal.
     pub fn key(&self) -> &[u32] {
         self.key.tokens()
+    }
+
+    /// Equal for two captures only if their programs differ in nothing but their sizes.
+    pub fn structure(&self) -> &[u32] {
+        &self.key.tokens()[..self.structure_len]
+    }
+
+    /// Every size and stride, in the order of a [`Pattern`].
+    pub fn sizes(&self) -> Vec<i64> {
+        let (mut reader, mut sizes) = (self.sizes.reader(), Vec::with_capacity(self.sizes.tokens().len()));
+        while !reader.is_empty() {
+            sizes.push(reader.take_wide() as i64);
+        }
+        sizes
     }
 
     /// Whether something outside the program holds a value.
@@ -98,8 +127,8 @@ impl Capture {
     pub fn hand_on_failures(&mut self) {
         for value in &self.values {
             let failure = match &*value.0.state.lock() {
-                State::Pending(recipe) => recipe.reads().find_map(|read| read.outcome()?.err()),
-                State::Done(_) | State::Spent => None,
+                Progress::Pending(recipe) => recipe.reads().find_map(|read| read.outcome()?.err()),
+                Progress::Done(_) | Progress::Spent => None,
             };
             if let Some(error) = failure {
                 value.finish(Err(error));
@@ -113,6 +142,8 @@ impl Capture {
         self.values.clear();
         self.words.clear();
         self.key.clear();
+        self.structure_len = 0;
+        self.sizes.clear();
         self.notes.clear();
         self.offsets.clear();
         self.stack.clear();
@@ -124,7 +155,7 @@ impl Capture {
     pub fn release(&mut self) {
         while let Some((value, note)) = self.values.pop().zip(self.notes.pop()) {
             if !note.live {
-                *value.0.state.lock() = State::Spent;
+                *value.0.state.lock() = Progress::Spent;
             }
         }
         self.clear();
@@ -142,14 +173,18 @@ impl Capture {
         if self.find(&value).is_some() {
             return;
         }
-        let id = self.values.len();
+        let (id, mut is_call) = (self.values.len(), false);
         let origin = match &*value.0.state.lock() {
-            State::Pending(recipe) => {
+            Progress::Pending(recipe) => {
                 if recipe.reads().any(|read| self.find(read).is_none()) {
                     self.stack.push(value.clone());
                     return self.stack.extend(recipe.reads().rev().cloned());
                 }
                 self.write_recipe(recipe, id);
+                is_call = recipe.op.is_call();
+                if is_call {
+                    self.results.extend(recipe.results.iter().rev().filter_map(WeakValue::upgrade));
+                }
                 match (&recipe.op, recipe.operands.first()) {
                     (Op::Write, Some(Operand::Read(base, _))) => {
                         let base = &mut self.notes[base.0.place.load(Relaxed)];
@@ -159,25 +194,28 @@ impl Capture {
                     _ => id,
                 }
             }
-            State::Done(_) | State::Spent if is_root => return,
-            state @ (State::Done(_) | State::Spent) => {
-                self.has_failed_input |= matches!(state, State::Done(Err(_)));
+            Progress::Done(_) | Progress::Spent if is_root => return,
+            state @ (Progress::Done(_) | Progress::Spent) => {
+                self.has_failed_input |= matches!(state, Progress::Done(Err(_)));
                 self.key.put(INPUT);
-                self.key.put(value.len());
+                self.sizes.put(value.len());
                 id
             }
         };
         self.key.put(value.dtype() as usize);
         value.0.place.store(id, Relaxed);
-        self.notes.push(Note { references: 0, origin, live: false, superseded: false });
+        self.notes.push(Note { references: 0, origin, live: false, is_call, superseded: false });
         self.values.push(value);
     }
 
     fn write_recipe(&mut self, Recipe { op, shape, operands, forced, .. }: &Recipe, id: Id) {
         self.key.put(RECIPE);
         self.key.put_opaque(|key| (op, forced).hash(key));
+        if !matches!(op, Op::Map(_)) {
+            op.clone().for_each_size(|size| self.sizes.put(size.fixed()));
+        }
         self.key.put(shape.len());
-        shape.iter().for_each(|&size| self.key.put(size));
+        shape.iter().for_each(|&size| self.sizes.put(size));
         self.key.put(operands.len());
         for operand in operands {
             match operand {
@@ -213,53 +251,61 @@ impl Capture {
         self.key.put(slot.map_or(0, |slot| slot + 1) << 1 | usize::from(layout.offset.is_multiple_of(4)));
         self.key.put(layout.rank());
         for (size, stride) in layout.dims() {
-            self.key.put(size);
-            self.key.put(if size == 1 { 0 } else { stride as usize });
+            self.sizes.put(size);
+            self.sizes.write_u64(if size == 1 { 0 } else { stride as u64 });
         }
     }
 
-    /// The program that the key stands for.
-    pub fn program(&self) -> Program {
-        let mut key = self.key.reader();
-        let inst = |(value, note): (&Value, &Note)| {
-            let (dtype, live) = (value.dtype(), note.live);
-            let inst = match (key.take(), &*value.0.state.lock()) {
-                (RECIPE, State::Pending(Recipe { op, operands, forced, .. })) => {
-                    key.skip_opaque();
-                    let shape = (0..key.take()).map(|_| key.take()).collect();
-                    let sources = operands[..key.take()].iter().map(|operand| read_source(&mut key, operand)).collect();
-                    Inst { op: op.clone(), shape, dtype, sources, live, forced: *forced }
-                }
-                _ => Inst {
-                    op: Op::Input,
-                    shape: smallvec![key.take()],
-                    dtype,
-                    sources: SmallVec::new(),
-                    live,
-                    forced: 0,
-                },
-            };
-            key.take();
-            inst
-        };
+    /// The program that the key stands for, with the sizes of a pattern that fits it.
+    pub fn program(&self, pattern: &Pattern) -> Program {
+        let mut decoder = Decoder { key: self.key.reader(), sizes: pattern.sizes() };
+        let inst = |(value, note): (&Value, &Note)| Inst { live: note.live, ..decoder.inst(value) };
         Program { insts: self.values.iter().zip(&self.notes).map(inst).collect() }
     }
 }
 
-fn read_source(key: &mut Reader<'_>, operand: &Operand) -> Source {
-    key.take();
-    match operand {
-        Operand::Scalar(_, dtype) => {
-            let [slot, _] = [(); 2].map(|()| key.take());
-            Source::Scalar(slot, *dtype)
-        }
-        Operand::Position(_) => Source::Position(read_view(key)),
-        Operand::Read(..) => Source::Read(key.take(), read_view(key)),
-    }
+/// Reads what a capture has written, in the same order.
+struct Decoder<'a, I> {
+    key: Reader<'a>,
+    sizes: I,
 }
 
-fn read_view(key: &mut Reader<'_>) -> View {
-    let offset = key.take();
-    let (shape, strides) = (0..key.take()).map(|_| (key.take(), key.take() as isize)).unzip();
-    View { shape, strides, offset: (offset >> 1).checked_sub(1), aligned: offset & 1 == 1 }
+impl<I: Iterator<Item = Size>> Decoder<'_, I> {
+    fn size(&mut self) -> Size {
+        self.sizes.next().unwrap_or_default()
+    }
+
+    fn inst(&mut self, value: &Value) -> Inst {
+        let inst = match (self.key.take(), &*value.0.state.lock()) {
+            (RECIPE, Progress::Pending(Recipe { op, operands, forced, .. })) => {
+                self.key.skip_opaque();
+                let mut op = op.clone();
+                op.for_each_size(|size| *size = self.size());
+                let shape = (0..self.key.take()).map(|_| self.size()).collect();
+                let sources = operands[..self.key.take()].iter().map(|operand| self.source(operand)).collect();
+                Inst { sources, forced: *forced, ..Inst::leaf(op, shape, value.dtype()) }
+            }
+            _ => Inst::leaf(Op::Input, smallvec![self.size()], value.dtype()),
+        };
+        let _dtype = self.key.take();
+        inst
+    }
+
+    fn source(&mut self, operand: &Operand) -> Source {
+        let _kind = self.key.take();
+        match operand {
+            Operand::Scalar(_, dtype) => {
+                let (slot, _dtype) = (self.key.take(), self.key.take());
+                Source::Scalar(slot, *dtype)
+            }
+            Operand::Position(_) => Source::Position(self.view()),
+            Operand::Read(..) => Source::Read(self.key.take(), self.view()),
+        }
+    }
+
+    fn view(&mut self) -> View {
+        let offset = self.key.take();
+        let (shape, strides) = (0..self.key.take()).map(|_| (self.size(), self.size())).unzip();
+        View { shape, strides, offset: (offset >> 1).checked_sub(1), aligned: offset & 1 == 1 }
+    }
 }

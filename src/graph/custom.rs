@@ -3,6 +3,8 @@
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
+use super::Size;
+
 /// A user's WGSL, with an entry point `main`.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Wgsl {
@@ -18,22 +20,23 @@ pub(crate) struct Wgsl {
     pub invocations: u64,
 }
 
-/// Its operands are an `Empty` that tells it from other calls, a whole value for each buffer, and a scalar for each word.
-#[derive(Debug, PartialEq, Eq)]
+/// Its operands are a whole value for each buffer, and a scalar for each word. Each operand that the kernel writes has a
+/// result with the same number, which holds what the kernel left there.
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Custom {
     pub wgsl: Arc<Wgsl>,
-    pub grid: [u32; 3],
+    pub grid: [Size; 3],
 }
 
-impl Custom {
-    /// The places among the operands of the buffers that it writes.
+impl Wgsl {
+    /// The places of the buffers that it writes.
     pub fn written(&self) -> impl Iterator<Item = usize> {
-        (1..).zip(&self.wgsl.writable).filter(|(_, writes)| **writes).map(|(place, _)| place)
+        (0..self.writable.len()).filter(|&place| self.writable[place])
     }
 }
 
 impl Hash for Custom {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        (self.wgsl.digest, self.grid).hash(state);
+        self.wgsl.digest.hash(state);
     }
 }

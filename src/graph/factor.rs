@@ -5,7 +5,7 @@ use smallvec::smallvec;
 use crate::dtype::DType;
 use crate::layout::Shape;
 
-/// With `full`, the orthogonal factors are square.
+/// It factors the `f32` matrices `[.., m, n]`. With `full`, the orthogonal factors are square.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Method {
     Svd { full: bool },
@@ -16,7 +16,7 @@ pub(crate) enum Method {
 }
 
 /// One result of a method, for one matrix.
-pub(crate) struct Part {
+pub(crate) struct Factor {
     pub name: &'static str,
     pub shape: Shape,
     pub dtype: DType,
@@ -24,9 +24,9 @@ pub(crate) struct Part {
 
 impl Method {
     /// Its results for an `m` by `n` matrix. If it can fail, the last is a verdict, which is then not zero.
-    pub fn parts(self, m: usize, n: usize) -> Vec<Part> {
-        let float = |name, shape: &[usize]| Part { name, shape: shape.into(), dtype: DType::F32 };
-        let verdict = Part { name: "verdict", shape: smallvec![], dtype: DType::I32 };
+    pub fn results(self, m: usize, n: usize) -> Vec<Factor> {
+        let float = |name, shape: &[usize]| Factor { name, shape: shape.into(), dtype: DType::F32 };
+        let verdict = Factor { name: "verdict", shape: smallvec![], dtype: DType::I32 };
         let k = m.min(n);
         match self {
             Method::Svd { full: true } => vec![float("u", &[m, m]), float("s", &[k]), float("vh", &[n, n]), verdict],
@@ -37,7 +37,7 @@ impl Method {
             Method::Cholesky => vec![float("factor", &[n, n]), verdict],
             Method::Lu => vec![
                 float("factors", &[n, n]),
-                Part { name: "orders", shape: smallvec![2, n], dtype: DType::I32 },
+                Factor { name: "orders", shape: smallvec![2, n], dtype: DType::I32 },
                 float("determinant", &[]),
                 float("sign", &[]),
                 float("logarithm", &[]),

@@ -1,44 +1,36 @@
 //! Flash attention: its passes, and the operands and results that each has.
 
-/// One pass over the scores of a batch of attention problems, none of which is kept.
+use super::Size;
+
+/// Attention over a batch of problems, whose scores are never kept.
 ///
-/// Every operand that has a layout is `[.., rows, columns]`, of one rank, and a dimension of size 1 is broadcast.
+/// Every operand that has a layout is `[.., rows, columns]`, of one rank, and a dimension of size 1 is broadcast. Every
+/// result has a row for each query or for each key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Flash {
     pub pass: FlashPass,
-    /// Whether its tiles are in workgroup memory, and not in registers.
-    pub staged: bool,
     pub causal: bool,
     pub masked: bool,
     pub dropout: bool,
     /// With several, the rows that it sums over are cut into runs, and each result holds a partial one for each run.
-    pub parts: usize,
+    pub parts: Size,
 }
 
+/// The front end records the first two, and splitting makes the others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum FlashPass {
-    /// For each query, the result and its totals.
+    /// Gives the result and its totals. Those are the log-sum-exp of each query's scores, as their maximum and the sum of
+    /// their exponentials relative to it. One number would lose the sum beside the huge scores that masks make.
     Forward,
-    /// The same, from the parts of a forward pass.
+    /// Gives the gradients of the queries, the keys and the values.
+    Backward,
+    /// Gives the result and its totals, from their parts.
     Merge,
-    /// For each query, its gradient and its summary.
+    /// Gives the gradient of the queries, and their summaries. A summary is the maximum, one over the sum, the result times
+    /// its gradient, and padding.
     QueryGradient,
-    /// For each key, its gradient and that of its value.
+    /// Gives the gradients of the keys and the values.
     KeyGradient,
-}
-
-/// A result of a pass, which has a row for each query or for each key.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum FlashPart {
-    /// As wide as a key: the gradient of the queries or of the keys.
-    KeyWide,
-    /// As wide as a value: the result, or the gradient of the values.
-    ValueWide,
-    /// The log-sum-exp of a query's scores, as their maximum and the sum of their exponentials relative to it. One
-    /// number would lose the sum beside the huge scores that masks make.
-    Totals,
-    /// What backward needs of a query: that maximum, one over that sum, the result times its gradient, and padding.
-    Summary,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,8 +44,10 @@ pub(crate) enum FlashOperand {
     Gradient,
     Totals,
     Summary,
-    /// Positions `[.., rows, 1]`: where each row lies among those of the pass's results.
-    Rows,
+    /// Positions `[.., queries, 1]`: where each query's row lies in a result.
+    QueryRows,
+    /// The same for the keys.
+    KeyRows,
     /// Positions `[.., queries, 1]`: where each query's weights start in the dropout's draw.
     Places,
     Scale,
@@ -69,10 +63,11 @@ impl Flash {
     pub fn operands(&self) -> impl Iterator<Item = FlashOperand> + use<> {
         use FlashOperand::*;
         let always: &[_] = match self.pass {
-            FlashPass::Forward => &[Query, Key, Value, Rows, Scale],
+            FlashPass::Forward => &[Query, Key, Value, QueryRows, Scale],
+            FlashPass::Backward => &[Query, Key, Value, QueryRows, KeyRows, Scale, Gradient, Result, Totals],
             FlashPass::Merge => &[Result, Totals],
-            FlashPass::QueryGradient => &[Query, Key, Value, Rows, Scale, Gradient, Result, Totals],
-            FlashPass::KeyGradient => &[Query, Key, Value, Rows, Scale, Gradient, Summary],
+            FlashPass::QueryGradient => &[Query, Key, Value, QueryRows, Scale, Gradient, Result, Totals],
+            FlashPass::KeyGradient => &[Query, Key, Value, KeyRows, Scale, Gradient, Summary],
         };
         let dropout = self.dropout.then_some([Places, Probability, Boost, Draw(0), Draw(1), Draw(2), Draw(3)]);
         always.iter().copied().chain(self.masked.then_some(Mask)).chain(dropout.into_iter().flatten())

@@ -31,6 +31,10 @@ impl Key {
         &self.0
     }
 
+    pub fn append(&mut self, other: &Key) {
+        self.0.extend_from_slice(&other.0);
+    }
+
     pub fn clear(&mut self) {
         self.0.clear();
     }
@@ -79,11 +83,19 @@ impl Hasher for Key {
 }
 
 impl Reader<'_> {
+    pub fn is_empty(&self) -> bool {
+        self.0.len() == 0
+    }
+
     pub fn take(&mut self) -> usize {
+        self.take_wide() as usize
+    }
+
+    pub fn take_wide(&mut self) -> u64 {
         let mut next = || self.0.next().copied().unwrap_or(0);
         match next() {
-            WIDE => (u64::from(next()) << 32 | u64::from(next())) as usize,
-            number => number as usize,
+            WIDE => u64::from(next()) << 32 | u64::from(next()),
+            number => number.into(),
         }
     }
 

@@ -1,9 +1,10 @@
 //! The primitives. Each reads its operands in row-major order of their layouts, and gives a row-major result.
+//!
+//! The front end records an op whole. The compiler may split it, and only then has it several `parts`.
 
-use std::sync::Arc;
-
-use super::{Custom, Flash, FlashPart, Method, Primitive};
-use crate::layout::numel;
+use super::{Custom, Flash, Method, Primitive, Resample, Size, count};
+use crate::dtype::DType;
+use crate::layout::Shape;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Op {
@@ -15,51 +16,33 @@ pub(crate) enum Op {
     Map(Function),
     /// The value that operand 0 reads, with the elements that it reads replaced by those of operand 1.
     Write,
+    /// The result with this number of the call that is operand 0.
+    Result(usize),
+
+    // The heavy ops. Each has a module in `kernels`.
     Reduce(Reduce),
     Scan(Scan),
     Contract(Contract),
     Resample(Resample),
-    /// For each window of `[planes, height, width]`, the position of its maximum in its plane.
-    WindowArgmax(Window),
-    /// Sums operand 0 into the positions that a `WindowArgmax` gave as operand 1.
-    Unpool(Window),
-    /// One pass of a stable sort of the `i32` keys `[rows, len]`: merges `ways` runs of `run` sorted positions. The
-    /// positions are operand 1, which the first pass lacks.
-    Merge {
-        run: usize,
-        ways: usize,
-    },
-    /// For keys `[rows, len]` and the positions that sort them, how many keys are below each of `0..=bins`.
-    Bounds,
-    /// Sums the rows of `[rows, len, width]` between neighbouring `Bounds` (operand 1). Operand 2, if there is one,
-    /// holds the sum of each `block` rows.
-    SegmentSum {
-        block: usize,
-    },
-    /// One of the results of factoring the `f32` matrices `[.., m, n]`. Those that follow one another with the same
-    /// operands are one kernel. Operand 1, if there is one, is an `Empty` of their own, which the kernel works in.
-    Factor {
-        method: Method,
-        part: usize,
-    },
-    /// One of the results of a pass of flash attention. Those that follow one another and read the same values are one
-    /// kernel, which takes the first one's scalars: a forward pass's totals never outlive its result, and a backward
-    /// pass reads those totals.
-    Flash {
-        flash: Flash,
-        part: FlashPart,
-    },
-    /// Solves the small triangular systems `[.., n, n]` for the right-hand sides `[.., n, k]`. With `unit`, the
-    /// diagonal counts as ones.
-    Substitute {
-        upper: bool,
-        unit: bool,
-    },
-    /// Operand `part` after a user's kernel has written to it. The parts of one call are one launch.
-    Custom {
-        call: Arc<Custom>,
-        part: usize,
-    },
+    WindowArgmax(WindowArgmax),
+    Unpool(Unpool),
+    Sort(Sort),
+    Bounds(Bounds),
+    SegmentSum(SegmentSum),
+    Substitute(Substitute),
+
+    // The heavy ops that are calls: they have a list of results, and no elements of their own.
+    Factor(Method),
+    Flash(Flash),
+    Custom(Custom),
+}
+
+/// One of the results of a call.
+#[derive(Clone)]
+pub(crate) struct Part {
+    pub number: usize,
+    pub shape: Shape,
+    pub dtype: DType,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -94,20 +77,20 @@ impl Fold {
 /// Elements seen as `[outer, len, inner]`, with the middle axis cut into chunks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Axis {
-    pub outer: usize,
-    pub len: usize,
-    pub inner: usize,
-    pub chunk: usize,
+    pub outer: Size,
+    pub len: Size,
+    pub inner: Size,
+    pub chunk: Size,
 }
 
 impl Axis {
     /// The axis that the dimensions `dims` of `shape` form, in one chunk.
-    pub fn of(shape: &[usize], dims: std::ops::Range<usize>) -> Axis {
-        let len = numel(&shape[dims.clone()]);
-        Axis { outer: numel(&shape[..dims.start]), len, inner: numel(&shape[dims.end..]), chunk: len }
+    pub fn of(shape: &[Size], dims: std::ops::Range<usize>) -> Axis {
+        let len = count(&shape[dims.clone()]);
+        Axis { outer: count(&shape[..dims.start]), len, inner: count(&shape[dims.end..]), chunk: len }
     }
 
-    pub fn parts(&self) -> usize {
+    pub fn parts(&self) -> Size {
         self.len.div_ceil(self.chunk)
     }
 }
@@ -131,7 +114,7 @@ pub(crate) struct Scan {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Contract {
     pub form: Form,
-    pub parts: usize,
+    pub parts: Size,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -165,111 +148,69 @@ pub(crate) struct Window {
     pub dilation: [usize; 2],
 }
 
-/// A separable linear map over adjacent dimensions, or its transpose. With several `parts`, which needs a single axis,
-/// the result gains a leading dimension of partial sums.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Resample {
-    pub filter: Filter,
-    pub axes: Vec<ResampleAxis>,
-    /// The elements in the dimensions after the axes.
-    pub inner: usize,
-    pub transposed: bool,
-    pub parts: usize,
-}
-
+/// For each window of `[planes, height, width]`, the position of its maximum in its plane.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Filter {
-    Nearest {
-        exact: bool,
-    },
-    Linear {
-        align_corners: bool,
-    },
-    Cubic {
-        align_corners: bool,
-    },
-    Antialiased {
-        cubic: bool,
-    },
-    /// The mean of the inputs that an output's share of the axis touches.
-    Area,
-    /// The mean of a sliding window.
-    Box {
-        count_padding: bool,
-    },
-}
+pub(crate) struct WindowArgmax(pub Window);
 
+/// Sums operand 0 into the positions that a `WindowArgmax` gave as operand 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct ResampleAxis {
-    pub input: usize,
-    pub output: usize,
-    /// The bits of the `f32` distance between neighbouring outputs, measured in inputs. For a box, its stride.
-    pub scale: u32,
-    /// A box's length and padding.
-    pub kernel: usize,
-    pub padding: usize,
+pub(crate) struct Unpool(pub Window);
+
+/// The positions that sort each row of the `i32` keys `[rows, len]`, with equal keys in their own order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Sort {
+    Whole,
+    /// One pass, which merges `ways` runs of `run` sorted positions. They are operand 1, which the first pass lacks.
+    Merge {
+        run: usize,
+        ways: Size,
+    },
 }
 
-impl ResampleAxis {
-    pub fn scale(&self) -> f64 {
-        f32::from_bits(self.scale).into()
-    }
+/// For keys `[rows, len]` and the positions that sort them, how many keys are below each of `0..=bins`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Bounds;
+
+/// Sums the rows of `[rows, len, width]` between neighbouring `Bounds` (operand 1). Operand 2, if splitting has added
+/// one, holds the sum of each block of rows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct SegmentSum;
+
+/// Solves the small triangular systems `[.., n, n]` for the right-hand sides `[.., n, k]`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Substitute {
+    pub upper: bool,
+    /// Whether the diagonal counts as ones.
+    pub unit: bool,
 }
 
-impl Resample {
-    /// The most inputs that one output reads along `axis`.
-    pub fn taps(&self, axis: &ResampleAxis) -> usize {
-        match self.filter {
-            Filter::Nearest { .. } => 1,
-            Filter::Linear { .. } => 2,
-            Filter::Cubic { .. } => 4,
-            Filter::Antialiased { cubic } => (axis.scale().max(1.0) * if cubic { 4.0 } else { 2.0 }) as usize + 2,
-            Filter::Area => axis.input / axis.output + 2,
-            Filter::Box { .. } => axis.kernel,
-        }
-    }
-
-    /// The most outputs that read one input along `axis`.
-    pub fn readers(&self, axis: &ResampleAxis) -> usize {
-        let rounding = (axis.output >> 21) + 1;
-        let estimate = (self.taps(axis) + 1) as f64 / axis.scale();
-        (estimate as usize).saturating_add(rounding).min(axis.output)
-    }
-
-    /// The most terms in one element of the result along `axis`.
-    pub fn terms(&self, axis: &ResampleAxis) -> usize {
-        if self.transposed { self.readers(axis) } else { self.taps(axis) }
-    }
+impl Substitute {
+    /// The largest `n`.
+    pub const MAX_SIDE: usize = 32;
 }
 
 impl Op {
-    /// Whether operand `index` must be read from memory, because it is read at random or many times over.
-    pub fn needs_stored(&self, index: usize) -> bool {
+    pub fn is_call(&self) -> bool {
+        matches!(self, Op::Factor(_) | Op::Flash(_) | Op::Custom(_))
+    }
+
+    /// Visits the sizes that the front end gives it. Its hash leaves them out, so a capture lists them by this.
+    pub(super) fn for_each_size(&mut self, mut visit: impl FnMut(&mut Size)) {
         match self {
-            Op::Map(Function::Take) | Op::Write | Op::Substitute { .. } => index == 0,
-            Op::Map(_) | Op::Reduce(_) | Op::Scan(_) | Op::Contract(_) => false,
-            Op::WindowArgmax(window) | Op::Unpool(window) => window.kernel != window.stride,
-            Op::Resample(resample) => {
-                resample.axes.iter().any(|axis| (axis.output > axis.input) != resample.transposed)
+            Op::Reduce(Reduce { axis, .. }) | Op::Scan(Scan { axis, .. }) => {
+                [&mut axis.outer, &mut axis.len, &mut axis.inner, &mut axis.chunk].into_iter().for_each(visit);
             }
-            Op::SegmentSum { .. } => index > 0,
-            Op::Input | Op::Empty | Op::Merge { .. } | Op::Bounds | Op::Factor { .. } | Op::Flash { .. } => true,
-            Op::Custom { .. } => true,
+            Op::Resample(Resample { axes, inner, .. }) => {
+                visit(inner);
+                for axis in axes {
+                    let all = [&mut axis.input, &mut axis.output, &mut axis.scale, &mut axis.kernel, &mut axis.padding];
+                    all.into_iter().for_each(&mut visit);
+                }
+            }
+            Op::Custom(custom) => custom.grid.iter_mut().for_each(visit),
+            Op::Input | Op::Empty | Op::Map(_) | Op::Write | Op::Result(_) => {}
+            Op::Contract(_) | Op::WindowArgmax(_) | Op::Unpool(_) | Op::Substitute(_) => {}
+            Op::Sort(_) | Op::Bounds(_) | Op::SegmentSum(_) | Op::Factor(_) | Op::Flash(_) => {}
         }
-    }
-
-    /// Whether the two are different results of an op that has several.
-    pub fn is_sibling_of(&self, other: &Op) -> bool {
-        self != other
-            && match (self, other) {
-                (Op::Factor { method: ours, .. }, Op::Factor { method: theirs, .. }) => ours == theirs,
-                (Op::Flash { flash: ours, .. }, Op::Flash { flash: theirs, .. }) => ours == theirs,
-                _ => false,
-            }
-    }
-
-    /// Whether its result is one of the elements that it reads, or where that element is.
-    pub fn picks_an_element(&self) -> bool {
-        matches!(self, Op::Reduce(reduce) if reduce.fold.picks_an_element()) || matches!(self, Op::WindowArgmax(_))
     }
 }

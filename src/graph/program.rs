@@ -2,19 +2,19 @@
 //!
 //! Scalars and offsets are not part of it. They are numbered slots, filled in when a plan runs.
 
-use std::hash::{Hash, Hasher};
+use rustc_hash::FxHashMap;
+use smallvec::{SmallVec, smallvec};
 
-use rustc_hash::FxHasher;
-use smallvec::SmallVec;
-
-use super::Op;
+use super::{Op, Size, Sizes, count};
+use crate::backend::Limits;
 use crate::dtype::DType;
-use crate::layout::{Layout, Shape, Strides, numel};
 
 /// An instruction's place in its program, which also names its result.
 pub(crate) type Id = usize;
 /// A place among a program's run-time words.
 pub(crate) type Slot = usize;
+/// A size and its stride.
+pub(crate) type Dim = (Size, Size);
 
 /// Instructions in program order: each reads only those before it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -25,7 +25,7 @@ pub(crate) struct Program {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Inst {
     pub op: Op,
-    pub shape: Shape,
+    pub shape: Sizes,
     pub dtype: DType,
     pub sources: SmallVec<[Source; 2]>,
     /// Whether something outside the program holds the result. An input that isn't live may be overwritten.
@@ -44,35 +44,82 @@ pub(crate) enum Source {
 /// A layout whose offset is zero or is known at run time. Equal views of one storage read the same elements.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct View {
-    pub shape: Shape,
-    pub strides: Strides,
+    pub shape: Sizes,
+    pub strides: Sizes,
     pub offset: Option<Slot>,
     /// Whether the offset is a multiple of four.
     pub aligned: bool,
 }
 
 impl View {
-    pub fn dense(shape: &[usize]) -> View {
-        let Layout { shape, strides, .. } = Layout::dense(shape);
-        View { shape, strides, offset: None, aligned: true }
+    pub fn dense(shape: &[Size]) -> View {
+        let (mut strides, mut step): (Sizes, _) = (smallvec![Size::ZERO; shape.len()], Size::ONE);
+        for (stride, &size) in strides.iter_mut().zip(shape).rev() {
+            *stride = step;
+            step = size * step;
+        }
+        View { shape: shape.into(), strides, offset: None, aligned: true }
     }
 
-    pub fn numel(&self) -> usize {
-        numel(&self.shape)
+    pub fn numel(&self) -> Size {
+        count(&self.shape)
     }
 
-    pub fn dims(&self) -> impl DoubleEndedIterator<Item = (usize, isize)> + '_ {
+    pub fn dims(&self) -> impl DoubleEndedIterator<Item = Dim> + '_ {
         self.shape.iter().copied().zip(self.strides.iter().copied())
     }
 }
 
+/// Drops dimensions of size 1, and merges neighbours that one stride can walk.
+pub(crate) fn coalesce(dims: impl IntoIterator<Item = Dim>) -> SmallVec<[Dim; 4]> {
+    let mut runs: SmallVec<[Dim; 4]> = SmallVec::new();
+    for (size, stride) in dims.into_iter().filter(|&(size, _)| size != 1) {
+        match runs.last_mut() {
+            Some(outer) if outer.1 == size * stride => *outer = (outer.0 * size, stride),
+            _ => runs.push((size, stride)),
+        }
+    }
+    runs
+}
+
+impl Source {
+    pub fn view(&self) -> Option<&View> {
+        match self {
+            Source::Read(_, view) | Source::Position(view) => Some(view),
+            Source::Scalar(..) => None,
+        }
+    }
+}
+
 impl Inst {
-    pub fn len(&self) -> usize {
-        numel(&self.shape)
+    /// A value with no operands, which nothing outside holds.
+    pub fn leaf(op: Op, shape: Sizes, dtype: DType) -> Inst {
+        Inst { op, shape, dtype, sources: SmallVec::new(), live: false, forced: 0 }
     }
 
-    pub fn bytes(&self) -> usize {
+    pub fn len(&self) -> Size {
+        count(&self.shape)
+    }
+
+    pub fn bytes(&self) -> Size {
         self.len() * self.dtype.size()
+    }
+
+    /// The bindings that its buffer takes. See [`Limits::windows`].
+    pub fn windows(&self, limits: &Limits) -> usize {
+        let bytes = self.bytes();
+        if bytes <= Size::of_bytes(limits.binding_bytes) {
+            return 1;
+        }
+        bytes.div_ceil(Size::of_bytes(limits.window_bytes())).fixed()
+    }
+
+    /// The call that it is a result of, and which result it is.
+    pub fn result_of(&self) -> Option<(Id, usize)> {
+        match (&self.op, &self.sources[..]) {
+            (Op::Result(number), [Source::Read(call, _)]) => Some((*call, *number)),
+            _ => None,
+        }
     }
 
     /// Each operand that is a read, with its place among the operands.
@@ -85,17 +132,14 @@ impl Inst {
 }
 
 impl Program {
-    /// A hash that is the same for programs that differ only in their sizes.
-    pub fn outline(&self) -> u64 {
-        let mut hasher = FxHasher::default();
-        for inst in self.insts.iter().filter(|inst| inst.op != Op::Input) {
-            match &inst.op {
-                Op::Map(function) => function.hash(&mut hasher),
-                op => std::mem::discriminant(op).hash(&mut hasher),
+    /// The results of each call that has some, by the call.
+    pub fn results(&self) -> FxHashMap<Id, SmallVec<[Id; 4]>> {
+        let mut results: FxHashMap<Id, SmallVec<_>> = FxHashMap::default();
+        for (id, inst) in self.insts.iter().enumerate() {
+            if let Some((call, _)) = inst.result_of() {
+                results.entry(call).or_default().push(id);
             }
-            (inst.dtype, inst.live, inst.forced).hash(&mut hasher);
-            inst.reads().for_each(|(_, id, _)| id.hash(&mut hasher));
         }
-        hasher.finish()
+        results
     }
 }

@@ -27,14 +27,14 @@ pub(super) struct Node {
     home: Option<Arc<Buffer>>,
     /// Its place in the last capture that it was in. Only the holder of the graph lock uses it.
     pub place: AtomicUsize,
-    pub state: Mutex<State>,
+    pub state: Mutex<Progress>,
 }
 
 #[expect(
     clippy::large_enum_variant,
     reason = "nearly every value starts pending, and a box would be allocated for each"
 )]
-pub(super) enum State {
+pub(super) enum Progress {
     Pending(Recipe),
     Done(Result<Arc<Buffer>>),
     /// Its buffer has gone to a plan that holds the last use of it.
@@ -49,6 +49,8 @@ pub(crate) struct Recipe {
     pub forced: u32,
     /// Noted only while its thread is profiled.
     pub origin: Option<Box<Origin>>,
+    /// For a call, its results. It runs once, so whoever captures it takes them all.
+    pub results: Vec<WeakValue>,
 }
 
 #[derive(Clone)]
@@ -72,17 +74,17 @@ impl Value {
     #[inline(always)]
     pub fn pending_at(home: Option<Arc<Buffer>>, dtype: DType, recipe: Recipe, checks: CheckSet) -> Value {
         let len = numel(&recipe.shape);
-        let state = Mutex::new(State::Pending(recipe));
+        let state = Mutex::new(Progress::Pending(recipe));
         Value(Arc::new(Node { dtype, len, checks, home, place: AtomicUsize::new(0), state }))
     }
 
     pub fn computed(dtype: DType, len: usize, buffer: Buffer) -> Value {
-        let state = Mutex::new(State::Done(Ok(Arc::new(buffer))));
+        let state = Mutex::new(Progress::Done(Ok(Arc::new(buffer))));
         Value(Arc::new(Node { dtype, len, checks: CheckSet::default(), home: None, place: AtomicUsize::new(0), state }))
     }
 
     pub fn at_home(dtype: DType, len: usize, home: Arc<Buffer>, checks: CheckSet) -> Value {
-        let state = Mutex::new(State::Done(Ok(home.clone())));
+        let state = Mutex::new(Progress::Done(Ok(home.clone())));
         Value(Arc::new(Node { dtype, len, checks, home: Some(home), place: AtomicUsize::new(0), state }))
     }
 
@@ -111,13 +113,13 @@ impl Value {
     /// Its buffer or its failure, or `None` while it is pending.
     pub fn outcome(&self) -> Option<Result<Arc<Buffer>>> {
         match &*self.0.state.lock() {
-            State::Done(outcome) => Some(outcome.clone()),
-            State::Pending(_) | State::Spent => None,
+            Progress::Done(outcome) => Some(outcome.clone()),
+            Progress::Pending(_) | Progress::Spent => None,
         }
     }
 
     pub fn has_failed(&self) -> bool {
-        matches!(&*self.0.state.lock(), State::Done(Err(_)))
+        matches!(&*self.0.state.lock(), Progress::Done(Err(_)))
     }
 
     /// Whether the two are the same value.
@@ -128,8 +130,8 @@ impl Value {
     /// Makes a pending value fail, and returns its recipe. The graph lock must be held.
     pub fn abandon(&self, error: &Error) -> Option<Recipe> {
         let mut state = self.0.state.lock();
-        match std::mem::replace(&mut *state, State::Done(Err(error.clone()))) {
-            State::Pending(recipe) => Some(recipe),
+        match std::mem::replace(&mut *state, Progress::Done(Err(error.clone()))) {
+            Progress::Pending(recipe) => Some(recipe),
             other => {
                 *state = other;
                 None
@@ -145,22 +147,29 @@ impl Value {
     /// What a pending value was made for, if that was noted.
     pub fn origin(&self) -> Option<Origin> {
         match &*self.0.state.lock() {
-            State::Pending(recipe) => recipe.origin.as_deref().cloned(),
-            State::Done(_) | State::Spent => None,
+            Progress::Pending(recipe) => recipe.origin.as_deref().cloned(),
+            Progress::Done(_) | Progress::Spent => None,
         }
     }
 
     /// Takes the buffer away from a value that nothing will read again.
     pub fn spend(&self) -> Option<Result<Arc<Buffer>>> {
         let mut state = self.0.state.lock();
-        let outcome = if let State::Done(outcome) = &*state { Some(outcome.clone()) } else { None };
-        *state = State::Spent;
+        let outcome = if let Progress::Done(outcome) = &*state { Some(outcome.clone()) } else { None };
+        *state = Progress::Spent;
         outcome
     }
 
     /// Its operands must have another holder, as they do while they are captured, since they are dropped under its lock.
     pub fn finish(&self, outcome: Result<Arc<Buffer>>) {
-        *self.0.state.lock() = State::Done(outcome);
+        *self.0.state.lock() = Progress::Done(outcome);
+    }
+
+    /// Tells a pending call of one of its results.
+    pub fn add_result(&self, result: &Value) {
+        if let Progress::Pending(recipe) = &mut *self.0.state.lock() {
+            recipe.results.push(result.downgrade());
+        }
     }
 
     pub fn downgrade(&self) -> WeakValue {
@@ -190,12 +199,12 @@ impl Recipe {
 impl Drop for Node {
     /// Frees a chain of pending values in a loop, since recursion would overflow the stack.
     fn drop(&mut self) {
-        let State::Pending(recipe) = self.state.get_mut() else { return };
+        let Progress::Pending(recipe) = self.state.get_mut() else { return };
         let mut orphans = std::mem::take(&mut recipe.operands);
         while let Some(operand) = orphans.pop() {
             if let Operand::Read(value, _) = operand
                 && let Some(mut node) = Arc::into_inner(value.0)
-                && let State::Pending(recipe) = node.state.get_mut()
+                && let Progress::Pending(recipe) = node.state.get_mut()
             {
                 orphans.append(&mut recipe.operands);
             }

@@ -2,8 +2,7 @@
 
 use smallvec::{SmallVec, smallvec};
 
-use crate::graph::{Slot, View};
-use crate::layout::coalesce;
+use crate::graph::{Dim, Size, Sizes, Slot, Values, View, coalesce};
 
 /// Layouts applied one after another, each taking a row-major index to the next. With none, it is the identity.
 ///
@@ -15,14 +14,14 @@ pub(crate) struct Access(pub(super) Vec<Link>);
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Link {
     /// Sizes and strides, coalesced.
-    pub dims: SmallVec<[(usize, isize); 4]>,
+    pub dims: SmallVec<[Dim; 4]>,
     pub offset: Offset,
 }
 
 /// A sum of multiples of run-time words.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Offset {
-    pub terms: Vec<(Slot, isize)>,
+    pub terms: Vec<(Slot, Size)>,
     /// Whether the sum is known to be a multiple of four.
     pub aligned: bool,
 }
@@ -38,11 +37,12 @@ pub(super) enum Quad {
 
 impl Offset {
     pub fn of(view: &View) -> Offset {
-        Offset { terms: view.offset.map(|slot| (slot, 1)).into_iter().collect(), aligned: view.aligned }
+        Offset { terms: view.offset.map(|slot| (slot, Size::ONE)).into_iter().collect(), aligned: view.aligned }
     }
 
-    pub fn evaluate(&self, words: &[u32]) -> u32 {
-        self.terms.iter().fold(0, |sum, &(slot, factor)| sum.wrapping_add(words[slot].wrapping_mul(factor as u32)))
+    pub fn evaluate(&self, words: &[u32], values: &Values) -> u32 {
+        let term = |&(slot, factor): &(Slot, Size)| words[slot].wrapping_mul(values.get(factor) as u32);
+        self.terms.iter().map(term).fold(0, u32::wrapping_add)
     }
 }
 
@@ -78,9 +78,9 @@ impl Access {
     }
 
     /// The most distinct positions that `count` indices can reach.
-    pub fn reach(&self, count: usize) -> usize {
-        let distinct = |link: &Link| link.dims.iter().filter(|dim| dim.1 != 0).map(|dim| dim.0).product();
-        self.0.iter().map(distinct).fold(count, usize::min)
+    pub fn reach(&self, count: Size) -> Size {
+        let distinct = |link: &Link| link.dims.iter().filter(|dim| dim.1 != 0).map(|dim| dim.0).product::<Size>();
+        self.0.iter().map(distinct).fold(count, Size::min)
     }
 
     pub(super) fn quad(&self) -> Quad {
@@ -93,7 +93,9 @@ impl Access {
             link = merged;
         }
         // Without dimensions there is one index, 0, which stays 0.
-        if !(link.offset.terms.is_empty() && matches!(link.dims[..], [] | [(_, 1)])) {
+        let is_identity =
+            link.offset.terms.is_empty() && link.dims.len() <= 1 && link.dims.iter().all(|dim| dim.1 == 1);
+        if !is_identity {
             self.0.push(link);
         }
     }
@@ -104,7 +106,7 @@ impl Link {
     fn merge(&self, next: &Link) -> Option<Link> {
         let mut offset = next.offset.clone();
         if let [] | [_] = next.dims[..] {
-            let factor = next.dims.first().map_or(0, |dim| dim.1);
+            let factor = next.dims.first().map_or(Size::ZERO, |dim| dim.1);
             if factor != 0 {
                 offset.terms.extend(self.offset.terms.iter().map(|&(slot, own)| (slot, own * factor)));
                 offset.aligned &= self.offset.aligned || factor % 4 == 0;
@@ -119,43 +121,48 @@ impl Link {
         }
 
         // Each of our dimensions must walk along `next`'s dimensions without a carry from one into another.
-        let mut furthest: SmallVec<[usize; 4]> = smallvec![0; next.dims.len()];
-        let mut dims: SmallVec<[(usize, isize); 4]> = SmallVec::new();
+        let mut furthest: Sizes = smallvec![Size::ZERO; next.dims.len()];
+        let mut dims: SmallVec<[Dim; 4]> = SmallVec::new();
         for &(mut size, stride) in self.dims.iter().rev() {
-            let mut step = usize::try_from(stride).ok()?;
+            if stride < 0 {
+                return None;
+            }
+            let mut step = stride;
             for (&(extent, next_stride), furthest) in next.dims.iter().zip(&mut furthest).rev() {
                 if step == 0 || size == 1 {
                     break;
                 }
                 if step < extent {
                     let taken = if (size - 1) * step < extent { size } else { extent / step };
-                    *furthest += (taken - 1) * step;
+                    *furthest = *furthest + (taken - 1) * step;
                     if size % taken != 0 || *furthest >= extent {
                         return None;
                     }
-                    dims.push((taken, step as isize * next_stride));
+                    dims.push((taken, step * next_stride));
                     (size, step) = (size / taken, step * taken);
                 }
                 if size > 1 && step % extent != 0 {
                     return None;
                 }
-                step /= extent;
+                step = step / extent;
             }
             if stride != 0 && size > 1 {
                 return None;
             }
-            dims.push((size, 0));
+            dims.push((size, Size::ZERO));
         }
         Some(Link { dims: coalesce(dims.into_iter().rev()), offset })
     }
 
     fn quad(&self) -> Quad {
         let Some((&(size, stride), outer)) = self.dims.split_last() else { return Quad::Same };
-        match stride {
-            _ if !outer.is_empty() && size % 4 != 0 => Quad::Scattered,
-            0 => Quad::Same,
-            1 if self.offset.aligned && outer.iter().all(|dim| dim.1 % 4 == 0) => Quad::Adjacent,
-            _ => Quad::Scattered,
+        let is_whole = || outer.is_empty() || size % 4 == 0;
+        if stride == 0 && is_whole() {
+            Quad::Same
+        } else if stride == 1 && self.offset.aligned && is_whole() && outer.iter().all(|dim| dim.1 % 4 == 0) {
+            Quad::Adjacent
+        } else {
+            Quad::Scattered
         }
     }
 }
@@ -164,16 +171,16 @@ impl Link {
 mod tests {
     use super::*;
 
-    fn view(dims: &[(usize, isize)]) -> View {
-        let (shape, strides) = dims.iter().copied().unzip();
+    fn view(dims: &[(usize, usize)]) -> View {
+        let (shape, strides) = dims.iter().map(|&(size, stride)| (Size::from(size), Size::from(stride))).unzip();
         View { shape, strides, offset: None, aligned: true }
     }
 
-    fn locate(dims: &[(usize, isize)], mut index: usize) -> usize {
-        let term = |&(size, stride): &(usize, isize)| {
+    fn locate(dims: &[(usize, usize)], mut index: usize) -> usize {
+        let term = |&(size, stride): &(usize, usize)| {
             let digit = index % size;
             index /= size;
-            digit * stride as usize
+            digit * stride
         };
         dims.iter().rev().map(term).sum()
     }
@@ -184,7 +191,7 @@ mod tests {
         let (mut merged, mut chained) = (0, 0);
         for inner in inners {
             for code in 0..8 * 13 * 12 * 5 {
-                let outer = [(code % 8 + 1, (code / 8 % 13) as isize), (code / 104 % 12 + 1, (code / 1248) as isize)];
+                let outer = [(code % 8 + 1, code / 8 % 13), (code / 104 % 12 + 1, code / 1248)];
                 let count = outer[0].0 * outer[1].0;
                 if locate(&outer, count - 1) >= 24 {
                     continue;
@@ -192,7 +199,9 @@ mod tests {
                 let access = Access::of(&view(&outer)).then(&Access::of(&view(inner)));
                 *(if access.0.len() > 1 { &mut chained } else { &mut merged }) += 1;
                 for index in 0..count {
-                    let got = access.0.iter().fold(index, |index, link| locate(&link.dims, index));
+                    let dims =
+                        |link: &Link| link.dims.iter().map(|dim| (dim.0.fixed(), dim.1.fixed())).collect::<Vec<_>>();
+                    let got = access.0.iter().fold(index, |index, link| locate(&dims(link), index));
                     assert_eq!(got, locate(inner, locate(&outer, index)), "{outer:?} into {inner:?}");
                 }
             }

@@ -19,7 +19,7 @@ pub(super) struct Binding {
 
 /// How a hook touches a buffer.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Touch {
+pub(crate) enum Touch {
     Read,
     ReadFour,
     Write,
@@ -49,16 +49,16 @@ impl Binding {
         let mut names = self.names(limits, native_f16);
         for window in 0..self.windows {
             let suffix = if self.windows == 1 { number.to_string() } else { format!("{number}_{window}") };
-            names.insert("slot".into(), (first_slot + window).to_string());
-            names.insert("data".into(), format!("buffer_{suffix}"));
-            names.insert("n".into(), suffix);
+            names.texts.insert("slot".into(), (first_slot + window).to_string());
+            names.texts.insert("data".into(), format!("buffer_{suffix}"));
+            names.texts.insert("n".into(), suffix);
             template::expand(include_str!("../../shaders/binding.wgsl"), &names, source);
         }
         if self.windows > 1 {
-            names.insert("n".into(), number.to_string());
-            names.insert("window".into(), format!("{}u", limits.window_bytes() / self.dtype.size() as u64));
-            names.insert("windows".into(), self.windows.to_string());
-            names.insert("last".into(), (self.windows - 1).to_string());
+            names.texts.insert("n".into(), number.to_string());
+            names.texts.insert("window".into(), format!("{}u", limits.window_bytes() / self.dtype.size() as u64));
+            names.texts.insert("windows".into(), self.windows.to_string());
+            names.texts.insert("last".into(), (self.windows - 1).to_string());
             template::expand(include_str!("../../shaders/windows.wgsl"), &names, source);
         }
     }
@@ -86,7 +86,9 @@ impl Binding {
             ("unpack", if widens { "widen_f16".into() } else { format!("unpack_{}", self.dtype) }),
             ("pack", format!("pack_{}", self.dtype)),
         ];
-        let flags = flags.into_iter().map(|(name, flag)| (name, flag.to_string()));
-        flags.chain(texts).map(|(name, text)| (name.into(), text)).collect()
+        Names {
+            texts: texts.into_iter().map(|(name, text)| (name.into(), text)).collect(),
+            flags: flags.into_iter().map(|(name, holds)| (name.into(), holds)).collect(),
+        }
     }
 }

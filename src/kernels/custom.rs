@@ -1,37 +1,55 @@
 //! The launch of a user's kernel.
 
-use super::{Argument, Context, Group, Kernel};
+use smallvec::smallvec;
+
+use super::shader::Shader;
+use super::{Anchor, Argument, Code, Heavy, Kernel, Rewriter};
 use crate::backend::Trust;
-use crate::graph::{Custom, Source};
+use crate::graph::{Custom, Id, Inst, Op, Size, Source, count};
 
 /// A guess at the operations of one invocation.
-const WORK: u64 = 256;
+const WORK: usize = 256;
 
-/// The group has an output for each buffer that the kernel writes, in order.
-pub(super) fn build(call: &Custom, group: &Group, context: &Context<'_>) -> Kernel {
-    let (insts, wgsl) = (&context.program.insts, &call.wgsl);
-    let (mut kernel, mut outputs) = (Kernel::default(), group.outputs.iter());
-    let inst = &insts[group.outputs[0].value];
-    for ((_, read, _), &writes) in inst.reads().skip(1).zip(&wgsl.writable) {
-        let value = writes.then(|| outputs.next()).flatten().map_or(read, |output| output.value);
-        let bytes = insts[value].bytes() as u64;
-        *if writes { &mut kernel.bytes_written } else { &mut kernel.bytes_read } += bytes;
-        kernel.buffers.push(context.buffers[value]);
-        // So that `arrayLength` is the tensor's.
-        kernel.sizes.push(bytes.next_multiple_of(4));
+impl Heavy for Custom {
+    /// The kernel also writes the results that nobody wants, so those are added.
+    fn split_call(&self, call: Inst, mut results: Vec<Inst>, program: &mut Rewriter<'_>) -> Vec<Id> {
+        let wanted = results.len();
+        for (place, base, _) in call.reads().filter(|read| self.wgsl.writable[read.0]) {
+            if results.iter().all(|result| result.op != Op::Result(place)) {
+                let base = &program.insts[base];
+                results.push(Inst::leaf(Op::Result(place), smallvec![base.len()], base.dtype));
+            }
+        }
+        let mut ids = program.push_call(call, results);
+        ids.truncate(wanted);
+        ids
     }
-    let word = |source: &Source| if let Source::Scalar(slot, _) = source { Some(Argument::Word(*slot)) } else { None };
-    let work = call.grid.iter().fold(WORK * wgsl.invocations, |work, &count| work.saturating_mul(count.into()));
-    Kernel {
-        name: wgsl.name,
-        source: wgsl.text.clone(),
-        writable: wgsl.writable.clone(),
-        arguments: inst.sources.iter().filter_map(word).collect(),
-        grid: call.grid,
-        passes: 1,
-        work: work.min(1 << 48) + kernel.bytes_read + kernel.bytes_written,
-        candidates: 1,
-        trust: Trust::Foreign,
-        ..kernel
+
+    fn overwrites(&self, result: usize) -> Option<usize> {
+        Some(result)
+    }
+
+    fn build(&self, shader: Shader<'_>, anchor: &Anchor) -> Kernel {
+        let (context, wgsl) = (shader.context, &self.wgsl);
+        let call = context.inst(anchor.id);
+        let (mut buffers, mut visible_bytes) = (Vec::new(), Vec::new());
+        let (mut bytes_read, mut bytes_written) = (Size::ZERO, Size::ZERO);
+        for (place, read, _) in call.reads() {
+            let mut outputs = shader.group.outputs.iter().map(|output| output.value);
+            let result = outputs.find(|&value| context.inst(value).op == Op::Result(place));
+            let (bytes, total) =
+                (context.inst(read).bytes(), if result.is_some() { &mut bytes_written } else { &mut bytes_read });
+            *total = *total + bytes;
+            buffers.push(context.buffer(result.unwrap_or(read)));
+            // So that `arrayLength` is the tensor's.
+            visible_bytes.push(bytes.next_multiple_of(4));
+        }
+        let word =
+            |source: &Source| if let Source::Scalar(slot, _) = source { Some(Argument::Word(*slot)) } else { None };
+        let own_work = (count(&self.grid) * WORK * Size::of_bytes(wgsl.invocations)).min(Size::signed(1 << 48));
+        let code = Code::new(&wgsl.text, wgsl.writable.clone(), self.grid, own_work + bytes_read + bytes_written);
+        let code = Code { trust: Trust::Foreign, visible_bytes, ..code };
+        let arguments = call.sources.iter().filter_map(word).collect();
+        Kernel { bytes_read, bytes_written, ..Kernel::of_shader(wgsl.name, code, buffers, arguments) }
     }
 }

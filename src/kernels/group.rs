@@ -7,8 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::Access;
 use crate::dtype::DType;
-use crate::graph::{Axis, Cost, Exactness, Fold, Id, Op, Primitive, Slot, View};
-use crate::layout::Shape;
+use crate::graph::{Axis, Cost, Exactness, Fold, Id, Op, Primitive, Size, Sizes, Slot, View};
 
 /// A step's place in its expression.
 pub(crate) type Term = usize;
@@ -177,18 +176,20 @@ impl Expr {
     }
 
     /// The bytes that it reads when it is evaluated for `count` elements.
-    pub fn bytes_read(&self, count: usize) -> usize {
+    pub fn bytes_read(&self, count: Size) -> Size {
         // A gather at one position for all elements reads one.
-        let (mut bytes, mut varies) = (0, Vec::with_capacity(self.steps.len()));
+        let gathers = self.steps.iter().any(|(step, _)| matches!(step, Step::Take(..)));
+        let (mut bytes, mut varies) = (Size::ZERO, Vec::with_capacity(self.steps.len()));
         for (step, dtype) in &self.steps {
-            bytes += match step {
-                Step::Load(_, access) => access.reach(count) * dtype.size(),
-                Step::Take(_, position) if varies[*position] => count * dtype.size(),
-                Step::Take(..) => dtype.size(),
-                _ => 0,
-            };
+            bytes = bytes
+                + match step {
+                    Step::Load(_, access) => access.reach(count) * dtype.size(),
+                    Step::Take(_, position) if varies[*position] => count * dtype.size(),
+                    Step::Take(..) => dtype.size().into(),
+                    _ => Size::ZERO,
+                };
             varies.push(match step {
-                Step::Load(_, access) => access.reach(count) > 1,
+                Step::Load(_, access) => gathers && access.reach(count) > 1,
                 Step::Scalar(_) | Step::Take(..) | Step::Cast(_) | Step::Apply(..) => {
                     step.arguments().iter().any(|&argument| varies[argument])
                 }
@@ -201,8 +202,8 @@ impl Expr {
 
 #[derive(Debug)]
 pub(crate) struct Group {
-    /// The elements for which `body` runs. A factorisation has none: it stores each of its outputs itself.
-    pub len: usize,
+    /// The elements for which `body` runs. A call has none: it stores each of its results itself.
+    pub len: Size,
     pub anchor: Option<Anchor>,
     /// Every invocation does all of its loads before any of its stores.
     pub body: Expr,
@@ -215,8 +216,9 @@ pub(crate) struct Group {
 /// The heavy op of a group.
 #[derive(Debug)]
 pub(crate) struct Anchor {
+    pub id: Id,
     pub op: Op,
-    pub shape: Shape,
+    pub shape: Sizes,
     pub operands: Vec<Prologue>,
 }
 
@@ -238,6 +240,12 @@ pub(crate) struct Output {
     pub base: Option<Id>,
     /// Whether its term is one of the sweep, and not of the body.
     pub swept: bool,
+}
+
+impl Prologue {
+    pub fn dtype(&self) -> DType {
+        self.expr.steps()[self.expr.result].1
+    }
 }
 
 impl Group {

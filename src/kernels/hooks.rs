@@ -15,11 +15,11 @@ use super::binding::Touch;
 use super::shader::{Shader, wgsl_type};
 use super::{Access, Argument, Expr, Output, Step, Term};
 use crate::dtype::DType;
-use crate::graph::Primitive;
+use crate::graph::{Dim, Primitive};
 
 /// How many elements a hook handles.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Width {
+pub(crate) enum Width {
     One,
     Four,
     /// Four, of which the last few may lie past the group's end. Buffers are padded for them.
@@ -52,8 +52,9 @@ impl Shader<'_> {
 
     /// Whether every output keeps four neighbouring elements together.
     pub fn can_store_four(&self) -> bool {
-        let whole_quads = self.group.len.is_multiple_of(4);
-        let fits = |output: &Output| output.base.is_none() || whole_quads && output.access.quad() == Quad::Adjacent;
+        let fits = |output: &Output| {
+            output.base.is_none() || output.access.quad() == Quad::Adjacent && self.group.len.is_multiple_of(4)
+        };
         self.group.outputs.iter().all(fits)
     }
 
@@ -97,8 +98,7 @@ pub(super) struct Hook<'a, 'b> {
 
 impl<'a, 'b> Hook<'a, 'b> {
     pub fn new(shader: &'a mut Shader<'b>, width: Width) -> Self {
-        let last =
-            if width == Width::FourWithTail { shader.number(shader.group.len as isize - 1) } else { String::new() };
+        let last = if width == Width::FourWithTail { shader.number(shader.group.len - 1) } else { String::new() };
         let index = |lane| match width {
             _ if lane == 0 => "i".into(),
             Width::FourWithTail => format!("min(i + {lane}u, {last})"),
@@ -150,7 +150,7 @@ impl<'a, 'b> Hook<'a, 'b> {
                 Step::Load(value, access) => self.load(*value, access),
                 Step::Take(value, position) => {
                     let read = self.shader.accessor(*value, Touch::Read);
-                    let last = self.shader.number(self.shader.context.program.insts[*value].len() as isize - 1);
+                    let last = self.shader.number(self.shader.context.inst(*value).len() - 1);
                     terms[*position].iter().map(|at| format!("{read}(min(u32({at}), {last}))")).collect()
                 }
                 Step::Cast(term) if dtype.is_float() && is_computed_integer(&expr.steps()[*term]) => {
@@ -255,9 +255,9 @@ impl<'a, 'b> Hook<'a, 'b> {
     fn follow(&mut self, link: &Link, mut index: String) -> String {
         let shader = &mut *self.shader;
         let numbers = self.numbers.entry(link.clone()).or_insert_with(|| {
-            let dim = |(d, &(size, stride)): (usize, &(usize, isize))| {
-                let size = if d == 0 { String::new() } else { shader.number(size as isize) };
-                [size, if matches!(stride, 0 | 1) { String::new() } else { format!(" * {}", shader.number(stride)) }]
+            let dim = |(d, &(size, stride)): (usize, &Dim)| {
+                let size = if d == 0 { String::new() } else { shader.number(size) };
+                [size, if stride == 0 || stride == 1 { String::new() } else { format!(" * {}", shader.number(stride)) }]
             };
             (link.dims.iter().enumerate().map(dim).collect(), shader.offset(&link.offset))
         });

@@ -1,6 +1,6 @@
 //! The autotuner's own kernels, which make up inputs and compare results on the device.
 
-use super::{Argument, Kernel};
+use super::{Argument, Code, Kernel};
 use crate::dtype::DType;
 
 const FILL: &str =
@@ -19,7 +19,7 @@ pub(crate) const COUNTS: usize = 3 * WORKGROUP * COMPARING_WORKGROUPS;
 
 /// Made-up contents for a buffer.
 #[derive(Clone, Copy)]
-pub(crate) struct Pattern {
+pub(crate) struct Filling {
     pub dtype: DType,
     pub bytes: usize,
     pub seed: u32,
@@ -44,7 +44,7 @@ impl Tally {
     }
 }
 
-impl Pattern {
+impl Filling {
     /// The kernel that writes it to its one buffer.
     pub fn fill(&self) -> Kernel {
         let workgroups = self.bytes.div_ceil(64 * WORKGROUP).clamp(1, FILLING_WORKGROUPS);
@@ -80,16 +80,8 @@ impl Pattern {
         let words = self.bytes.div_ceil(4);
         let (chunk, tail) = (words.div_ceil(workgroups), u32::MAX >> (8 * (4 * words - self.bytes)));
         let first = [words as u32, chunk as u32, self.seed, mask, base, tail, exponent];
-        Kernel {
-            name,
-            source: source.into(),
-            buffers: (0..writable.len()).collect(),
-            writable: writable.to_vec(),
-            arguments: first.into_iter().chain(last).map(Argument::Fixed).collect(),
-            grid: [workgroups as u32, 1, 1],
-            passes: 1,
-            work: 16 * words as u64,
-            ..Kernel::default()
-        }
+        let code = Code::new(source, writable.to_vec(), [workgroups, 1, 1].map(Into::into), (16 * words).into());
+        let arguments = first.into_iter().chain(last).map(Argument::constant).collect();
+        Kernel::of_shader(name, code, (0..writable.len()).collect(), arguments)
     }
 }

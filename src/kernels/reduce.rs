@@ -1,12 +1,15 @@
-//! Reductions and scans along one axis.
+//! Reductions along one axis. `sweep.rs` writes their hooks.
+
+use smallvec::smallvec;
 
 use super::access::Quad;
 use super::hooks::Width;
 use super::shader::{Launch, Shader, wgsl_type};
 use super::sweep::Sweep;
-use super::{Anchor, Feature, Kernel, Variant};
+use super::{Anchor, Feature, Heavy, Kernel, Rewriter, Variant};
 use crate::backend::Limits;
-use crate::graph::{Axis, Fold, Reduce, Scan};
+use crate::dtype::DType;
+use crate::graph::{Axis, Fold, Id, Inst, Op, Reduce, Size};
 
 const WORKGROUP: usize = 256;
 /// The most elements that one invocation folds. Longer runs would lose accuracy in a sum.
@@ -14,25 +17,86 @@ const MAX_RUN: usize = 2048;
 /// An invocation keeps its share of a row in registers between passes, if that takes at most so many rounds and words.
 const MAX_ROUNDS: usize = 8;
 const MAX_HELD: usize = 64;
-/// The elements that one invocation scans.
-pub(crate) const SCAN_CHUNK: usize = 128;
+
+impl Heavy for Reduce {
+    /// A second pass reads the results of the first as well.
+    fn bindings(&self, result: usize, _: usize) -> usize {
+        result + 1
+    }
+
+    fn split(&self, mut inst: Inst, program: &mut Rewriter<'_>) -> Id {
+        let Reduce { fold, axis } = *self;
+        let chunk = ask(chunk, &axis, program.limits, inst.forced);
+        if chunk >= axis.len {
+            return program.push(inst);
+        }
+        let (chunks, axis) = fold_chunks(&inst, fold, Axis { chunk, ..axis }, program);
+        inst.sources.truncate(usize::from(fold.gives_index()));
+        inst.sources.push(program.whole(chunks));
+        program.add(Inst { op: Op::Reduce(Reduce { fold, axis }), ..inst })
+    }
+
+    fn needs_stored(&self, _: usize) -> bool {
+        false
+    }
+
+    fn longest_run(&self) -> Option<Size> {
+        Some(self.axis.chunk)
+    }
+
+    fn picks_an_element(&self) -> bool {
+        self.fold.picks_an_element()
+    }
+
+    fn build(&self, shader: Shader<'_>, anchor: &Anchor) -> Kernel {
+        build(shader, anchor, self.axis)
+    }
+
+    fn takes_any_integers(&self) -> bool {
+        !self.fold.gives_index()
+    }
+}
+
+/// Adds the fold of each chunk of what `inst` reads, and returns it with the axis that runs over those chunks.
+pub(super) fn fold_chunks(inst: &Inst, fold: Fold, axis: Axis, program: &mut Rewriter<'_>) -> (Id, Axis) {
+    let shape = smallvec![axis.outer, axis.parts(), axis.inner];
+    let dtype = if fold.gives_index() { DType::I32 } else { inst.dtype.wide() };
+    let chunks =
+        program.push(Inst { op: Op::Reduce(Reduce { fold, axis }), shape, dtype, live: false, ..inst.clone() });
+    (chunks, Axis::of(&program.insts[chunks].shape, 1..2))
+}
+
+/// An axis whose sizes are known.
+struct Extents {
+    results: usize,
+    len: usize,
+    inner: usize,
+    chunk: usize,
+}
+
+/// What `rule` says of an axis, whose sizes may vary.
+fn ask(rule: fn(&Extents, &Limits, u32) -> usize, axis: &Axis, &limits: &Limits, forced: u32) -> Size {
+    Size::by_rule(&[axis.outer, axis.len, axis.inner, axis.chunk], move |sizes| {
+        let [outer, len, inner, chunk] = std::array::from_fn(|index| sizes[index].fixed());
+        rule(&Extents { results: outer * inner, len, inner, chunk }, &limits, forced).into()
+    })
+}
 
 fn is_for_gpu(limits: &Limits, forced: u32) -> bool {
     !limits.software || Variant::among(Variant::REDUCE, forced).is_some_and(|variant| variant != Variant::ReduceSerial)
 }
 
 /// How many invocations share each chunk. The usual batch sizes all get the same answer, and so the same kernel.
-fn lanes(axis: &Axis, limits: &Limits, forced: u32) -> usize {
-    let results = axis.outer * axis.inner;
+fn lanes(&Extents { results, inner, chunk, .. }: &Extents, limits: &Limits, forced: u32) -> usize {
     // Neighbouring invocations should read neighbouring elements: along the axis if it is the innermost, else across.
-    let team = match axis.chunk.div_ceil(4) {
+    let team = match chunk.div_ceil(4) {
         _ if results == 1 => WORKGROUP,
-        _ if axis.inner > 1 => WORKGROUP / axis.inner.next_power_of_two().min(if results <= 2048 { 8 } else { 32 }),
+        _ if inner > 1 => WORKGROUP / inner.next_power_of_two().min(if results <= 2048 { 8 } else { 32 }),
         quads @ ..=128 => quads.next_power_of_two().clamp(2, 32),
         quads => (quads.next_power_of_two() / 4).min(WORKGROUP),
     };
-    let crowded = axis.inner >= 32 && results >= 1 << 17;
-    let short = axis.chunk <= 16 && results > 2048;
+    let crowded = inner >= 32 && results >= 1 << 17;
+    let short = chunk <= 16 && results > 2048;
     match Variant::among(Variant::REDUCE, forced) {
         Some(Variant::ReduceSerial) => 1,
         None if limits.software || short || crowded => 1,
@@ -41,24 +105,26 @@ fn lanes(axis: &Axis, limits: &Limits, forced: u32) -> usize {
 }
 
 /// The chunk to which `axis` should be cut: short enough for one loop, and numerous enough to fill the device.
-pub(crate) fn chunk(axis: &Axis, limits: &Limits, forced: u32) -> usize {
+fn chunk(axis: &Extents, limits: &Limits, forced: u32) -> usize {
     let lanes = lanes(axis, limits, forced);
     // A second dispatch pays only when the first would run long on a mostly idle device.
     let (busy, least_run) = if is_for_gpu(limits, forced) { (1 << 16, 32) } else { (256, 256) };
-    let idle_parts = (busy / (axis.outer * axis.inner * lanes)).min(axis.len / (lanes * least_run));
+    let idle_parts = (busy / axis.results.saturating_mul(lanes)).min(axis.len / (lanes * least_run));
     let parts = axis.len.div_ceil(lanes * MAX_RUN).max(if idle_parts >= 8 { idle_parts } else { 1 });
     if parts == 1 { axis.len } else { axis.len.div_ceil(parts).next_multiple_of(4) }
 }
 
 /// Whether a reduction has invocations enough to take on elementwise work over all of its elements.
 pub(crate) fn can_sweep(axis: &Axis, limits: &Limits, forced: u32) -> bool {
-    let lanes = lanes(axis, limits, forced);
-    let busy = if is_for_gpu(limits, forced) { 1 << 15 } else { 32 };
-    axis.parts() == 1 && (axis.len <= 256 * lanes || axis.outer * axis.inner * lanes >= busy)
+    let rule = |axis: &Extents, limits: &Limits, forced| {
+        let (lanes, busy) = (lanes(axis, limits, forced), if is_for_gpu(limits, forced) { 1 << 15 } else { 32 });
+        usize::from(axis.chunk >= axis.len && (axis.len <= 256 * lanes || axis.results.saturating_mul(lanes) >= busy))
+    };
+    ask(rule, axis, limits, forced) == 1
 }
 
 /// Names a fold's functions, with `suffix`, for elements of the WGSL type `ty`.
-fn describe_fold(shader: &mut Shader<'_>, suffix: &str, fold: Fold, ty: &str) {
+pub(super) fn describe_fold(shader: &mut Shader<'_>, suffix: &str, fold: Fold, ty: &str) {
     let (combine, identity) = match fold {
         Fold::Sum => ("add", "zero"),
         Fold::Prod => ("mul", "one"),
@@ -67,19 +133,19 @@ fn describe_fold(shader: &mut Shader<'_>, suffix: &str, fold: Fold, ty: &str) {
         Fold::ArgMax => ("outranks_max", "lowest"),
         Fold::ArgMin => ("outranks_min", "highest"),
     };
-    shader.define(format!("T{suffix}"), ty).define(format!("indexed{suffix}"), fold.gives_index());
+    shader.define(format!("T{suffix}"), ty);
     shader.define(format!("combine{suffix}"), format!("{combine}_{ty}"));
     shader.define(format!("identity{suffix}"), format!("{identity}_{ty}"));
 }
 
-fn describe_axis(shader: &mut Shader<'_>, axis: &Axis) {
+pub(super) fn describe_axis(shader: &mut Shader<'_>, axis: &Axis) {
     shader.size("len", axis.len).size("chunk", axis.chunk);
     shader.size_or_one("inner", axis.inner).size_or_one("parts", axis.parts());
 }
 
-pub(super) fn build(mut shader: Shader<'_>, anchor: &Anchor, &Reduce { axis, .. }: &Reduce) -> Kernel {
-    let (group, limits, expr) = (shader.group, shader.context.limits, &anchor.operands[0].expr);
-    let (lanes, rows) = (lanes(&axis, limits, group.forced), axis.inner == 1);
+fn build(mut shader: Shader<'_>, anchor: &Anchor, axis: Axis) -> Kernel {
+    let (group, limits, expr) = (shader.group, shader.limits, &anchor.operands[0].expr);
+    let (lanes, rows) = (ask(lanes, &axis, limits, group.forced).fixed(), axis.inner == 1);
     let tree = Variant::among(Variant::REDUCE, group.forced) == Some(Variant::ReduceTree);
     // One short row is too little work to deserve a second kernel for the lengths that four divides.
     let vectors = rows
@@ -97,38 +163,35 @@ pub(super) fn build(mut shader: Shader<'_>, anchor: &Anchor, &Reduce { axis, .. 
 
     describe_axis(&mut shader, &axis);
     shader.size("results", group.len).constant("lanes", lanes).constant("workgroup", workgroup);
-    shader.define("team", lanes > 1);
+    shader.flag("team", lanes > 1);
     if lanes > 1 && limits.subgroups && !tree {
-        shader.rely_on(Feature::Subgroups).define("subgroups", true);
+        shader.rely_on(Feature::Subgroups).flag("subgroups", true);
     }
-    shader
-        .define("rows", rows)
-        .define("vectors", vectors)
-        .constant("width", width)
-        .constant("folds", group.folds.len());
+    shader.flag("rows", rows).flag("vectors", vectors).constant("width", width).constant("folds", group.folds.len());
     for (index, &(fold, term)) in group.folds.iter().enumerate() {
         describe_fold(&mut shader, &format!("_{index}"), fold, wgsl_type(expr.steps()[term].1));
+        shader.flag(format!("indexed_{index}"), fold.gives_index());
     }
     let sweep = Sweep::new(group, expr);
     let passes = sweep.folds().len();
     shader.constant("passes", passes);
     for (pass, folds) in sweep.folds().enumerate() {
         shader.define(format!("folds_{pass}"), folds.iter().map(usize::to_string).collect::<Vec<_>>().join(" "));
-        shader.define(format!("merges_{pass}"), lanes > 1 && !folds.is_empty());
-        shader.define(format!("last_{pass}"), pass + 1 == passes);
+        shader.flag(format!("merges_{pass}"), lanes > 1 && !folds.is_empty());
+        shader.flag(format!("last_{pass}"), pass + 1 == passes);
     }
 
     if anchor.operands.len() > 1 {
-        shader
-            .define("candidates", true)
-            .size("source_len", anchor.operands[0].view.numel() / (axis.outer * axis.inner));
+        shader.flag("candidates", true).size("source_len", anchor.operands[0].view.numel() / (axis.outer * axis.inner));
         shader.load_hook(0, Width::One).load_hook(1, Width::One);
     } else {
-        let (rounds, mut held) = (axis.chunk.div_ceil(width * lanes).next_power_of_two(), sweep.carried());
-        if lanes == 1 || rounds > MAX_ROUNDS || rounds * width * held.len() > MAX_HELD {
+        let mut held = if lanes > 1 { sweep.carried() } else { Vec::new() };
+        let rounds = axis.chunk.div_ceil(width * lanes).next_power_of_two();
+        if !held.is_empty() && (rounds > MAX_ROUNDS || rounds * width * held.len() > MAX_HELD) {
             held.clear();
         }
-        shader.define("unrolled", !held.is_empty()).constant("rounds", rounds);
+        let rounds = if held.is_empty() { 0 } else { rounds.fixed() };
+        shader.stays_in_bounds().flag("unrolled", !held.is_empty()).constant("rounds", rounds);
         sweep.write(&mut shader, if vectors { Width::Four } else { Width::One }, &held, rounds);
     }
     shader.store_hook(Width::One);
@@ -136,13 +199,4 @@ pub(super) fn build(mut shader: Shader<'_>, anchor: &Anchor, &Reduce { axis, .. 
     let name = if passes > 1 { "reduce_rows" } else { "reduce" };
     let launch = Launch { name, workgroups: group.len.div_ceil(workgroup / lanes), work };
     shader.finish(&[include_str!("../../shaders/reduce.wgsl")], launch)
-}
-
-pub(super) fn build_scan(mut shader: Shader<'_>, anchor: &Anchor, &Scan { fold, axis }: &Scan) -> Kernel {
-    let expr = &anchor.operands[0].expr;
-    describe_fold(&mut shader, "", fold, wgsl_type(expr.steps()[expr.result].1));
-    describe_axis(&mut shader, &axis);
-    shader.define("carries", anchor.operands.len() > 1).scalar_hooks();
-    let chunks = axis.outer * axis.parts() * axis.inner;
-    shader.for_each("scan", include_str!("../../shaders/scan.wgsl"), chunks, axis.chunk)
 }

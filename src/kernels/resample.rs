@@ -2,8 +2,8 @@
 
 use super::hooks::Width;
 use super::shader::Shader;
-use super::{Argument, Kernel, Variant};
-use crate::graph::{Filter, Resample, ResampleAxis};
+use super::{Anchor, Argument, Heavy, Kernel, Rewriter, Variant};
+use crate::graph::{Filter, Id, Inst, Op, Resample, ResampleAxis, Size};
 
 /// The most terms along one axis that an invocation sums.
 const MAX_TERMS: usize = 2048;
@@ -19,15 +19,36 @@ const MAX_WINDOW: usize = 20;
 
 const FILTERS: &str = include_str!("../../shaders/resample/filters.wgsl");
 
-/// The number of partial sums into which `op` must be split.
-pub(crate) fn parts(op: &Resample) -> usize {
-    match &op.axes[..] {
-        [axis] => op.terms(axis).div_ceil(MAX_TERMS),
-        _ => 1,
+impl Heavy for Resample {
+    fn split(&self, inst: Inst, program: &mut Rewriter<'_>) -> Id {
+        match &self.axes[..] {
+            [axis] if self.terms(axis) > MAX_TERMS => {
+                let parts = self.terms(axis).div_ceil(MAX_TERMS);
+                program.sum_parts(Inst { op: Op::Resample(Resample { parts, ..self.clone() }), ..inst }, parts)
+            }
+            _ => program.push(inst),
+        }
+    }
+
+    fn needs_stored(&self, _: usize) -> bool {
+        self.axes.iter().any(|axis| (axis.output > axis.input) != self.transposed)
+    }
+
+    fn build(&self, shader: Shader<'_>, _: &Anchor) -> Kernel {
+        build(shader, self)
+    }
+
+    fn takes_any_integers(&self) -> bool {
+        true
     }
 }
 
-pub(super) fn build(mut shader: Shader<'_>, op: &Resample) -> Kernel {
+/// One over the distance between outputs, or zero if they have none.
+fn inverse(scale: i64) -> f64 {
+    if scale > 0 { ResampleAxis::distance(scale).recip() } else { 0.0 }
+}
+
+fn build(mut shader: Shader<'_>, op: &Resample) -> Kernel {
     let count = shader.group.len;
     let (filter, option) = match op.filter {
         Filter::Nearest { exact } => ("nearest", exact.then_some("centred")),
@@ -38,46 +59,42 @@ pub(super) fn build(mut shader: Shader<'_>, op: &Resample) -> Kernel {
         Filter::Box { count_padding } => ("box", count_padding.then_some("count_padding")),
     };
     for flag in [Some(filter), option].into_iter().flatten() {
-        shader.define(flag, true);
+        shader.flag(flag, true);
     }
     let fixed = matches!(op.filter, Filter::Nearest { .. } | Filter::Linear { .. } | Filter::Cubic { .. });
-    shader.define("fixed_taps", fixed).define("transposed", op.transposed).define("split", op.parts > 1);
+    shader.flag("fixed_taps", fixed).flag("transposed", op.transposed);
     shader.constant("axes", op.axes.len()).size_or_one("inner", op.inner);
     shader.size("results", count / op.parts).constant("part_terms", MAX_TERMS);
     if fixed {
-        shader.constant("taps", op.taps(&op.axes[0]));
+        shader.constant("taps", op.taps(&op.axes[0]).fixed());
     }
 
     let mut pitch = op.inner;
     for (index, axis) in op.axes.iter().enumerate().rev() {
         shader.size(format!("input_{index}"), axis.input).size(format!("output_{index}"), axis.output);
-        shader.size_or_one(format!("pitch_{index}"), pitch).float(format!("scale_{index}"), axis.scale() as f32);
+        shader.size_or_one(format!("pitch_{index}"), pitch).float(format!("scale_{index}"), axis.scale);
         shader.size(format!("kernel_{index}"), axis.kernel).size(format!("padding_{index}"), axis.padding);
         // The outputs that read input `i` lie within `margin` of `i / scale`, or of the last output if that is further on.
-        let inverse = if axis.scale() > 0.0 { axis.scale().recip() } else { 0.0 };
-        shader.float(format!("inverse_{index}"), inverse as f32);
-        shader.size(format!("margin_{index}"), (op.readers(axis) + inverse.ceil() as usize + 1).min(axis.output));
-        pitch *= if op.transposed { axis.output } else { axis.input };
+        shader
+            .float(format!("inverse_{index}"), axis.scale.with(0, |scale, _| (inverse(scale) as f32).to_bits().into()));
+        let apart = axis.scale.with(0, |scale, _| inverse(scale).ceil() as i64);
+        shader.size(format!("margin_{index}"), (op.readers(axis) + apart + 1).min(axis.output));
+        pitch = pitch * if op.transposed { axis.output } else { axis.input };
     }
     shader.size("plane", pitch);
 
-    let terms = op.axes.iter().map(|axis| op.terms(axis).min(MAX_TERMS)).product::<usize>();
-    let invertible = |axis: &ResampleAxis| axis.scale() > 0.0 && axis.input.max(axis.output) <= MAX_TILED_AXIS;
+    let terms = op.axes.iter().map(|axis| op.terms(axis).min(MAX_TERMS)).product::<Size>();
+    let invertible = |axis: &ResampleAxis| axis.scale > 0 && axis.input.max(axis.output) <= MAX_TILED_AXIS;
     let wanted = Variant::among(Variant::RESAMPLE, shader.group.forced)
-        .map_or(count.saturating_mul(terms) >= WORTH_TILES, |variant| variant == Variant::ResampleTiled);
+        .map_or_else(|| fixed && count * terms >= WORTH_TILES, |variant| variant == Variant::ResampleTiled);
     if wanted && fixed && op.inner == 1 && terms <= MAX_TILED_TERMS && op.axes.iter().all(invertible) {
         return build_tiled(shader, op, terms);
     }
-    shader.scalar_hooks();
-    shader.for_each(
-        "resample",
-        &[FILTERS, include_str!("../../shaders/resample/plain.wgsl")].concat(),
-        count,
-        16 * terms,
-    )
+    shader.flag("split", op.parts > 1).scalar_hooks();
+    shader.for_each("resample", &[FILTERS, include_str!("../../shaders/resample/plain.wgsl")], count, terms * 16)
 }
 
-fn build_tiled(mut shader: Shader<'_>, op: &Resample, terms: usize) -> Kernel {
+fn build_tiled(mut shader: Shader<'_>, op: &Resample, terms: Size) -> Kernel {
     let (count, rank) = (shader.group.len, op.axes.len());
     // The lengths of an axis in the operand and in the result.
     let lengths =
@@ -87,43 +104,45 @@ fn build_tiled(mut shader: Shader<'_>, op: &Resample, terms: usize) -> Kernel {
     for (name, index) in ["x", "y", "z"].into_iter().zip((0..rank).rev()) {
         shader.define(name, index);
     }
-    shader.define("signals", rank == 1).define("volume", rank == 3).size("depth", lengths(&op.axes[0]).1);
+    shader.flag("signals", rank == 1).flag("volume", rank == 3).size("depth", lengths(&op.axes[0]).1);
     shader.size("line", line).size("width", width).size("height", height);
 
     // A window pays if it is shorter than the taps of four outputs together, or if it can be loaded by fours.
-    let (needed, taps) = (window(op, last).min(2 * MAX_WINDOW), op.taps(last));
+    let (needed, taps) = (window(op, last).min(2 * MAX_WINDOW).fixed(), op.taps(last).fixed());
     let quads = (needed + 3).div_ceil(4);
     let loads_quads =
         line % 4 == 0 && 2 * quads < needed && 4 * quads <= MAX_WINDOW && (op.transposed || quads < 2 * taps);
     let windowed = loads_quads || (needed <= MAX_WINDOW && (op.transposed || needed < 4 * taps));
-    shader.define("windowed", windowed).define("loads_quads", loads_quads).constant("window_quads", quads);
+    shader.flag("windowed", windowed).flag("loads_quads", loads_quads).constant("window_quads", quads);
     // Similar scales share a length, and so a pipeline.
     shader.constant("window", if loads_quads { 4 * quads } else { needed.next_multiple_of(2) });
     shader.constant("alignment", if loads_quads { 4 } else { 1 });
     // Beside a window the taps are seldom taken one by one, and their loop is better left rolled up.
-    let turns = if windowed { shader.argument(Argument::Fixed(taps as u32), "u32") } else { taps.to_string() };
+    let turns = if windowed { shader.argument(Argument::Number(taps.into()), "u32") } else { taps.to_string() };
     shader.define("tap_turns", turns).load_hook(0, if loads_quads { Width::Four } else { Width::One });
     let stores_quads = width % 4 == 0 && shader.can_store_four();
-    shader.define("stores_quads", stores_quads).store_hook(if stores_quads { Width::Four } else { Width::One });
+    shader.flag("stores_quads", stores_quads).store_hook(if stores_quads { Width::Four } else { Width::One });
 
     // Taller bands share more, as long as there are invocations enough to fill the device.
     let strips = count / width / height * width.div_ceil(4);
     let invocations = |band: usize| strips * height.div_ceil(band);
-    let (tallest, busy) = if shader.context.limits.software { (MAX_BAND, 1 << 9) } else { (8, 1 << 17) };
+    let (tallest, busy) = if shader.limits.software { (MAX_BAND, 1 << 9) } else { (8, 1 << 17) };
     let bands = [MAX_BAND, 16, 8, 4, 2];
     let chosen = bands.into_iter().find(|&band| band <= tallest && invocations(band) >= busy).unwrap_or(2);
-    let band = shader.candidate(chosen, bands.into_iter().filter(|&band| band < 2 * height));
+    let band = shader.candidate(chosen, bands.into_iter().filter(|&band| height * 2 > band));
     shader.size("band", band).size("bands", height.div_ceil(band)).size("quads", width.div_ceil(4));
-    let template = [FILTERS, include_str!("../../shaders/resample/tiled.wgsl")].concat();
-    shader.for_each("resample_tiled", &template, invocations(band), 16 * band * terms)
+    let templates = [FILTERS, include_str!("../../shaders/resample/tiled.wgsl")];
+    shader.for_each("resample_tiled", &templates, invocations(band), terms * 16 * band)
 }
 
 /// The most neighbouring elements of the operand that four neighbours in the result need along `axis`.
-fn window(op: &Resample, axis: &ResampleAxis) -> usize {
-    let (taps, rounding) = (op.taps(axis), axis.input as f64 / f64::from(1 << 21));
-    if op.transposed {
-        (((3 + taps) as f64 + rounding) / axis.scale() + 1.0) as usize
-    } else {
-        (3.0 * axis.scale() + rounding + (1 + taps) as f64) as usize
-    }
+fn window(op: &Resample, axis: &ResampleAxis) -> Size {
+    let transposed = op.transposed;
+    Size::by_rule(&[op.taps(axis), axis.input, axis.scale], move |sizes| {
+        let (taps, scale) = (sizes[0].fixed() as f64, ResampleAxis::distance(sizes[2].sample()));
+        let rounding = sizes[1].fixed() as f64 / f64::from(1 << 21);
+        let window =
+            if transposed { (3.0 + taps + rounding) / scale + 1.0 } else { 3.0 * scale + rounding + (1.0 + taps) };
+        Size::signed(window as i64)
+    })
 }

@@ -5,22 +5,30 @@ use std::fmt::Write;
 
 use super::binding::{Binding, Touch};
 use super::template::{self, Names};
-use super::{Argument, Context, Feature, Group, Kernel, Offset, Output};
+use super::{Argument, Code, Context, Feature, Group, Kernel, Offset, Output, Variant};
+use crate::backend::{Limits, Trust};
 use crate::dtype::DType;
-use crate::graph::{Id, View};
+use crate::graph::{Id, Size, View};
 
 /// Kernels over fewer elements than this gain nothing from constant sizes, and are shared more widely without.
 const WORTH_SPECIALIZING: usize = 1 << 14;
 
-pub(super) struct Shader<'a> {
-    pub context: &'a Context<'a>,
+pub(crate) struct Shader<'a> {
+    pub context: Context<'a>,
+    pub limits: &'a Limits,
     /// Only an elementwise kernel has several groups. Hooks are written for one at a time.
     pub groups: &'a [Group],
     pub group: &'a Group,
     /// The generated hooks.
     pub code: String,
+    /// Whether it may be written for just these sizes.
+    pub is_for_these_sizes: bool,
+    /// Whether sizes are constants in its source.
     specialize: bool,
+    is_in_bounds: bool,
     candidates: usize,
+    /// How many times it is dispatched.
+    pub passes: usize,
     relies_on: Option<Feature>,
     names: Names,
     bindings: Vec<Binding>,
@@ -31,30 +39,43 @@ pub(super) struct Shader<'a> {
 /// How a kernel is launched.
 pub(super) struct Launch {
     pub name: &'static str,
-    pub workgroups: usize,
+    pub workgroups: Size,
     /// Roughly, the operations that it does.
-    pub work: usize,
+    pub work: Size,
 }
 
 impl<'a> Shader<'a> {
-    pub fn new(groups: &'a [Group], context: &'a Context<'a>) -> Self {
+    pub fn new(groups: &'a [Group], context: Context<'a>) -> Self {
         let group = &groups[0];
         let operands = group.anchor.iter().flat_map(|anchor| &anchor.operands);
-        let largest = operands.map(|operand| operand.view.numel()).fold(group.len, usize::max);
-        let specialize = context.specialize && groups.len() == 1 && largest >= WORTH_SPECIALIZING;
+        let counts = operands.map(|operand| operand.view.numel()).chain([group.len]);
+        let is_for_these_sizes = context.options.specialize && counts.clone().all(|count| count.constant().is_some());
+        let is_large = || counts.fold(Size::ZERO, Size::max) >= WORTH_SPECIALIZING;
         Shader {
             context,
+            limits: &context.options.limits,
             groups,
             group,
             code: String::new(),
-            specialize,
+            is_for_these_sizes,
+            specialize: is_for_these_sizes && groups.len() == 1 && is_large(),
+            is_in_bounds: false,
             candidates: 1,
+            passes: 1,
             relies_on: None,
             names: Names::default(),
             bindings: vec![],
             // It is what `opaque` hides values behind.
-            arguments: vec![(Argument::Fixed(0), "u32")],
+            arguments: vec![(Argument::constant(0), "u32")],
         }
+    }
+
+    /// Promises that every index comes from sizes or is clamped, so that the driver need check none. The variants for
+    /// software adapters gain nothing by that, since such a driver checks for itself.
+    pub fn stays_in_bounds(&mut self) -> &mut Self {
+        let is_forced_to_software = Variant::among(Variant::FOR_SOFTWARE, self.groups[0].forced).is_some();
+        self.is_in_bounds = !self.limits.software && !is_forced_to_software;
+        self
     }
 
     /// Offers the autotuner some `others` beside what the rule has `chosen`, and returns the one to build. All must sum
@@ -62,7 +83,7 @@ impl<'a> Shader<'a> {
     pub fn candidate<T: PartialEq>(&mut self, chosen: T, others: impl IntoIterator<Item = T>) -> T {
         let mut others: Vec<T> = others.into_iter().filter(|other| *other != chosen).collect();
         self.candidates = 1 + others.len();
-        match self.context.candidate.checked_sub(1) {
+        match self.context.options.candidate.checked_sub(1) {
             Some(index) if index < others.len() => others.swap_remove(index),
             _ => chosen,
         }
@@ -82,11 +103,10 @@ impl<'a> Shader<'a> {
     }
 
     /// WGSL for a `u32` size or stride. A negative stride wraps, as the arithmetic on it does.
-    pub fn number(&mut self, number: isize) -> String {
-        if self.specialize {
-            format!("{}u", number as u32)
-        } else {
-            self.argument(Argument::Fixed(number as u32), "u32")
+    pub fn number(&mut self, number: Size) -> String {
+        match number.constant() {
+            Some(number) if self.specialize => format!("{}u", number as u32),
+            _ => self.argument(Argument::Number(number), "u32"),
         }
     }
 
@@ -96,7 +116,13 @@ impl<'a> Shader<'a> {
 
     /// Gives `$name` a text.
     pub fn define(&mut self, name: impl Into<Cow<'static, str>>, text: impl ToString) -> &mut Self {
-        self.names.insert(name.into(), text.to_string());
+        self.names.texts.insert(name.into(), text.to_string());
+        self
+    }
+
+    /// Sets a flag that one of its templates declares.
+    pub fn flag(&mut self, name: impl Into<Cow<'static, str>>, holds: bool) -> &mut Self {
+        self.names.flags.insert(name.into(), holds);
         self
     }
 
@@ -105,47 +131,83 @@ impl<'a> Shader<'a> {
         self.define(name, format_args!("{value}u"))
     }
 
-    /// Gives `$name` a `u32` that is part of the source only if the plan is specialised.
-    pub fn size(&mut self, name: impl Into<Cow<'static, str>>, size: usize) -> &mut Self {
-        let text = self.number(size as isize);
+    /// Gives `$name` a `u32` that is part of the source only if the kernel is specialised.
+    pub fn size(&mut self, name: impl Into<Cow<'static, str>>, size: impl Into<Size>) -> &mut Self {
+        let text = self.number(size.into());
         self.define(name, text)
     }
 
     /// Like `size`, for a number that is so often 1 that this case deserves its own source.
-    pub fn size_or_one(&mut self, name: impl Into<Cow<'static, str>>, size: usize) -> &mut Self {
+    pub fn size_or_one(&mut self, name: impl Into<Cow<'static, str>>, size: impl Into<Size>) -> &mut Self {
+        let size = size.into();
         if size == 1 { self.constant(name, 1) } else { self.size(name, size) }
     }
 
-    /// Gives `$name` an `f32` that is read at run time.
-    pub fn float(&mut self, name: impl Into<Cow<'static, str>>, value: f32) -> &mut Self {
-        let text = self.argument(Argument::Fixed(value.to_bits()), "f32");
+    /// Gives `$name` a `u32` that is never part of the source.
+    pub fn word(&mut self, name: impl Into<Cow<'static, str>>, size: impl Into<Size>) -> &mut Self {
+        let text = self.argument(Argument::Number(size.into()), "u32");
+        self.define(name, text)
+    }
+
+    /// Gives `$name` the `f32` with these bits, which is read at run time.
+    pub fn float(&mut self, name: impl Into<Cow<'static, str>>, bits: Size) -> &mut Self {
+        let text = self.argument(Argument::Number(bits), "f32");
         self.define(name, text)
     }
 
     /// The name of the function through which a hook touches `value`.
     pub fn accessor(&mut self, value: Id, touch: Touch) -> String {
-        let (buffer, inst) = (self.context.buffers[value], &self.context.program.insts[value]);
+        let (buffer, inst) = (self.context.buffer(value), self.context.inst(value));
         let index = self.bindings.iter().position(|binding| binding.buffer == buffer).unwrap_or_else(|| {
-            self.bindings.push(Binding::new(buffer, inst.dtype, self.context.limits.windows(inst.bytes() as u64)));
+            self.bindings.push(Binding::new(buffer, inst.dtype, inst.windows(self.limits)));
             self.bindings.len() - 1
         });
         format!("{}_{}", self.bindings[index].touch(touch), index + 1)
     }
 
-    pub fn finish(mut self, templates: &[&str], launch: Launch) -> Kernel {
+    /// Finishes a kernel whose templates define `each(i)`, to be run for `count` indices at about `cost` operations each.
+    pub(super) fn for_each(mut self, name: &'static str, templates: &[&str], count: Size, cost: Size) -> Kernel {
+        const WORKGROUP: usize = 128;
+        self.size("invocations", count).constant("workgroup", WORKGROUP);
+        let launch = Launch { name, workgroups: count.div_ceil(WORKGROUP), work: count * cost };
+        self.finish(&[templates, &[include_str!("../../shaders/for_each.wgsl")]].concat(), launch)
+    }
+
+    pub(super) fn finish(mut self, templates: &[&str], launch: Launch) -> Kernel {
         // Workgroups are numbered along two axes, and a kernel ignores the few that this adds.
-        let rows = launch.workgroups.div_ceil(self.context.limits.grid_axis);
-        let grid = [launch.workgroups.div_ceil(rows) as u32, rows as u32, 1];
-        let columns = if rows == 1 { "0u".into() } else { self.number(grid[0] as isize) };
+        let rows = launch.workgroups.div_ceil(self.limits.grid_axis);
+        let grid = [launch.workgroups.div_ceil(rows), rows, Size::ONE];
+        let columns = if rows == 1 { "0u".into() } else { self.number(grid[0]) };
         self.define("grid_columns", columns);
 
-        let groups = self.groups;
-        let total = |measure: &dyn Fn(&Group) -> usize| groups.iter().map(measure).sum::<usize>() as u64;
-        let work = launch.work as u64 + total(&|group| group.len * (16 + group.body.steps().len()));
-        let is_long = work > self.context.limits.long_work;
+        let work =
+            launch.work + self.groups.iter().map(|group| group.len * (16 + group.body.steps().len())).sum::<Size>();
+        let is_long = work > Size::of_bytes(self.limits.long_work);
         let first = if is_long { self.argument(Argument::FirstWorkgroup, "u32") } else { "0u".into() };
         self.define("first_workgroup", first);
 
+        let writable = self.bindings.iter().map(|binding| binding.writes).collect();
+        let code = Code {
+            trust: if self.is_in_bounds { Trust::InBounds } else { Trust::Ours },
+            windows: self.bindings.iter().map(|binding| binding.windows).collect(),
+            passes: self.passes,
+            is_long,
+            ..Code::new(&self.source(templates), writable, grid, work)
+        };
+        let bytes_read = self.groups.iter().map(bytes_read).sum();
+        let bytes_written = self.groups.iter().map(|group| self.bytes_written(group)).sum();
+        let buffers = self.bindings.iter().map(|binding| binding.buffer).collect();
+        let arguments = self.arguments.into_iter().map(|(argument, _)| argument).collect();
+        Kernel {
+            candidates: self.candidates,
+            relies_on: self.relies_on,
+            bytes_read,
+            bytes_written,
+            ..Kernel::of_shader(launch.name, code, buffers, arguments)
+        }
+    }
+
+    fn source(&self, templates: &[&str]) -> String {
         let matrices = self.relies_on == Some(Feature::Matrices);
         let mut source = String::from(if matrices { include_str!("../../shaders/matrices.wgsl") } else { "" });
         source.push_str("struct Args {\n");
@@ -156,45 +218,32 @@ impl<'a> Shader<'a> {
         template::expand(include_str!("../../shaders/common.wgsl"), &self.names, &mut source);
         let mut slot = 1;
         for (index, binding) in self.bindings.iter().enumerate() {
-            binding.declare(index + 1, slot, self.context.limits, matrices, &mut source);
+            binding.declare(index + 1, slot, self.limits, matrices, &mut source);
             slot += binding.windows;
         }
         source.push_str(&self.code);
-        for text in templates {
-            template::expand(text, &self.names, &mut source);
-        }
+        template::expand_all(templates, &self.names, &mut source);
         template::link(&mut source);
-
-        let bytes_read = total(&|group| {
-            let operands = group.anchor.iter().flat_map(|anchor| &anchor.operands);
-            let prologues: usize = operands.map(|operand| operand.expr.bytes_read(distinct(&operand.view))).sum();
-            prologues + group.body.bytes_read(group.len)
-        });
-        let bytes_written = total(&|group| {
-            let stored = |output: &Output| {
-                let inst = &self.context.program.insts[output.value];
-                if output.swept { inst.bytes() } else { group.len * inst.dtype.size() }
-            };
-            group.outputs.iter().map(stored).sum()
-        });
-        Kernel {
-            name: launch.name,
-            source,
-            buffers: self.bindings.iter().map(|binding| binding.buffer).collect(),
-            writable: self.bindings.iter().map(|binding| binding.writes).collect(),
-            windows: self.bindings.iter().map(|binding| binding.windows).collect(),
-            arguments: self.arguments.into_iter().map(|(argument, _)| argument).collect(),
-            grid,
-            passes: 1,
-            candidates: self.candidates,
-            work,
-            is_long,
-            relies_on: self.relies_on,
-            bytes_read,
-            bytes_written,
-            ..Kernel::default()
+        if self.is_in_bounds {
+            // Pipelines are cached by their sources, and whoever reads or compiles one elsewhere needs to know too.
+            source.push_str("\n// Compiled without bounds checks.\n");
         }
+        source
     }
+
+    fn bytes_written(&self, group: &Group) -> Size {
+        let stored = |output: &Output| {
+            let inst = self.context.inst(output.value);
+            if output.swept || inst.result_of().is_some() { inst.bytes() } else { group.len * inst.dtype.size() }
+        };
+        group.outputs.iter().map(stored).sum()
+    }
+}
+
+fn bytes_read(group: &Group) -> Size {
+    let operands = group.anchor.iter().flat_map(|anchor| &anchor.operands);
+    let prologues: Size = operands.map(|operand| operand.expr.bytes_read(distinct(&operand.view))).sum();
+    prologues + group.body.bytes_read(group.len)
 }
 
 /// The WGSL type in which kernels hold a dtype.
@@ -202,6 +251,6 @@ pub(super) fn wgsl_type(dtype: DType) -> &'static str {
     if dtype.is_float() { "f32" } else { "i32" }
 }
 
-fn distinct(view: &View) -> usize {
+fn distinct(view: &View) -> Size {
     view.dims().filter(|dim| dim.1 != 0).map(|dim| dim.0).product()
 }

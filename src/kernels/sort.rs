@@ -1,26 +1,49 @@
-//! Sorting, and the sums over sorted keys that stand in for float atomics.
+//! A stable merge sort, and the search in what it has sorted.
 
-use super::shader::{Shader, wgsl_type};
-use super::{Anchor, Kernel};
+use super::shader::Shader;
+use super::{Anchor, Heavy, Kernel, Rewriter};
+use crate::graph::{Bounds, Id, Inst, Op, Sort};
 
-pub(super) fn build_merge(mut shader: Shader<'_>, anchor: &Anchor, run: usize, ways: usize) -> Kernel {
-    let count = shader.group.len;
-    shader.size("len", anchor.shape[1]).size_or_one("run", run).size("ways", ways);
-    shader.define("ordered", anchor.operands.len() > 1).scalar_hooks();
-    shader.for_each("merge", include_str!("../../shaders/merge.wgsl"), count, 16 * ways * (run.ilog2() as usize + 1))
+/// A row this short is sorted in one pass. A longer one starts from short runs, and merges a few at a time.
+const ONE_PASS: usize = 256;
+const FIRST_RUN: usize = 32;
+const WAYS: usize = 4;
+
+impl Heavy for Sort {
+    /// A pass reads the positions that the one before it gave.
+    fn bindings(&self, result: usize, _: usize) -> usize {
+        2 * result
+    }
+
+    fn split(&self, inst: Inst, program: &mut Rewriter<'_>) -> Id {
+        let len = inst.shape[1];
+        let pass = |run, ways| Inst { op: Op::Sort(Sort::Merge { run, ways }), live: false, ..inst.clone() };
+        let mut order = program.push(pass(1, if len <= ONE_PASS { len } else { FIRST_RUN.into() }));
+        let mut run = FIRST_RUN;
+        while len > ONE_PASS && len > run {
+            let mut merge = pass(run, WAYS.into());
+            merge.sources.push(program.whole(order));
+            order = program.push(merge);
+            run *= WAYS;
+        }
+        program.insts[order].live = inst.live;
+        order
+    }
+
+    fn build(&self, mut shader: Shader<'_>, anchor: &Anchor) -> Kernel {
+        let (count, len) = (shader.group.len, anchor.shape[1]);
+        let (run, ways) = if let Sort::Merge { run, ways } = *self { (run, ways) } else { (1, len) };
+        shader.size("len", len).size_or_one("run", run).size("ways", ways);
+        shader.flag("ordered", anchor.operands.len() > 1).scalar_hooks();
+        let cost = ways * 16 * (run.ilog2() as usize + 1);
+        shader.for_each("merge", &[include_str!("../../shaders/merge.wgsl")], count, cost)
+    }
 }
 
-pub(super) fn build_bounds(mut shader: Shader<'_>, anchor: &Anchor) -> Kernel {
-    let (count, len) = (shader.group.len, anchor.operands[0].view.shape[1]);
-    shader.size("len", len).size("edges", anchor.shape[1]).scalar_hooks();
-    shader.for_each("bounds", include_str!("../../shaders/bounds.wgsl"), count, 16 * (len.ilog2() as usize + 1))
-}
-
-pub(super) fn build_segment_sum(mut shader: Shader<'_>, anchor: &Anchor, block: usize) -> Kernel {
-    let (count, operand) = (shader.group.len, &anchor.operands[0]);
-    let (len, bins) = (operand.view.shape[1], anchor.shape[1]);
-    shader.size("len", len).size("bins", bins).size_or_one("width", anchor.shape[2]);
-    shader.size("block", block).size("blocks", len.div_ceil(block)).define("blocked", anchor.operands.len() > 2);
-    shader.define("T", wgsl_type(operand.expr.steps()[operand.expr.result].1)).scalar_hooks();
-    shader.for_each("segment_sum", include_str!("../../shaders/segment_sum.wgsl"), count, 8 * len.div_ceil(bins))
+impl Heavy for Bounds {
+    fn build(&self, mut shader: Shader<'_>, anchor: &Anchor) -> Kernel {
+        let (count, len) = (shader.group.len, anchor.operands[0].view.shape[1]);
+        shader.size("len", len).size("edges", anchor.shape[1]).scalar_hooks();
+        shader.for_each("bounds", &[include_str!("../../shaders/bounds.wgsl")], count, (len.ilog2() + 1) * 16)
+    }
 }

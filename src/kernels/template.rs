@@ -1,7 +1,9 @@
 //! The small preprocessor that shaders are written for.
 //!
 //! - `$name` is replaced by a value that the kernel's Rust side gives.
-//! - `#if name`, `#if !name`, `#else` and `#end` keep lines by a flag.
+//! - `#flags a b_*` declares the flags that a template takes, where `*` stands for any text. One that isn't set is false.
+//! - `#if name`, `#if !name`, `#else` and `#end` keep lines by a flag. Testing or setting a flag that isn't declared is an
+//!   error, which the shader compiler reports.
 //! - `#for i in 0..4` (or `0..$name`, or a list of words) and `#end` repeat lines, with `{i}` replaced. Drivers don't
 //!   reliably unroll loops, and an array that a loop indexes leaves the registers.
 
@@ -11,7 +13,11 @@ use std::sync::LazyLock;
 
 use rustc_hash::FxHashMap;
 
-pub(super) type Names = FxHashMap<Cow<'static, str>, String>;
+#[derive(Default)]
+pub(super) struct Names {
+    pub texts: FxHashMap<Cow<'static, str>, String>,
+    pub flags: FxHashMap<Cow<'static, str>, bool>,
+}
 
 /// A line, with what it governs if it is a directive.
 struct Piece<'a> {
@@ -23,7 +29,31 @@ struct Piece<'a> {
 /// Appends the expansion of `source`. A name without a value stays as it is, for the shader compiler to report.
 pub(super) fn expand(source: &str, names: &Names, out: &mut String) {
     let [pieces, _] = parse(&mut source.lines());
-    Expansion { names, variables: Vec::new() }.append(&pieces, out);
+    Expansion { names, declared: declared_flags(source).collect(), variables: Vec::new() }.append(&pieces, out);
+}
+
+/// Appends the expansions of a kernel's templates, which together must declare each of its flags.
+pub(super) fn expand_all(sources: &[&str], names: &Names, out: &mut String) {
+    sources.iter().for_each(|source| expand(source, names, out));
+    let declared: Vec<&str> = sources.iter().flat_map(|source| declared_flags(source)).collect();
+    names.flags.keys().for_each(|flag| check_flag(flag, &declared, out));
+}
+
+/// They come before a template's first line of code.
+fn declared_flags(source: &str) -> impl Iterator<Item = &str> {
+    let header =
+        source.lines().take_while(|line| line.is_empty() || line.starts_with("//") || line.starts_with("#flags"));
+    header.filter_map(|line| line.strip_prefix("#flags ")).flat_map(str::split_whitespace)
+}
+
+fn check_flag(flag: &str, declared: &[&str], out: &mut String) {
+    let matches = |pattern: &&str| match pattern.split_once('*') {
+        Some((start, end)) => flag.starts_with(start) && flag.ends_with(end),
+        None => flag == *pattern,
+    };
+    if !declared.iter().any(matches) {
+        out.extend(["#error: no template declares the flag ", flag, "\n"]);
+    }
 }
 
 /// Reads up to the end of the block that is open.
@@ -33,6 +63,7 @@ fn parse<'a>(lines: &mut Lines<'a>) -> [Vec<Piece<'a>>; 2] {
         match line.as_bytes().trim_ascii() {
             b"#end" => break,
             b"#else" => branch = 1,
+            directive if directive.starts_with(b"#flags ") => {}
             [b'#', ..] => branches[branch].push(Piece { line, branches: Some(parse(lines)) }),
             _ => branches[branch].push(Piece { line, branches: None }),
         }
@@ -42,6 +73,7 @@ fn parse<'a>(lines: &mut Lines<'a>) -> [Vec<Piece<'a>>; 2] {
 
 struct Expansion<'a> {
     names: &'a Names,
+    declared: Vec<&'a str>,
     /// Each open loop's variable and its item, outermost first.
     variables: Vec<(String, String)>,
 }
@@ -58,7 +90,8 @@ impl Expansion<'_> {
             self.fill(line.trim_ascii_start(), &mut directive);
             if let Some(condition) = directive.strip_prefix("#if ") {
                 let flag = condition.trim_start_matches('!');
-                let holds = self.names.get(flag).is_some_and(|value| value == "true") == (flag == condition);
+                check_flag(flag, &self.declared, out);
+                let holds = (self.names.flags.get(flag) == Some(&true)) == (flag == condition);
                 self.append(if holds { body } else { otherwise }, out);
             } else if let Some((variable, items)) = directive.trim_start_matches("#for ").split_once(" in ") {
                 let items: Vec<String> = match items.strip_prefix("0..").map(|end| end.trim_end_matches('u').parse()) {
@@ -81,7 +114,8 @@ impl Expansion<'_> {
         out.push_str(pieces.next().unwrap_or_default());
         for piece in pieces {
             let (name, rest) = piece.split_at(piece.find(|c| !is_word(c)).unwrap_or(piece.len()));
-            match self.names.get(name) {
+            let flag = || self.names.flags.get(name).map(|&holds| if holds { "true" } else { "false" });
+            match self.names.texts.get(name).map(String::as_str).or_else(flag) {
                 Some(value) => out.extend([value, rest]),
                 None => out.extend(["$", piece]),
             }
@@ -147,19 +181,25 @@ mod tests {
     use crate::dtype::DType;
     use crate::graph::Cost;
 
+    fn expanded(source: &str, flags: &[&'static str]) -> String {
+        let texts = [("n", "2u"), ("x_0", "a"), ("x_1", "b")].map(|(name, text)| (name.into(), text.into()));
+        let flags = flags.iter().map(|&flag| (flag.into(), true)).collect();
+        let mut out = String::new();
+        expand_all(&[source], &Names { texts: texts.into_iter().collect(), flags }, &mut out);
+        out
+    }
+
     #[test]
     fn directives_nest() {
-        let names: Names = [("n", "2u"), ("wide_1", "true"), ("x_0", "a"), ("x_1", "b")]
-            .into_iter()
-            .map(|(name, value)| (name.into(), value.into()))
-            .collect();
-        let mut out = String::new();
-        expand(
-            "#for i in 0..$n\n#if !wide_{i}\n$x_{i};\n#else\n#for c in x y\n$x_{i}.{c}\n#end\n#end\n#end\n$m",
-            &names,
-            &mut out,
-        );
-        assert_eq!(out, "a;\nb.x\nb.y\n$m\n");
+        let source = "#flags wide_*\n#for i in 0..$n\n#if !wide_{i}\n$x_{i};\n#else\n#for c in x y\n$x_{i}.{c}\n#end\n#end\n#end\n$m";
+        assert_eq!(expanded(source, &["wide_1"]), "a;\nb.x\nb.y\n$m\n");
+    }
+
+    #[test]
+    fn a_flag_that_is_tested_or_set_without_being_declared_is_an_error() {
+        assert_eq!(expanded("#flags wide\n#if wide\nx\n#end", &[]), "");
+        assert_eq!(expanded("#flags wide\n#if wdie\nx\n#end", &[]), "#error: no template declares the flag wdie\n");
+        assert_eq!(expanded("#flags wide", &["narrow"]), "#error: no template declares the flag narrow\n");
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use smallvec::smallvec;
 
 use crate::error::{Result, ensure};
-use crate::graph::{Contract, ConvPass, Form, Op, Window};
+use crate::graph::{Contract, ConvPass, Form, Op, Size, Window};
 use crate::layout::{MAX_ELEMENTS, Shape, check_shape, numel};
 use crate::tensor::args::{PerDim, per_dim};
 use crate::tensor::{Tensor, op};
@@ -278,7 +278,7 @@ impl Convolution {
             Tensor::zeros(shape, a)?
         } else {
             let form = Form::Conv { pass, window: self.window, groups: self.groups };
-            a.apply(Op::Contract(Contract { form, parts: 1 }), &[b], shape, a.dtype())?
+            a.apply(Op::Contract(Contract { form, parts: Size::ONE }), &[b], shape, a.dtype())?
         };
         result.gradient_for(b, [a, b], move |grad, [a, b]| match pass {
             Forward => self.run(InputGradient, a, grad, b.shape()),

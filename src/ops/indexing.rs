@@ -6,7 +6,7 @@ use smallvec::smallvec;
 
 use crate::dtype::{DType, Scalar};
 use crate::error::{Result, ensure, invalid};
-use crate::graph::Op;
+use crate::graph::{Bounds, Op};
 use crate::layout::{Shape, broadcast_shapes, check_shape, numel};
 use crate::tensor::args::Operand;
 use crate::tensor::args::sealed::Input;
@@ -173,7 +173,9 @@ impl Tensor {
         }
         let ends = self.reshape([1, -1])?.cumsum(1)?;
         let sorted = Tensor::iota(self.device(), self.numel())?.unsqueeze(0)?;
-        ends.apply(Op::Bounds, &[&sorted], &[1, slots + 1], DType::I32)?.narrow(1, 1, slots)?.into_shape(&[slots])
+        ends.apply(Op::Bounds(Bounds), &[&sorted], &[1, slots + 1], DType::I32)?
+            .narrow(1, 1, slots)?
+            .into_shape(&[slots])
     }
 
     /// A checked copy of `index`, with those that count from the end of `size` elements counted from the start.

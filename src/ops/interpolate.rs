@@ -2,7 +2,7 @@
 
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
-use crate::graph::{Filter, Op, Resample, ResampleAxis};
+use crate::graph::{Filter, Op, Resample, ResampleAxis, Size};
 use crate::layout::{Shape, check_count, numel};
 use crate::tensor::args::{PerDim, per_dim};
 use crate::tensor::{Tensor, op};
@@ -144,16 +144,15 @@ impl Resize {
         let keeps_same_size = self.antialias || !matches!(self.mode, Mode::NearestExact | Mode::Bicubic);
         let axis = |dim: usize| {
             let (input, output) = (inputs[dim], outputs[dim]);
-            let stretching = ResampleAxis::stretching(input, output);
             // The scales are rounded as PyTorch's are, since that decides which input is nearest.
             let scale = match &factors {
                 _ if self.align_corners => (input - 1) as f32 / (output - 1).max(1) as f32 * f32::from(output > 1),
                 _ if input == output && keeps_same_size => 1.0,
                 _ if output == 2 * input && self.mode == Mode::Nearest && inputs.len() == 2 => 0.5,
                 Some(factors) if self.mode != Mode::Area => factors[dim].recip() as f32,
-                _ => return stretching,
+                _ => return ResampleAxis::stretching(input, output),
             };
-            ResampleAxis { scale: scale.to_bits(), ..stretching }
+            ResampleAxis::new(input, output, scale)
         };
         Ok((0..inputs.len()).map(axis).collect())
     }
@@ -161,7 +160,7 @@ impl Resize {
 
 impl ResampleAxis {
     pub(super) fn stretching(input: usize, output: usize) -> ResampleAxis {
-        ResampleAxis { input, output, scale: (input as f32 / output as f32).to_bits(), kernel: 0, padding: 0 }
+        ResampleAxis::new(input, output, input as f32 / output as f32)
     }
 }
 
@@ -191,12 +190,11 @@ impl Tensor {
 
     /// Filters the last dimensions, one for each of `axes`.
     pub(super) fn resample(&self, filter: Filter, axes: &[ResampleAxis]) -> Result<Tensor> {
-        let joint = Resample { filter, axes: axes.into(), inner: 1, transposed: false, parts: 1 };
-        let terms = |count: fn(&Resample, &ResampleAxis) -> usize| {
-            axes.iter().map(|axis| count(&joint, axis)).fold(1, usize::saturating_mul)
-        };
+        let joint = Resample { filter, axes: axes.into(), inner: Size::ONE, transposed: false, parts: Size::ONE };
+        let terms =
+            |count: fn(&Resample, &ResampleAxis) -> Size| axes.iter().map(|axis| count(&joint, axis)).product::<Size>();
         let antialiased = matches!(filter, Filter::Antialiased { .. });
-        let longest = axes.iter().map(|axis| joint.taps(axis)).max().unwrap_or(0);
+        let longest = axes.iter().map(|axis| joint.taps(axis).fixed()).max().unwrap_or(0);
         ensure!(
             !antialiased || longest <= MAX_ANTIALIASED_TAPS,
             "an antialiased filter can span {MAX_ANTIALIASED_TAPS} inputs, not {longest}: shrink in two steps"
@@ -206,7 +204,7 @@ impl Tensor {
             return self.filtered(joint, first);
         }
         axes.iter().enumerate().rev().try_fold(self.clone(), |x, (index, &axis)| {
-            let inner = numel(&x.shape()[first + index + 1..]);
+            let inner = numel(&x.shape()[first + index + 1..]).into();
             x.filtered(Resample { axes: vec![axis], inner, ..joint }, first + index)
         })
     }
@@ -215,7 +213,7 @@ impl Tensor {
     fn filtered(&self, resample: Resample, first: usize) -> Result<Tensor> {
         let mut shape = Shape::from_slice(self.shape());
         for (size, axis) in shape[first..].iter_mut().zip(&resample.axes) {
-            *size = if resample.transposed { axis.input } else { axis.output };
+            *size = if resample.transposed { axis.input } else { axis.output }.fixed();
         }
         let result = self.apply(Op::Resample(resample.clone()), &[], &shape, self.dtype())?;
         let transpose = Resample { transposed: !resample.transposed, ..resample };

@@ -2,7 +2,7 @@
 
 use crate::autograd::unrecorded;
 use crate::error::{Result, ensure};
-use crate::graph::{Contract, Form, Op};
+use crate::graph::{Contract, Form, Op, Size};
 use crate::layout::{broadcast_shapes, numel};
 use crate::tensor::{Tensor, op};
 
@@ -76,7 +76,7 @@ impl Tensor {
             if k == 0 {
                 return Tensor::zeros(shaped(m, n), self);
             }
-            let matmul = Op::Contract(Contract { form: Form::Matmul, parts: 1 });
+            let matmul = Op::Contract(Contract { form: Form::Matmul, parts: Size::ONE });
             self.expand(shaped(m, k))?.apply(matmul, &[&other.expand(shaped(k, n))?], &shaped(m, n), self.dtype())
         })?;
         // An operand that is a transposed view gets its gradient transposed too, which spares its base a copy.

@@ -6,8 +6,7 @@ use super::scatter::FEW_TESTS;
 use crate::autograd::unrecorded;
 use crate::dtype::DType;
 use crate::error::Result;
-use crate::graph::Axis;
-use crate::layout::Shape;
+use crate::layout::{Shape, around};
 use crate::tensor::args::Operand;
 use crate::tensor::args::sealed::Input;
 use crate::tensor::{Tensor, op};
@@ -74,7 +73,7 @@ impl Tensor {
         if self.numel() == 0 {
             return Tensor::full(&shape, -1, (device, DType::I32));
         }
-        let Axis { outer, len, inner, .. } = Axis::of(self.shape(), dim..dim + 1);
+        let [outer, len, inner] = around(self.shape(), dim);
         let keys = self.reshape([outer, len, inner])?.t()?.reshape([outer * inner, len])?;
         let hits = if len == 1 || self.numel().saturating_mul(bins) <= FEW_TESTS {
             let matches = keys.unsqueeze(1)?.eq(Tensor::iota(device, bins)?.unsqueeze(1))?;

@@ -5,7 +5,7 @@ use smallvec::smallvec;
 use crate::autograd::unrecorded;
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
-use crate::graph::{Filter, Op, ResampleAxis, Window};
+use crate::graph::{Filter, Op, ResampleAxis, Unpool, Window, WindowArgmax};
 use crate::layout::Shape;
 use crate::tensor::args::{PerDim, keepdim, per_dim};
 use crate::tensor::{Tensor, op};
@@ -159,11 +159,9 @@ impl Tensor {
             ensure!(window.dilation == [1, 1], "average pooling has no dilation");
             let first = self.ndim() - 2;
             let axes = [0, 1].map(|axis| ResampleAxis {
-                input: self.shape()[first + axis],
-                output: shape[first + axis],
-                scale: (window.stride[axis] as f32).to_bits(),
-                kernel: window.kernel[axis],
-                padding: window.padding[axis],
+                kernel: window.kernel[axis].into(),
+                padding: window.padding[axis].into(),
+                ..ResampleAxis::new(self.shape()[first + axis], shape[first + axis], window.stride[axis] as f32)
             });
             self.averaged(Filter::Box { count_padding: options.count_include_pad }, &axes)
         })
@@ -225,7 +223,7 @@ impl Tensor {
     }
 
     fn window_maxima(&self, window: Window, shape: &[usize]) -> Result<Tensor> {
-        let chosen = self.apply(Op::WindowArgmax(window), &[], shape, DType::I32)?;
+        let chosen = self.apply(Op::WindowArgmax(WindowArgmax(window)), &[], shape, DType::I32)?;
         let result = unrecorded(|| self.take_from_planes(window, &chosen))?;
         result.gradient_for(self, [self, &chosen], move |grad, [x, chosen]| grad.unpool(window, chosen, x.shape()));
         Ok(result)
@@ -243,7 +241,7 @@ impl Tensor {
 
     /// The transpose of `take_from_planes`.
     fn unpool(&self, window: Window, chosen: &Tensor, shape: &[usize]) -> Result<Tensor> {
-        let result = self.apply(Op::Unpool(window), &[chosen], shape, self.dtype())?;
+        let result = self.apply(Op::Unpool(Unpool(window)), &[chosen], shape, self.dtype())?;
         result.gradient_for(self, [chosen], move |grad, [chosen]| grad.take_from_planes(window, chosen));
         Ok(result)
     }

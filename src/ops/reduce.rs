@@ -5,7 +5,7 @@ use smallvec::smallvec;
 use crate::autograd::unrecorded;
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
-use crate::graph::{Axis, Fold, Op, Operand, Reduce, Scan};
+use crate::graph::{Axis, Fold, Op, Operand, Reduce, Scan, sizes};
 use crate::layout::{Layout, Shape, check_shape};
 use crate::tensor::args::Dims;
 use crate::tensor::{Reduced, Tensor, op};
@@ -223,7 +223,7 @@ impl Tensor {
     pub(super) fn scan(&self, fold: Fold, dim: isize) -> Result<Tensor> {
         match Reduced::new(&dim, self.shape())?.dims[..] {
             [dim] => self.apply(
-                Op::Scan(Scan { fold, axis: Axis::of(self.shape(), dim..dim + 1) }),
+                Op::Scan(Scan { fold, axis: Axis::of(&sizes(self.shape()), dim..dim + 1) }),
                 &[],
                 self.shape(),
                 self.total_dtype(),
@@ -259,7 +259,7 @@ impl Tensor {
         let finest = reduced.dims.iter().map(step).filter(|&step| step > 0).min().unwrap_or(isize::MAX);
         let (outer, inner) = kept.split_at(kept.iter().rposition(|dim| step(dim) >= finest).map_or(0, |last| last + 1));
         let layout = layout.permute(&[outer, &reduced.dims, inner].concat());
-        let axis = Axis::of(&layout.shape, outer.len()..outer.len() + reduced.dims.len());
+        let axis = Axis::of(&sizes(&layout.shape), outer.len()..outer.len() + reduced.dims.len());
         let operands = smallvec![Operand::Read(self.value(), layout)];
         Ok(Tensor::from_value(
             self.device(),

@@ -6,15 +6,13 @@
 use crate::autograd::unrecorded;
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
-use crate::graph::{Axis, Fold, Op, Reduce};
-use crate::layout::Shape;
+use crate::graph::{Bounds, Op, SegmentSum};
+use crate::layout::{Shape, around};
 use crate::tensor::{Tensor, op};
 
 /// Testing every contribution is quicker than sorting when there are this few of them, or this few tests in all.
 const FEW_CONTRIBUTIONS: usize = 4;
 pub(super) const FEW_TESTS: usize = 1 << 18;
-/// With more contributions than this, long segments are summed a block at a time.
-const LEAST_BLOCKED: usize = 1024;
 
 impl Tensor {
     /// This tensor, with each element of `source` added at the same place, but with `index`'s value along `dim`.
@@ -100,7 +98,7 @@ impl Tensor {
             if self.numel() == 0 {
                 return Tensor::zeros(&shape, self);
             }
-            let Axis { outer, len, inner, .. } = Axis::of(self.shape(), dim..dim + 1);
+            let [outer, len, inner] = around(self.shape(), dim);
             let shared = index.numel() == len;
             let values = self.reshape([outer, len, inner])?;
             let keys = index.reshape(if shared { [1, len, 1] } else { [outer, len, inner] })?;
@@ -125,24 +123,16 @@ impl Tensor {
 
     /// Sums `[rows, len, width]` into `[rows, bins, width]`, by `keys` of shape `[rows, len]`.
     fn sum_by_key(&self, keys: &Tensor, bins: usize) -> Result<Tensor> {
-        let ([rows, len, width], dtype) = (self.dims()?, self.dtype().wide());
+        let ([rows, _, width], dtype) = (self.dims()?, self.dtype().wide());
         let (order, bounds) = keys.segments(bins)?;
         let sorted = self.pick(1, &order.unsqueeze(2)?)?;
-        let block = len.isqrt().next_power_of_two().max(4);
-        let (segment_sum, shape) = (Op::SegmentSum { block }, [rows, bins, width]);
-        if len < LEAST_BLOCKED {
-            return sorted.apply(segment_sum, &[&bounds], &shape, dtype);
-        }
-        let axis = Axis { outer: rows, len, inner: width, chunk: block };
-        let blocks =
-            sorted.apply(Op::Reduce(Reduce { fold: Fold::Sum, axis }), &[], &[rows, axis.parts(), width], dtype)?;
-        sorted.apply(segment_sum, &[&bounds, &blocks], &shape, dtype)
+        sorted.apply(Op::SegmentSum(SegmentSum), &[&bounds], &[rows, bins, width], dtype)
     }
 
     /// For keys `[rows, len]`: the positions that sort them, and where each of `0..=bins` starts among those.
     pub(super) fn segments(&self, bins: usize) -> Result<(Tensor, Tensor)> {
         let order = self.sorting_order()?;
-        let bounds = self.apply(Op::Bounds, &[&order], &[self.shape()[0], bins + 1], DType::I32)?;
+        let bounds = self.apply(Op::Bounds(Bounds), &[&order], &[self.shape()[0], bins + 1], DType::I32)?;
         Ok((order, bounds))
     }
 }

@@ -3,14 +3,10 @@
 use crate::autograd::unrecorded;
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
-use crate::graph::{Axis, Op, Primitive};
+use crate::graph::{Op, Primitive, Sort};
+use crate::layout::around;
 use crate::tensor::args::keepdim;
 use crate::tensor::{Reduced, Tensor, map, op};
-
-/// A row this short is sorted in one pass. A longer one starts from short runs, and merges a few at a time.
-const ONE_PASS: usize = 256;
-const FIRST_RUN: usize = 32;
-const WAYS: usize = 4;
 
 /// The direction in which elements are sorted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -64,7 +60,7 @@ impl Tensor {
                 }?;
                 // Unlike negation, this reverses the order of all integers.
                 let keys = if order == Order::Descending { keys.rsub(-1)? } else { keys };
-                let Axis { outer, len, inner, .. } = Axis::of(self.shape(), dim..dim + 1);
+                let [outer, len, inner] = around(self.shape(), dim);
                 let places = keys.view([outer, len, inner])?.t()?.reshape([outer * inner, len])?.sorting_order()?;
                 places.view([outer, inner, len])?.t()?.into_shape(self.shape())
             })
@@ -96,13 +92,6 @@ impl Tensor {
 
     /// For `i32` keys of shape `[rows, len]`, the positions that sort each row, with equal keys in their own order.
     pub(super) fn sorting_order(&self) -> Result<Tensor> {
-        let [_, len] = self.dims()?;
-        let mut run = if len <= ONE_PASS { len } else { FIRST_RUN };
-        let mut order = self.apply(Op::Merge { run: 1, ways: run }, &[], self.shape(), DType::I32)?;
-        while run < len {
-            order = self.apply(Op::Merge { run, ways: WAYS }, &[&order], self.shape(), DType::I32)?;
-            run *= WAYS;
-        }
-        Ok(order)
+        self.apply(Op::Sort(Sort::Whole), &[], self.shape(), DType::I32)
     }
 }

@@ -8,6 +8,7 @@ mod fusion;
 mod regressions;
 mod resample;
 mod rows;
+mod sizes;
 mod variants;
 mod windows;
 mod workloads;

@@ -35,7 +35,7 @@ fn fault(from: &str, to: &str, path: &str) -> Option<&'static str> {
     let is_on_tensors = from == "io" || PARTS.contains(&from) || WHOLE_RUNS.contains(&from);
     if other > own {
         Some("runs up the layers")
-    } else if FRONT_END.contains(&from) && ["backend", "compiler"].contains(&to) {
+    } else if FRONT_END.contains(&from) && ["backend", "compiler", "kernels"].contains(&to) {
         Some("lets the front end know how it runs")
     } else if PARTS.contains(&from) && PARTS.contains(&to) && from != to {
         Some("ties two parts of a run together")
@@ -99,6 +99,7 @@ fn planted_imports_are_found() {
         ("executor/run.rs", "use crate::{graph, tensor};", "has no layer"),
         ("novel/mod.rs", "use crate::error::Result;", "has no layer"),
         ("ops/conv.rs", "use crate::backend::Buffer;", "how it runs"),
+        ("ops/attention/flash.rs", "use crate::kernels::Variant;", "how it runs"),
         ("io/dict.rs", "use crate::nn::Module;", "runs up"),
         ("io/dict.rs", "use crate::checkpoints::Checkpoint;", "runs up"),
         ("data/loader.rs", "use crate::distributed::ProcessGroup;", "runs up"),

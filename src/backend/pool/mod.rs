@@ -151,6 +151,10 @@ impl Pool {
         self.make_room(0);
     }
 
+    pub fn has_limit(&self) -> bool {
+        self.state.lock().limit.is_some()
+    }
+
     /// Whether the limit leaves room for `bytes` more, once idle buffers have made way.
     pub fn make_room(&self, bytes: u64) -> bool {
         let state = self.state.lock();

@@ -1,5 +1,7 @@
 //! Finds adapters and opens one, or adopts an application's device.
 
+use std::path::Path;
+
 use wgpu::Features;
 
 use super::platforms::{Platform, matrices_of};
@@ -102,18 +104,18 @@ pub(crate) async fn open(request: &Request) -> Result<(AdapterInfo, Wgpu)> {
     let limits = limits_of(&device.limits(), device.features(), kind, &matrices, quirks);
     #[cfg(test)]
     let limits = request.adjust.map_or(limits, |adjust| adjust(limits));
-    let backend = Wgpu::new(device, queue, Some(adapter), limits, quirks)?;
+    let backend = Wgpu::new(device, queue, Some(adapter), limits, quirks, request.cache.as_deref())?;
     backend.stream.health.own_handlers();
     Ok((info, backend))
 }
 
-pub(crate) fn adopt(Adopted { device, queue, adapter }: Adopted) -> Result<(AdapterInfo, Wgpu)> {
+pub(crate) fn adopt(Adopted { device, queue, adapter }: Adopted, cache: Option<&Path>) -> Result<(AdapterInfo, Wgpu)> {
     let reported = device.adapter_info();
     let (info, quirks) = (describe(&reported), Quirks::of(&reported));
     check_limits(&info, &device.limits())?;
     let matrices = adapter.as_ref().map(matrices_of).unwrap_or_default();
     let limits = limits_of(&device.limits(), device.features(), reported.device_type, &matrices, quirks);
-    Ok((info, Wgpu::new(device, queue, adapter, limits, quirks)?))
+    Ok((info, Wgpu::new(device, queue, adapter, limits, quirks, cache)?))
 }
 
 fn check_limits(info: &AdapterInfo, granted: &wgpu::Limits) -> Result<()> {
@@ -168,7 +170,7 @@ fn limits_of(
 
 /// Those of an adapter's features that help, but for the experimental one.
 pub(crate) fn wanted_features(adapter: &wgpu::Adapter) -> Features {
-    let mut wanted = Features::SUBGROUP | Features::TIMESTAMP_QUERY | Features::SHADER_F16;
+    let mut wanted = Features::SUBGROUP | Features::TIMESTAMP_QUERY | Features::SHADER_F16 | Features::PIPELINE_CACHE;
     wanted.set(Features::SHADER_INT64, adapter.get_info().device_type == wgpu::DeviceType::Cpu);
     adapter.features() & wanted
 }

@@ -10,6 +10,7 @@ mod costs;
 mod encode;
 mod ending;
 mod health;
+mod kept;
 mod ledger;
 mod pace;
 mod pipeline;
@@ -25,6 +26,7 @@ mod tests;
 
 use std::any::Any;
 use std::ops::Range;
+use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
@@ -38,6 +40,7 @@ use self::budget::Budget;
 use self::clock::Query;
 use self::ending::Sheltered;
 use self::health::Health;
+use self::kept::KeptPipelines;
 use self::ledger::Ledger;
 use self::pipeline::Compiled;
 use self::stream::Stream;
@@ -53,6 +56,7 @@ const MAX_BIND_GROUPS: usize = 8192;
 const TENSOR_USAGE: Usages = Usages::STORAGE.union(Usages::COPY_SRC).union(Usages::COPY_DST).union(Usages::VERTEX);
 
 pub(crate) struct Wgpu {
+    kept: Option<Sheltered<KeptPipelines>>,
     stream: Arc<Stream>,
     /// Unless the device was adopted without it.
     adapter: Option<wgpu::Adapter>,
@@ -106,6 +110,7 @@ impl Wgpu {
         adapter: Option<wgpu::Adapter>,
         limits: Limits,
         quirks: Quirks,
+        cache: Option<&Path>,
     ) -> Result<Wgpu> {
         let health = Health::new(&device);
         let usage = Usages::UNIFORM | Usages::COPY_SRC | Usages::COPY_DST;
@@ -114,6 +119,7 @@ impl Wgpu {
         let ledger = health.scoped(|| needs_ledger.then(|| Ledger::new(&device, &queue)));
         let ledger = ledger.map_err(|error| health.explain(error))?;
         Ok(Wgpu {
+            kept: cache.and_then(|folder| KeptPipelines::open(&device, &health, folder)).map(Sheltered::from),
             stream: Arc::new(Stream::new(device, queue, arena, health, ledger)),
             adapter,
             limits,
@@ -207,8 +213,13 @@ impl Backend for Wgpu {
     fn compile(&self, module: &Module<'_>) -> Result<Pipeline> {
         let Stream { device, health, .. } = &*self.stream;
         health.check()?;
-        let compile = || Compiled::new(device, module, self.ids.fetch_add(1, Relaxed));
+        let cache = self.kept.as_ref().map(|kept| &kept.cache);
+        let compile = || Compiled::new(device, module, cache, self.ids.fetch_add(1, Relaxed));
         Ok(Arc::new(health.scoped(compile).map_err(|error| health.explain(error))?))
+    }
+
+    fn after_compiling(&self) {
+        self.kept.iter().for_each(|kept| ending::sheltered(|| kept.after_compiling()));
     }
 
     fn launch(&self, dispatch: &Dispatch<'_>) -> Result<()> {

@@ -15,7 +15,7 @@ pub(super) struct Compiled {
 }
 
 impl Compiled {
-    pub fn new(device: &wgpu::Device, module: &Module<'_>, id: u64) -> Compiled {
+    pub fn new(device: &wgpu::Device, module: &Module<'_>, cache: Option<&wgpu::PipelineCache>, id: u64) -> Compiled {
         let label = Some(module.name);
         let uniform_bytes = NonZeroU64::new((4 * module.words).max(1).next_multiple_of(ALIGNMENT) as u64);
         let buffers = module.writable.iter().enumerate().flat_map(|(index, &writable)| {
@@ -57,7 +57,7 @@ impl Compiled {
                 constants: &[],
                 zero_initialize_workgroup_memory: is_foreign,
             },
-            cache: None,
+            cache,
         });
         Compiled { id, pipeline, layout, uniform_bytes, writable: module.writable.into() }
     }

@@ -9,10 +9,10 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::listing::{self, dims};
 use super::{Call, KernelProfile, Profile, Run, Span};
 use crate::backend::Moment;
-use crate::compiler::{self, Action, Lowered};
+use crate::compiler::{Action, Lowered};
 use crate::executor::Device;
-use crate::executor::plans::{Executable, Launch};
-use crate::graph::{Id, Inst, Op, Program};
+use crate::executor::plan::Executable;
+use crate::graph::{Id, Inst, Op, Program, trace};
 use crate::site::Origin;
 
 /// What tells one origin from another.
@@ -21,7 +21,7 @@ type Identity = (&'static str, &'static Location<'static>, Option<String>, bool)
 /// What is known of a plan, however often it ran.
 pub(super) struct Studied<'a> {
     pub executable: &'a Executable,
-    pub lowered: Lowered,
+    pub lowered: Arc<Lowered>,
     pub runs: usize,
     /// For each action, the row of its first call.
     pub rows: Vec<Option<usize>>,
@@ -35,7 +35,7 @@ pub(super) fn profile(device: &Device, runs: &[Run], times: &[Moment]) -> Profil
     let (mut kernels, mut row_of) = (Vec::new(), FxHashMap::default());
     let (mut calls, mut times) = (Vec::new(), times.chunks_exact(2));
     for run in runs {
-        let place = *plan_of.entry(Arc::as_ptr(&run.executable)).or_insert_with(|| {
+        let place = *plan_of.entry((Arc::as_ptr(&run.executable.plan), &run.executable.values)).or_insert_with(|| {
             plans.push(Studied::new(&run.executable, device));
             plans.len() - 1
         });
@@ -64,7 +64,11 @@ pub(super) fn profile(device: &Device, runs: &[Run], times: &[Moment]) -> Profil
     let kernels: Vec<KernelProfile> = ranked.into_iter().map(|(_, kernel)| kernel).collect();
     calls.iter_mut().for_each(|call| call.kernel = rank[call.kernel]);
     plans.iter_mut().flat_map(|plan| &mut plan.rows).flatten().for_each(|row| *row = rank[*row]);
-    let plans = plans.iter().enumerate().map(|(number, plan)| listing::list(number, plan, &kernels)).collect();
+    let plans = plans
+        .iter()
+        .enumerate()
+        .map(|(number, plan)| trace(&plan.executable.values, || listing::list(number, plan, &kernels, device)).result)
+        .collect();
     Profile { adapter: device.info().clone(), timestamps: device.has_timestamps(), kernels, calls, plans }
 }
 
@@ -80,14 +84,19 @@ impl KernelProfile {
 
 impl<'a> Studied<'a> {
     fn new(executable: &'a Executable, device: &Device) -> Self {
-        let (lowered, actions) = (compiler::lower(&executable.program, &device.0.limits), &executable.actions);
-        let mut covered: Vec<Vec<Id>> = (0..actions.len()).map(|action| lowered.covers(action)).collect();
+        let (lowered, actions) = (executable.plan.lowered(&device.0.limits), &executable.plan.agenda.actions);
+        let covers =
+            |action: &Action<usize>| if let Action::Launch(launch) = action { lowered.covers(*launch) } else { vec![] };
+        let mut covered: Vec<Vec<Id>> = actions.iter().map(covers).collect();
         // A copy is made for a write in the next launch that uses its target.
         for (place, action) in actions.iter().enumerate() {
             let Action::Copy { to, .. } = action else { continue };
-            let uses = |action: &Action<Launch>| matches!(action, Action::Launch(launch) if launch.rule.kernel.buffers.contains(to));
+            let uses = |action: &Action<usize>| match action {
+                Action::Launch(launch) => executable.launches[*launch].rule.kernel().buffers.contains(to),
+                _ => false,
+            };
             if let Some(distance) = actions[place..].iter().position(uses) {
-                let is_write = |id: &Id| executable.program.insts[*id].op == Op::Write;
+                let is_write = |id: &Id| executable.plan.program.insts[*id].op == Op::Write;
                 covered[place] = covered[place + distance].iter().copied().filter(is_write).collect();
             }
         }
@@ -101,21 +110,22 @@ impl<'a> Studied<'a> {
         let mut seen = FxHashSet::default();
         let all = covered.iter().filter_map(|&id| run.origins.get(id)?.as_ref());
         let origins: Vec<Origin> = all.filter(|origin| seen.insert(identity(origin))).cloned().collect();
-        let (name, bytes_read, bytes_written) = match (&span.built, &self.executable.actions[span.action]) {
-            (Some(built), _) => (built.kernel.name, built.kernel.bytes_read, built.kernel.bytes_written),
-            (None, Action::Copy { bytes, .. }) => ("copy", *bytes, *bytes),
+        let Executable { plan, values, .. } = self.executable;
+        let (name, bytes_read, bytes_written) = match (&span.instance, &plan.agenda.actions[span.action]) {
+            (Some(instance), _) => (instance.kernel().name, instance.bytes_read(), instance.bytes_written()),
+            (None, Action::Copy { bytes, .. }) => ("copy", values.amount(*bytes), values.amount(*bytes)),
             (None, _) => ("copy", 0, 0),
         };
         let identities = origins.iter().map(identity).collect();
-        let (shapes, source) =
-            (shapes(&self.executable.program, covered), span.built.as_ref().map(|b| b.source.clone()));
+        let shapes = trace(values, || shapes(&plan.program, covered)).result;
+        let source = span.instance.as_ref().map(|instance| instance.kernel().source());
         let call = KernelProfile {
             name: name.into(),
             shapes,
             time: time.unwrap_or_default(),
             calls: 1,
             untimed: time.is_none().into(),
-            workgroups: span.built.as_ref().map_or(0, |built| built.kernel.workgroups()),
+            workgroups: span.instance.as_ref().map_or(0, |instance| instance.workgroups()),
             bytes_read,
             bytes_written,
             origins,
@@ -127,17 +137,19 @@ impl<'a> Studied<'a> {
 
 /// The operands and the result of the heaviest op among `covered`, or else the largest result.
 fn shapes(program: &Program, covered: &[Id]) -> String {
-    let weight = |inst: &&Inst| match inst.op {
-        Op::Map(_) | Op::Input | Op::Empty => (1, inst.len()),
-        Op::Write => (0, inst.len()),
+    let weight = |inst: &Inst| match inst.op {
+        Op::Map(_) | Op::Input | Op::Empty => (1, inst.len().fixed()),
+        Op::Write => (0, inst.len().fixed()),
         Op::Reduce(_) => (2, 0),
         _ => (3, 0),
     };
-    let Some(inst) = covered.iter().filter_map(|&id| program.insts.get(id)).max_by_key(weight) else {
-        return String::new();
-    };
-    let result = format!("{} {}", inst.dtype, dims(&inst.shape));
-    if weight(&inst).0 < 2 {
+    let Some(&id) = covered.iter().max_by_key(|&&id| weight(&program.insts[id])) else { return String::new() };
+    let inst = &program.insts[id];
+    // A call is shown with its first result.
+    let is_result = |other: &&Inst| other.result_of().is_some_and(|(call, _)| call == id);
+    let shown = inst.op.is_call().then(|| program.insts[id..].iter().find(is_result)).flatten().unwrap_or(inst);
+    let result = format!("{} {}", shown.dtype, dims(&shown.shape));
+    if weight(inst).0 < 2 {
         return result;
     }
     let operands: Vec<String> = inst.reads().map(|(_, _, view)| dims(&view.shape)).collect();

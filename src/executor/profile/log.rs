@@ -6,7 +6,8 @@ use parking_lot::Mutex;
 
 use crate::backend::Mark;
 use crate::executor::Device;
-use crate::executor::plans::{Built, Executable};
+use crate::executor::launch::Instance;
+use crate::executor::plan::Executable;
 use crate::graph::Value;
 use crate::modes::{self, Scope, ScopeKind};
 use crate::site::{self, Origin};
@@ -26,7 +27,7 @@ pub(in crate::executor) struct Span {
     /// Its place in the plan.
     pub action: usize,
     /// What was launched, which the autotuner may replace later.
-    pub built: Option<Arc<Built>>,
+    pub instance: Option<Instance>,
     pub marks: [Mark; 2],
 }
 

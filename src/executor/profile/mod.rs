@@ -111,6 +111,7 @@ impl Device {
     /// ```
     pub fn profile<T>(&self, body: impl FnOnce() -> Result<T>) -> Result<(T, Profile)> {
         check_can_block()?;
+        self.finish_specializing();
         let _measuring = self.measuring();
         let (result, runs, times) = self.logged(body)?;
         let times = wait_for(times)?;

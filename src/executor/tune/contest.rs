@@ -1,18 +1,18 @@
-//! Tunes one kernel, a step at a time. A step compiles one candidate, or starts one piece of work on the device, or
-//! takes in its result. It never waits, unless the device has no clock of its own.
+//! Tunes one kernel, a step at a time. A step runs one candidate once, or takes in what came of that, so none takes much
+//! longer than the kernel does in the program. It never waits, unless the device has no clock of its own.
 //!
-//! Each candidate must first give the results of the rule's kernel. It then meets the fastest so far in rounds.
+//! Each candidate must first give the results of the rule's kernel, on two sets of data. It then meets the fastest so far
+//! in rounds.
 
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
-use super::scratch::{Operand, Scratch};
+use super::scratch::{Scratch, ScratchBuffer};
 use crate::backend::{Download, Moment};
 use crate::error::Result;
 use crate::executor::Device;
-use crate::executor::plans::Built;
-use crate::kernels::Kernel;
+use crate::executor::launch::Instance;
 use crate::kernels::probe::Tally;
 
 /// A candidate wins a round if it takes at most this share of the champion's time.
@@ -22,28 +22,29 @@ const WINS: usize = 6;
 const LOSSES: usize = 2;
 /// A round for which the device's clock gave no time is run again, so many times in all.
 const UNTIMED_ROUNDS: usize = 4;
-/// A short kernel is repeated within a round, until it takes about this long.
-const ROUND: Duration = Duration::from_millis(1);
+/// A short kernel is repeated within a step, until it takes about this long.
+const LONGEST_RUN: Duration = Duration::from_millis(1);
 const MAX_REPEATS: usize = 64;
 /// A check counts only if one in so many of the words that the kernel wrote would have shown a mistake.
 const TELLING: u64 = 16;
 
+#[derive(Clone)]
 pub(super) struct Candidate {
     /// Its number among the kernel's candidates.
     pub number: usize,
-    pub kernel: Kernel,
-    /// How far its results may be from the rule's. Zero for our own kernels, so that tuning changes no bit.
-    pub tolerance: f32,
+    pub instance: Instance,
 }
 
 pub(super) struct Contest {
-    rule: Arc<Built>,
-    operands: Vec<Operand>,
+    rule: Instance,
+    buffers: Vec<ScratchBuffer>,
     words: Arc<[u32]>,
+    /// The next is the last.
     untried: Vec<Candidate>,
-    champion: (usize, Arc<Built>),
+    champion: Candidate,
     challenger: Option<Challenger>,
-    /// Unknown until a first round has shown how long the kernel takes.
+    /// How long a timed run should take, and how often the kernel fits in that, once a first run has shown it.
+    run_time: Duration,
     repeats: Option<usize>,
     untimed_rounds: usize,
     awaited: Option<Awaited>,
@@ -52,42 +53,54 @@ pub(super) struct Contest {
 }
 
 struct Challenger {
-    number: usize,
-    built: Arc<Built>,
-    tolerance: f32,
-    checked: bool,
+    candidate: Candidate,
+    /// The sets of data on which it has given the rule's results, and whether one of them could have shown a mistake.
+    checks: usize,
+    is_told: bool,
+    /// Whether the scratch memory holds the rule's results for the next check.
+    has_reference: bool,
+    /// The times of the champion and of the challenger, in the round that is under way.
+    times: [Option<Duration>; 2],
     wins: usize,
     losses: usize,
 }
 
 enum Awaited {
+    /// The end of the rule's run.
+    Reference(Box<dyn Download>),
     Counts(Box<dyn Download>),
-    /// The marks of the champion and of the challenger, or with `swapped`, the other way round.
-    Times {
-        times: Box<dyn Download<Moment>>,
-        swapped: bool,
+    Time {
+        marks: Box<dyn Download<Moment>>,
+        side: usize,
     },
 }
 
 pub(super) enum Progress {
     /// There is more to do. [`Contest::wait`] blocks until the next step can get on.
     Going,
-    /// The fastest candidate, and its number.
-    Won(usize, Arc<Built>),
+    Won(Candidate),
     /// The kernel makes nothing of the made-up data by which a candidate could be checked, or the clock doesn't work.
     Void,
 }
 
 impl Contest {
-    pub fn new(rule: Arc<Built>, mut candidates: Vec<Candidate>, operands: Vec<Operand>, words: Arc<[u32]>) -> Contest {
+    /// A short kernel is repeated for at most `run_time`.
+    pub fn new(
+        rule: Instance,
+        mut candidates: Vec<Candidate>,
+        buffers: Vec<ScratchBuffer>,
+        words: Arc<[u32]>,
+        run_time: Duration,
+    ) -> Contest {
         candidates.reverse();
         Contest {
-            champion: (0, rule.clone()),
+            champion: Candidate { number: 0, instance: rule.clone() },
             rule,
-            operands,
+            buffers,
             words,
             untried: candidates,
             challenger: None,
+            run_time: run_time.min(LONGEST_RUN),
             repeats: None,
             untimed_rounds: 0,
             awaited: None,
@@ -96,109 +109,129 @@ impl Contest {
         }
     }
 
+    pub fn scratch_bytes(&self) -> usize {
+        Scratch::bytes(&self.buffers)
+    }
+
     /// Whether the device is doing something for it.
     pub fn is_waiting(&self) -> bool {
         self.awaited.is_some()
     }
 
+    /// Whether its next step needs what the last one left in its memory.
+    pub fn needs_scratch(&self) -> bool {
+        self.challenger.as_ref().is_some_and(|challenger| challenger.has_reference)
+    }
+
     pub fn wait(&mut self) {
         match &mut self.awaited {
-            Some(Awaited::Counts(counts)) => counts.wait(),
-            Some(Awaited::Times { times, .. }) => times.wait(),
+            Some(Awaited::Reference(download) | Awaited::Counts(download)) => download.wait(),
+            Some(Awaited::Time { marks, .. }) => marks.wait(),
             None => {}
         }
     }
 
     /// Gives its memory back until the next step.
-    pub fn rest(&mut self) {
+    pub fn release_memory(&mut self) {
         self.scratch = None;
+        self.challenger.iter_mut().for_each(|challenger| challenger.has_reference = false);
     }
 
     pub fn step(&mut self, device: &Device) -> Result<Progress> {
         let context = &mut Context::from_waker(Waker::noop());
         match &mut self.awaited {
+            Some(Awaited::Reference(end)) => {
+                if let Poll::Ready(outcome) = end.poll(context) {
+                    self.awaited = None;
+                    outcome?;
+                }
+            }
             Some(Awaited::Counts(counts)) => {
                 if let Poll::Ready(bytes) = counts.poll(context) {
                     self.awaited = None;
-                    return Ok(self.judge_results(&bytemuck::pod_collect_to_vec(&bytes?)));
+                    return Ok(self.judge_results(Tally::of(&bytemuck::pod_collect_to_vec(&bytes?))));
                 }
             }
-            Some(Awaited::Times { times, swapped }) => {
+            Some(Awaited::Time { marks, side }) => {
                 // Reading timestamps takes a second submit.
-                if let Poll::Ready(marks) = device.aside(|| times.poll(context)) {
-                    let (marks, first) = (marks?, 2 * usize::from(*swapped));
+                if let Poll::Ready(marks) = device.aside(|| marks.poll(context)) {
+                    let (marks, side) = (marks?, *side);
                     self.awaited = None;
-                    match [first, 2 - first].map(|start| marks[start].until(marks[start + 1])) {
-                        [Some(champion), Some(challenger)] => self.judge_times([champion, challenger]),
-                        _ if self.untimed_rounds == UNTIMED_ROUNDS => return Ok(Progress::Void),
-                        _ => self.untimed_rounds += 1,
+                    match marks[0].until(marks[1]) {
+                        Some(time) => self.judge_time(side, time),
+                        None if self.untimed_rounds == UNTIMED_ROUNDS => return Ok(Progress::Void),
+                        None => self.untimed_rounds += 1,
                     }
                 }
             }
             None if self.challenger.is_some() => self.awaited = device.aside(|| self.start(device))?,
             None => {
-                let Some(Candidate { number, kernel, tolerance }) = self.untried.pop() else {
-                    return Ok(Progress::Won(self.champion.0, self.champion.1.clone()));
-                };
-                let enter = |built| Challenger { number, built, tolerance, checked: false, wins: 0, losses: 0 };
-                self.challenger = device.build_aside(kernel).ok().map(enter);
-                self.rejected += u64::from(self.challenger.is_none());
+                let Some(candidate) = self.untried.pop() else { return Ok(Progress::Won(self.champion.clone())) };
+                let (is_told, has_reference, times) = (false, false, [None; 2]);
+                self.challenger =
+                    Some(Challenger { candidate, checks: 0, is_told, has_reference, times, wins: 0, losses: 0 });
             }
         }
         Ok(Progress::Going)
     }
 
-    /// Starts the challenger's check, or its next round.
+    /// Starts one run, for the challenger's check or for a round.
     fn start(&mut self, device: &Device) -> Result<Option<Awaited>> {
-        let Some(challenger) = &self.challenger else { return Ok(None) };
+        let Some(challenger) = &mut self.challenger else { return Ok(None) };
         let scratch = match &mut self.scratch {
             Some(scratch) => scratch,
-            none => none.insert(Scratch::new(device, &self.operands)?),
+            none => none.insert(Scratch::new(device, &self.buffers)?),
         };
-        if !challenger.checked {
-            let counts = scratch.compare(device, [&self.rule, &challenger.built], &self.words, challenger.tolerance)?;
-            return Ok(Some(Awaited::Counts(counts)));
+        let instance = &challenger.candidate.instance;
+        if challenger.checks < 2 {
+            let (gentle, side) = (challenger.checks == 1, usize::from(challenger.has_reference));
+            scratch.fill(device, side, gentle)?;
+            scratch.run([&self.rule, instance][side], side, &self.words)?;
+            challenger.has_reference = side == 0;
+            return Ok(Some(match side {
+                0 => Awaited::Reference(device.backend().download(&[])?),
+                _ => Awaited::Counts(scratch.compare(device, gentle, instance.kernel().tolerance)?),
+            }));
         }
-        // Whoever runs second finds the caches warm, so they take turns. Fresh data keeps work in place from drifting
+        // Whoever runs second may find the device warmer, so they take turns. Fresh data keeps work in place from drifting
         // towards infinities or subnormal numbers.
-        let swapped = (challenger.wins + challenger.losses) % 2 == 1;
-        let mut order = [&self.champion.1, &challenger.built];
-        order.rotate_left(usize::from(swapped));
-        scratch.fill(device, true)?;
-        let mut marks = Vec::new();
-        for (side, built) in order.into_iter().enumerate() {
-            marks.extend(scratch.time(device, built, side, &self.words, self.repeats.unwrap_or(1))?);
-        }
-        Ok(Some(Awaited::Times { times: device.read_marks(&marks)?, swapped }))
+        let first = (challenger.wins + challenger.losses) % 2;
+        let side = if challenger.times[first].is_none() { first } else { 1 - first };
+        scratch.fill(device, side, true)?;
+        let runner = [&self.champion.instance, instance][side];
+        let marks = scratch.time(device, runner, side, &self.words, self.repeats.unwrap_or(1))?;
+        Ok(Some(Awaited::Time { marks: device.read_marks(&marks)?, side }))
     }
 
-    fn judge_results(&mut self, counts: &[u32]) -> Progress {
-        let (first, second) = counts.split_at(counts.len() / 2);
-        let tallies = [first, second].map(Tally::of);
-        if tallies.iter().any(|tally| tally.wrong > 0) {
+    fn judge_results(&mut self, tally: Tally) -> Progress {
+        let Some(challenger) = &mut self.challenger else { return Progress::Going };
+        challenger.checks += 1;
+        challenger.is_told |= tally.telling > 0 && tally.telling * TELLING >= tally.written;
+        if tally.wrong > 0 {
             self.challenger = None;
             self.rejected += 1;
-        } else if !tallies.iter().any(|tally| tally.telling > 0 && tally.telling * TELLING >= tally.written) {
+        } else if challenger.checks == 2 && !challenger.is_told {
             return Progress::Void;
-        } else if let Some(challenger) = &mut self.challenger {
-            challenger.checked = true;
         }
         Progress::Going
     }
 
-    fn judge_times(&mut self, [champion, time]: [Duration; 2]) {
+    fn judge_time(&mut self, side: usize, time: Duration) {
         let Some(challenger) = &mut self.challenger else { return };
-        let needed = (ROUND.div_duration_f64(champion) as usize).clamp(1, MAX_REPEATS);
+        let needed = (self.run_time.div_duration_f64(time) as usize).clamp(1, MAX_REPEATS);
         if self.repeats.is_none() && *self.repeats.insert(needed) > 1 {
             return;
         }
-        if time < champion.mul_f64(CLEAR_GAIN) {
+        challenger.times[side] = Some(time);
+        let [Some(champion), Some(own)] = challenger.times else { return };
+        challenger.times = [None; 2];
+        if own < champion.mul_f64(CLEAR_GAIN) {
             challenger.wins += 1;
         } else {
             challenger.losses += 1;
         }
         if challenger.wins == WINS {
-            self.champion = (challenger.number, challenger.built.clone());
+            self.champion = challenger.candidate.clone();
         }
         self.challenger.take_if(|challenger| challenger.wins == WINS || challenger.losses == LOSSES);
     }

@@ -1,9 +1,11 @@
 //! The autotuner: tries the other candidates of kernels that keep being launched, and puts a faster one in their place.
 //!
-//! It has no thread. It is a state machine that a thread steps for a slice of time when a blocking read has just left the
-//! device idle. That thread takes the running contest out of the shared state, so no lock is held while it works.
+//! Another thread compiles the candidates. The rest is a state machine that the program's own thread steps for a slice of
+//! time when a blocking read has just left the device idle. That thread takes the running job out of the shared state, so
+//! no lock is held while it works.
 
 mod contest;
+mod entrants;
 mod queue;
 mod scratch;
 #[cfg(test)]
@@ -11,34 +13,31 @@ mod tests;
 mod trial;
 mod verdicts;
 
-use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-use self::contest::{Candidate, Contest, Progress};
+use self::contest::{Contest, Progress};
+use self::entrants::{Entrants, Outcome, Subject};
 use self::queue::{Entry, Queue};
-use self::scratch::Operand;
 use self::trial::Trials;
-pub(super) use self::verdicts::Key;
-use self::verdicts::{Verdict, Verdicts};
+use self::verdicts::{Key, Verdict};
+pub(super) use self::verdicts::{Standing, Verdicts};
 use super::Device;
-use super::plans::{Built, Executable};
-use crate::backend::AdapterInfo;
-use crate::compiler::{self, Action, Lowered};
-use crate::disk::stable_hash;
-use crate::dtype::DType;
+use super::launch::Instance;
+use super::pipelines::{Built, Cores};
+use super::plan::Executable;
+use super::task::Task;
 use crate::error::Result;
-use crate::graph::{Op, Program};
-use crate::kernels::{Kernel, probe};
+use crate::graph::{Formulas, Values};
+use crate::kernels::Kernel;
 use crate::platform::Instant;
 use crate::site::OnExit;
 
-/// A kernel with less work than this costs little more than its launch.
-const WORTH_TUNING: u64 = 1 << 20;
-const MAX_SCRATCH_BYTES: usize = 2 * probe::MAX_BYTES;
+/// A contest keeps so much memory between slices, unless the device has a memory limit.
+const KEPT_SCRATCH_BYTES: usize = 32 << 20;
 
 /// What a device's autotuner has done. None of its work shows in [`Stats`](crate::Stats).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -54,86 +53,87 @@ pub struct TuningStats {
     pub recalled: u64,
     /// Candidates that gave other results than the kernel that they stand for, or didn't compile.
     pub rejected: u64,
-    /// Kernels that the driver has compiled for tuning.
+    /// Sizes that came after a program's first and kept recurring, and so have been given kernels of their own.
+    pub specialized: u64,
+    /// Kernels that the driver has compiled for tuning, or for such sizes.
     pub pipelines_compiled: u64,
     /// Batches of commands handed to the driver for tuning.
     pub submits: u64,
-    /// The time that tuning has taken.
+    /// The time that tuning has taken from the program's own threads.
     pub time: Duration,
 }
 
+#[derive(Default)]
 pub(super) struct Tuner {
-    enabled: bool,
-    verdicts: Verdicts,
     trials: Trials,
-    state: Mutex<State>,
+    state: Mutex<Search>,
     /// Tells that a slice has ended.
     released: Condvar,
 }
 
 #[derive(Default)]
-struct State {
+struct Search {
     queue: Queue,
-    /// Between slices, the contest that is under way.
-    running: Option<(Entry, Contest)>,
+    /// Between slices, the job that is under way.
+    job: Option<Job>,
     in_slice: bool,
+    /// When an untuned kernel was first launched after the last read.
+    busy_since: Option<Instant>,
     stats: TuningStats,
 }
 
-impl Tuner {
-    pub fn new(enabled: bool, adapter: &AdapterInfo, cache: Option<&Path>) -> Tuner {
-        let verdicts = Verdicts::new(adapter, cache.filter(|_| enabled));
-        Tuner { enabled, verdicts, trials: Trials::default(), state: Mutex::default(), released: Condvar::new() }
-    }
+/// The tuning of one kernel.
+struct Job {
+    entry: Entry,
+    phase: Phase,
+}
 
+enum Phase {
+    Compiling(Task<Entrants>),
+    Contest(Key, Box<Contest>),
+}
+
+impl Job {
+    fn contest(&mut self) -> Option<&mut Contest> {
+        if let Phase::Contest(_, contest) = &mut self.phase { Some(contest) } else { None }
+    }
+}
+
+impl Tuner {
     pub fn submits(&self) -> u64 {
         self.state.lock().stats.submits
     }
 
-    /// Puts the known winners into a new plan, and returns the places and keys of the kernels that have none yet.
-    pub fn recall(
-        &self,
-        actions: &mut [Action<Kernel>],
-        lower: impl Fn() -> Lowered,
-        specialize: bool,
-    ) -> Vec<(usize, Key)> {
-        let (mut lowered, mut untuned) = (None, Vec::new());
-        for (place, action) in actions.iter_mut().enumerate().filter(|_| self.enabled) {
-            let Action::Launch(kernel) = action else { continue };
-            if kernel.candidates < 2 || kernel.work < WORTH_TUNING {
+    pub fn count(&self, count: impl FnOnce(&mut TuningStats)) {
+        count(&mut self.state.lock().stats);
+    }
+
+    /// Counts a run of an executable's untuned kernels, and queues those that have now run twice.
+    pub fn count_run(&self, executable: &Executable, words: &[u32]) {
+        let (mut state, mut shared_words) = (self.state.lock(), None);
+        for &launch in &executable.untuned {
+            let choice = &executable.launches[launch].choice;
+            if choice.winner.get().is_some() {
                 continue;
             }
-            let key = self.verdicts.key(kernel);
-            let recalled = self.verdicts.get(key).is_some_and(|verdict| {
-                let mut winner = || winner(lowered.get_or_insert_with(&lower), place, specialize, kernel, verdict);
-                verdict.candidate == 0 || winner().map(|winner| *kernel = winner).is_some()
-            });
-            if recalled {
-                self.state.lock().stats.recalled += 1;
-            } else {
-                untuned.push((place, key));
+            state.busy_since.get_or_insert_with(Instant::now);
+            if choice.runs.fetch_add(1, Relaxed) == 1 {
+                let words = shared_words.get_or_insert_with(|| Arc::<[u32]>::from(words));
+                state.queue.add(Entry::new(executable, launch, words.clone()), Instant::now());
             }
         }
-        untuned
     }
 
-    /// Counts a run of a plan that has untuned kernels.
-    pub fn count_run(&self, executable: &Arc<Executable>, words: &[u32]) {
-        if executable.runs.fetch_add(1, Relaxed) == 1 {
-            self.state.lock().queue.add(executable, words, Instant::now());
+    pub fn release_memory(&self) {
+        if let Some(contest) = self.state.lock().job.as_mut().and_then(Job::contest) {
+            contest.release_memory();
         }
     }
-}
-
-/// The candidate that a verdict names, if this kernel has it.
-fn winner(lowered: &Lowered, action: usize, specialize: bool, rule: &Kernel, verdict: Verdict) -> Option<Kernel> {
-    let numbers = [verdict.candidate].into_iter().chain(1..rule.candidates);
-    let mut kernels = numbers.filter_map(|number| lowered.kernel(action, specialize, number));
-    kernels.find(|kernel| stable_hash(&[kernel.source.as_bytes()]) == verdict.source)
 }
 
 impl Device {
-    /// Tunes every kernel that has run twice and has no verdict yet, however long that takes.
+    /// Tunes every kernel that has run twice and has no verdict yet, however long that takes. It also waits for the kernels
+    /// that are being compiled for recurring sizes.
     ///
     /// A device tunes by itself, a little at a time. This is for a benchmark, or a program that wants its best speed
     /// from the start. Tuning changes no bit of any result, unless it gives a product to the device's library.
@@ -152,6 +152,7 @@ impl Device {
     pub fn tune(&self) -> Result<()> {
         self.check_can_time()?;
         self.synchronize()?;
+        self.finish_specializing();
         let tuner = &self.0.tuner;
         let mut state = tuner.state.lock();
         // The thread that is tuning may be waiting for this one to pump.
@@ -167,13 +168,15 @@ impl Device {
     /// What the autotuner has done so far.
     pub fn tuning_stats(&self) -> TuningStats {
         let state = self.0.tuner.state.lock();
-        TuningStats { pending: state.queue.len() as u64 + u64::from(state.running.is_some()), ..state.stats }
+        TuningStats { pending: state.queue.len() as u64 + u64::from(state.job.is_some()), ..state.stats }
     }
 
-    /// Tunes for a slice of time, if there is anything to tune and the budget allows it.
+    /// Tunes for a slice of time, if there is anything to tune and the budget allows it. The slice is half as long as the
+    /// program's own call has been, or else one step.
     pub(super) fn tune_a_little(&self) {
         let mut state = self.0.tuner.state.lock();
-        if state.in_slice || (state.queue.is_empty() && state.running.is_none()) || self.is_measured() {
+        let Some(busy_since) = state.busy_since.take() else { return };
+        if state.in_slice || (state.queue.is_empty() && state.job.is_none()) || self.is_measured() {
             return;
         }
         // The thread that pumps has frames to draw.
@@ -185,10 +188,10 @@ impl Device {
         state.queue.survey(now);
         state.in_slice = true;
         drop(state);
-        self.run_slice(Some(allowance));
+        self.run_slice(Some(allowance.min(now.duration_since(busy_since) / 2)));
     }
 
-    /// Steps contests for as long as allowed, or until nothing is left. The caller has set `in_slice`.
+    /// Steps jobs for as long as allowed, or until nothing is left. The caller has set `in_slice`.
     fn run_slice(&self, allowance: Option<Duration>) {
         let (tuner, start) = (&self.0.tuner, Instant::now());
         let _release = OnExit(|| {
@@ -198,97 +201,113 @@ impl Device {
             state.queue.spent += allowance.map_or(Duration::ZERO, |_| time);
             tuner.released.notify_all();
         });
-        let mut running = tuner.state.lock().running.take();
-        let may_go_on = || allowance.is_none_or(|allowance| start.elapsed() < allowance && !self.is_measured());
-        while running.as_ref().is_some_and(|(_, contest)| contest.is_waiting()) || may_go_on() {
-            if !self.step(&mut running, allowance.is_none()) {
+        let keeps_memory =
+            |contest: &Contest| contest.scratch_bytes() <= KEPT_SCRATCH_BYTES && !self.0.pool.has_limit();
+        let mut job = tuner.state.lock().job.take();
+        let mut longest_step = Duration::ZERO;
+        loop {
+            let step_start = Instant::now();
+            let mut has_stepped = self.step(&mut job, allowance);
+            while let Some(contest) = job.as_mut().and_then(Job::contest).filter(|contest| contest.is_waiting()) {
+                contest.wait();
+                has_stepped = self.step(&mut job, allowance);
+            }
+            longest_step = longest_step.max(step_start.elapsed());
+            let has_time =
+                allowance.is_none_or(|allowance| start.elapsed() + longest_step < allowance && !self.is_measured());
+            let must_go_on =
+                job.as_mut().and_then(Job::contest).is_some_and(|own| own.needs_scratch() && !keeps_memory(own));
+            if !has_stepped || !(has_time || must_go_on) {
                 break;
             }
-            running.iter_mut().for_each(|(_, contest)| contest.wait());
         }
-        running.iter_mut().for_each(|(_, contest)| contest.rest());
-        tuner.state.lock().running = running;
+        if let Some(contest) = job.as_mut().and_then(Job::contest).filter(|contest| !keeps_memory(contest)) {
+            contest.release_memory();
+        }
+        tuner.state.lock().job = job;
     }
 
-    /// Takes one step, without waiting. Returns whether there was one to take.
-    fn step(&self, running: &mut Option<(Entry, Contest)>, any: bool) -> bool {
-        let tuner = &self.0.tuner;
-        let Some((entry, contest)) = running else {
-            let Some(entry) = tuner.state.lock().queue.take(any) else { return false };
-            *running = self.contest(&entry).map(|contest| (entry, contest));
+    /// Takes one step, and returns whether there was one to take. Only without an `allowance` does it wait for a compiler.
+    fn step(&self, slot: &mut Option<Job>, allowance: Option<Duration>) -> bool {
+        let Some(Job { entry, phase }) = slot else {
+            let Some(entry) = self.0.tuner.state.lock().queue.take(allowance.is_none()) else { return false };
+            *slot = self.start_job(entry);
             return true;
         };
-        let progress = contest.step(self);
-        tuner.state.lock().stats.rejected += std::mem::take(&mut contest.rejected);
-        match progress {
-            Ok(Progress::Going) => return true,
-            Ok(Progress::Won(candidate, built)) => {
-                tuner.verdicts.save(entry.key, Verdict { candidate, source: stable_hash(&[built.source.as_bytes()]) });
-                self.install(entry, built);
-                let stats = &mut tuner.state.lock().stats;
-                stats.tuned += 1;
-                stats.improved += u64::from(candidate > 0);
+        let winner = match phase {
+            Phase::Compiling(task) if allowance.is_some() && !task.is_finished() => return false,
+            Phase::Compiling(task) => {
+                let Entrants { outcome, pipelines_compiled, rejected } = task.wait().unwrap_or_default();
+                self.0.tuner.count(|stats| {
+                    stats.pipelines_compiled += pipelines_compiled;
+                    stats.rejected += rejected;
+                    stats.recalled += u64::from(matches!(outcome, Outcome::Recalled(_)));
+                });
+                match outcome {
+                    Outcome::Ready { key, rule, candidates, buffers } => {
+                        let run_time = allowance.unwrap_or(Duration::MAX);
+                        let contest = Contest::new(rule, candidates, buffers, entry.words.clone(), run_time);
+                        if self.0.pool.make_room(contest.scratch_bytes() as u64) {
+                            *phase = Phase::Contest(key, Box::new(contest));
+                            return true;
+                        }
+                        None
+                    }
+                    Outcome::Recalled(winner) => Some(winner),
+                    Outcome::Unfit => None,
+                }
             }
-            // Memory may be short only now, and other scalars may make a check tell more, so another run may try again.
-            // A lost device is for the program's own next read to report.
-            Ok(Progress::Void) | Err(_) => tuner.verdicts.remember(entry.key, Verdict { candidate: 0, source: 0 }),
+            Phase::Contest(key, contest) => {
+                let progress = contest.step(self);
+                self.0.tuner.count(|stats| stats.rejected += std::mem::take(&mut contest.rejected));
+                if let Ok(Progress::Going) = progress {
+                    return true;
+                }
+                self.give_verdict(*key, progress)
+            }
+        };
+        if let Some(choice) = entry.choice.upgrade() {
+            winner.iter().for_each(|winner| self.0.planner.pipelines.remember(winner));
+            choice.winner.get_or_init(|| winner.unwrap_or_else(|| choice.rule.clone()));
         }
-        *running = None;
+        *slot = None;
         true
     }
 
-    /// The contest for an entry, unless it needs none or can't have one.
-    fn contest(&self, entry: &Entry) -> Option<Contest> {
-        let (executable, action) = (entry.executable.upgrade()?, entry.action);
-        let (rule, specialize) = (&executable.launch(action)?.rule, executable.specialize);
-        let lower = || compiler::lower(&executable.program, &self.trusted_limits());
-        if let Some(verdict) = self.0.tuner.verdicts.get(entry.key) {
-            let winner = (verdict.candidate > 0).then(|| winner(&lower(), action, specialize, &rule.kernel, verdict));
-            if !matches!(winner, Some(None)) {
-                self.0.tuner.state.lock().stats.recalled += 1;
-                self.install(entry, self.build_aside(winner??).ok()?);
-                return None;
-            }
-        }
-        let lowered = lower();
-        let operand = |(&buffer, &written)| {
-            let value = lowered.first_value(buffer);
-            Operand { buffer, dtype: value.dtype, bytes: value.bytes(), written }
+    fn start_job(&self, entry: Entry) -> Option<Job> {
+        let subject = Subject {
+            planner: self.0.planner.clone(),
+            plan: entry.plan.upgrade()?,
+            launch: entry.launch,
+            rule: entry.choice.upgrade()?.rule.at(&entry.values, self.backend())?,
+            values: entry.values.clone(),
+            limits: self.trusted_limits(),
         };
-        let mut operands: Vec<Operand> = rule.kernel.buffers.iter().zip(&rule.kernel.writable).map(operand).collect();
-        let candidate = |number| {
-            let kernel = lowered.kernel(action, specialize, number)?;
-            Some(Candidate { number, tolerance: kernel.sequence.tolerance, kernel })
-        };
-        let mut candidates: Vec<Candidate> = (1..rule.kernel.candidates).filter_map(candidate).collect();
-        // The library, of which there is one at most, has the most to gain.
-        candidates.sort_by_key(|candidate| candidate.kernel.sequence.stages.is_empty());
-        operands.extend(candidates.first().into_iter().flat_map(|first| Operand::temporaries(&first.kernel)));
-        let bytes: usize = operands.iter().map(|operand| operand.bytes << usize::from(operand.written)).sum();
-        let has_integers = operands.iter().any(|operand| operand.dtype == DType::I32);
-        // The kernels that fill and compare buffers bind each one whole.
-        let is_large = bytes > MAX_SCRATCH_BYTES || rule.kernel.windows.iter().any(|&windows| windows > 1);
-        if is_large
-            || !self.0.pool.make_room(bytes as u64)
-            || (has_integers && !takes_any_integers(&executable.program, &lowered, action))
-        {
+        Some(Job { entry, phase: Phase::Compiling(Task::start(|| subject.prepare())) })
+    }
+
+    /// Notes how a contest has ended, and returns its winner.
+    fn give_verdict(&self, key: Key, end: Result<Progress>) -> Option<Arc<Built>> {
+        let verdicts = &self.0.planner.verdicts;
+        let Ok(Progress::Won(winner)) = end else {
+            // Memory may be short only now, and other scalars may make a check tell more, so another run may try again.
+            // A lost device is for the program's own next read to report.
+            verdicts.remember(key, Verdict { candidate: 0, source: 0 });
             return None;
-        }
-        Some(Contest::new(rule.clone(), candidates, operands, entry.words.clone()))
+        };
+        verdicts.save(key, Verdict::new(winner.number, winner.instance.kernel()));
+        self.0.tuner.count(|stats| {
+            stats.tuned += 1;
+            stats.improved += u64::from(winner.number > 0);
+        });
+        Some(winner.instance.built)
     }
 
-    fn install(&self, entry: &Entry, winner: Arc<Built>) {
-        self.0.plans.remember(&winner);
-        if let Some(launch) = entry.executable.upgrade().as_ref().and_then(|plan| plan.launch(entry.action)) {
-            launch.tuned.get_or_init(|| winner);
-        }
-    }
-
-    /// Compiles a kernel for the tuner, unless its source is in the cache, where it is not put.
-    fn build_aside(&self, kernel: Kernel) -> Result<Arc<Built>> {
-        let (built, is_new) = self.compile_kernel(kernel)?;
-        self.0.tuner.state.lock().stats.pipelines_compiled += u64::from(is_new);
-        Ok(built)
+    /// Compiles a kernel whose sizes are constants for the tuner, unless its source is in the cache, where it is not put.
+    fn build_aside(&self, kernel: Kernel) -> Result<Instance> {
+        let (mut built, count) = self.0.planner.pipelines.build(vec![(kernel, Formulas::default())], Cores::One)?;
+        self.0.tuner.count(|stats| stats.pipelines_compiled += count);
+        Ok(Instance::new(built.remove(0), Values::default(), self.backend()))
     }
 
     /// Runs `work`, submits it, and counts the submits as the tuner's.
@@ -299,14 +318,4 @@ impl Device {
         self.0.tuner.state.lock().stats.submits += self.0.backend.submits() - before;
         result
     }
-}
-
-/// Whether made-up integers are safe in a launch. Indices from users are clamped, but sorts and the like trust the
-/// positions that other kernels have given them.
-fn takes_any_integers(program: &Program, lowered: &Lowered, action: usize) -> bool {
-    lowered.covers(action).into_iter().all(|id| match &program.insts[id].op {
-        Op::Map(_) | Op::Write | Op::Contract(_) | Op::Resample(_) => true,
-        Op::Reduce(reduce) => !reduce.fold.gives_index(),
-        _ => false,
-    })
 }

@@ -4,8 +4,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use super::verdicts::Key;
-use crate::executor::plans::Executable;
+use crate::executor::plan::{Choice, Executable, Plan};
+use crate::graph::Values;
 use crate::platform::Instant;
 
 /// Tuning may take this share of the time since a plan first ran twice, less a quiet start, up to a cap.
@@ -19,16 +19,18 @@ const SHORTEST_SLICE: Duration = Duration::from_millis(10);
 const SURVEYS: u32 = 3;
 const BETWEEN_SURVEYS: Duration = Duration::from_millis(100);
 
-/// A launch in a plan that has run twice.
+/// A kernel that has run twice.
 pub(super) struct Entry {
-    pub executable: Weak<Executable>,
-    pub action: usize,
-    pub key: Key,
-    /// The scalars and offsets of one of its runs.
+    pub plan: Weak<Plan>,
+    pub launch: usize,
+    pub choice: Weak<Choice>,
+    /// The sizes of one of its runs.
+    pub values: Arc<Values>,
+    /// The scalars and offsets of that run.
     pub words: Arc<[u32]>,
     /// A rough cost of one launch.
     cost: u64,
-    /// The plan's runs at the latest survey, and how many of them were new.
+    /// Its runs at the latest survey, and how many of them were new.
     runs: u64,
     recent: u64,
     /// The surveys that found new runs.
@@ -43,23 +45,26 @@ pub(super) struct Queue {
     pub spent: Duration,
 }
 
+impl Entry {
+    pub fn new(executable: &Executable, launch: usize, words: Arc<[u32]>) -> Entry {
+        let (choice, rule) = (Arc::downgrade(&executable.launches[launch].choice), &executable.launches[launch].rule);
+        let cost = rule.work() + 4 * (rule.bytes_read() + rule.bytes_written());
+        let (plan, values) = (Arc::downgrade(&executable.plan), executable.values.clone());
+        Entry { plan, launch, choice, values, words, cost, runs: 0, recent: 0, surveys: 0 }
+    }
+}
+
 impl Queue {
-    pub fn add(&mut self, executable: &Arc<Executable>, words: &[u32], now: Instant) {
+    pub fn add(&mut self, entry: Entry, now: Instant) {
         self.started.get_or_insert(now);
-        if self.entries.len() + executable.untuned.len() > self.entries.capacity() {
-            self.entries.retain(|entry| entry.executable.strong_count() > 0);
+        if self.entries.len() == self.entries.capacity() {
+            self.entries.retain(|entry| entry.choice.strong_count() > 0);
         }
-        let words: Arc<[u32]> = words.into();
-        for &(action, key) in &executable.untuned {
-            let Some(kernel) = executable.launch(action).map(|launch| &launch.rule.kernel) else { continue };
-            let cost = kernel.work + 4 * (kernel.bytes_read + kernel.bytes_written);
-            let (executable, words) = (Arc::downgrade(executable), words.clone());
-            self.entries.push(Entry { executable, action, key, words, cost, runs: 0, recent: 0, surveys: 0 });
-        }
+        self.entries.push(entry);
     }
 
     pub fn len(&self) -> usize {
-        self.entries.iter().filter(|entry| entry.executable.strong_count() > 0).count()
+        self.entries.iter().filter(|entry| entry.choice.strong_count() > 0).count()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -72,15 +77,15 @@ impl Queue {
         Some(earned.saturating_sub(self.spent).min(LONGEST_SLICE)).filter(|left| *left >= SHORTEST_SLICE)
     }
 
-    /// Notes which plans have run since the last time, unless that was a moment ago.
+    /// Notes which kernels have run since the last time, unless that was a moment ago.
     pub fn survey(&mut self, now: Instant) {
         if self.surveyed.is_some_and(|surveyed| now.duration_since(surveyed) < BETWEEN_SURVEYS) {
             return;
         }
         self.surveyed = Some(now);
         self.entries.retain_mut(|entry| {
-            let Some(executable) = entry.executable.upgrade() else { return false };
-            let runs = executable.runs.load(Relaxed);
+            let Some(choice) = entry.choice.upgrade() else { return false };
+            let runs = choice.runs.load(Relaxed);
             (entry.recent, entry.runs) = (runs - entry.runs, runs);
             entry.surveys += u32::from(entry.recent > 0);
             true

@@ -1,7 +1,11 @@
 //! Contests between planted kernels, and the budget under a made-up clock.
 
+use super::contest::Candidate;
+use super::scratch::ScratchBuffer;
 use super::*;
-use crate::kernels::Argument;
+use crate::dtype::DType;
+use crate::graph::Size;
+use crate::kernels::{Argument, Code, Options};
 use crate::{Tensor, compile};
 
 const LEN: usize = 64 * 64;
@@ -9,23 +13,28 @@ const LEN: usize = 64 * 64;
 /// A kernel that sets `y[i]` to `result`, after `turns` turns of a loop that changes nothing.
 fn planted(turns: u32, result: &str) -> Kernel {
     let source = include_str!("../../../tests/planted.wgsl").replace("$result", result);
-    let (buffers, writable, arguments) = (vec![0, 1], vec![false, true], vec![Argument::Fixed(turns)]);
-    Kernel { source, buffers, writable, arguments, grid: [64, 1, 1], passes: 1, ..Kernel::default() }
+    let code = Code::new(&source, vec![false, true], [64, 1, 1].map(Size::from), Size::ZERO);
+    Kernel::of_shader("planted", code, vec![0, 1], vec![Argument::constant(turns)])
 }
 
 /// The winner's number, if the check could tell anything, and how many candidates were rejected.
 fn hold(device: &Device, rule: Kernel, others: Vec<(Kernel, f32)>) -> Result<(Option<usize>, u64)> {
-    let operand = |buffer| Operand { buffer, dtype: DType::F32, bytes: 4 * LEN, written: buffer == 1 };
-    let candidates = (1..).zip(others).map(|(number, (kernel, tolerance))| Candidate { number, kernel, tolerance });
+    let buffer = |id| ScratchBuffer { id, dtype: DType::F32, bytes: 4 * LEN, written: id == 1 };
+    let candidate = |(number, (kernel, tolerance))| {
+        Ok(Candidate { number, instance: device.build_aside(Kernel { tolerance, ..kernel })? })
+    };
+    let candidates = (1..).zip(others).map(candidate).collect::<Result<_>>()?;
     let mut contest =
-        Contest::new(device.build_aside(rule)?, candidates.collect(), vec![operand(0), operand(1)], [].into());
+        Contest::new(device.build_aside(rule)?, candidates, vec![buffer(0), buffer(1)], [].into(), Duration::MAX);
     loop {
         match contest.step(device)? {
             Progress::Going => contest.wait(),
-            Progress::Won(number, _) => return Ok((Some(number), contest.rejected)),
+            Progress::Won(winner) => return Ok((Some(winner.number), contest.rejected)),
             Progress::Void => return Ok((None, contest.rejected)),
         }
-        contest.rest();
+        if !contest.needs_scratch() {
+            contest.release_memory();
+        }
     }
 }
 
@@ -39,10 +48,10 @@ fn a_wrong_candidate_is_rejected_however_fast_it_is() -> Result<()> {
         "x[i] + y[i] * f32(i != 4095u)",
         "abs(x[i]) + y[i]",
         "bitcast<f32>(bitcast<u32>(x[i] + y[i]) ^ u32(i == 77u))",
-        "no such WGSL",
     ];
     let candidates = wrong.iter().map(|result| (planted(0, result), 0.0)).collect();
-    assert_eq!(hold(&Device::new()?, planted(SLOW, "x[i] + y[i]"), candidates)?, (Some(0), 6));
+    assert_eq!(hold(&Device::new()?, planted(SLOW, "x[i] + y[i]"), candidates)?, (Some(0), 5));
+    assert!(Device::new()?.build_aside(planted(0, "no such WGSL")).is_err());
     Ok(())
 }
 
@@ -76,8 +85,8 @@ fn a_check_that_can_tell_nothing_trusts_nobody() -> Result<()> {
 #[test]
 fn scratch_memory_that_cannot_be_had_is_an_error_and_harms_nothing() -> Result<()> {
     let device = Device::new()?;
-    let operand = Operand { buffer: 0, dtype: DType::F32, bytes: usize::MAX >> 8, written: true };
-    assert!(scratch::Scratch::new(&device, &[operand]).is_err());
+    let buffer = ScratchBuffer { id: 0, dtype: DType::F32, bytes: usize::MAX >> 8, written: true };
+    assert!(scratch::Scratch::new(&device, &[buffer]).is_err());
     assert_eq!(Tensor::ones([3], &device)?.to_vec::<f32>()?, [1.0; 3]);
     Ok(())
 }
@@ -97,37 +106,77 @@ fn a_saved_winner_is_in_the_first_plan_of_the_next_device_and_a_stale_one_is_not
     let open = || Device::builder().autotune(true).cache_dir(Some(&folder)).build();
     let device = open()?;
     let (entry, work) = queued(&device, 1 << 18)?;
-    let plan = entry.executable.upgrade().unwrap();
-    let winner = compiler::lower(&plan.program, &device.0.limits).kernel(entry.action, plan.specialize, 1).unwrap();
-    for (source, recalled) in [(stable_hash(&[winner.source.as_bytes()]), true), (7, false)] {
-        device.0.tuner.verdicts.save(entry.key, Verdict { candidate: 1, source });
+    let (plan, choice) = (entry.plan.upgrade().unwrap(), entry.choice.upgrade().unwrap());
+    let options = Options { limits: device.0.limits, specialize: true, candidate: 1 };
+    let (winner, verdicts) =
+        (plan.lowered(&device.0.limits).kernel(entry.launch, &options), &device.0.planner.verdicts);
+    let key = verdicts.key(&choice.rule.kernel, Size::sample);
+    for (verdict, recalled) in [(Verdict::new(1, &winner), true), (Verdict { candidate: 1, source: 7 }, false)] {
+        verdicts.save(key, verdict);
         let next = open()?;
         let x = Tensor::rand([1 << 18], &next)?;
         let (y, profile) = next.profile(|| compile(|| x.exp()? * 3.0))?;
-        assert_eq!(profile.kernels()[0].wgsl() == Some(&winner.source), recalled);
+        assert_eq!(profile.kernels()[0].wgsl() == Some(&winner.source()), recalled);
         assert_eq!((next.tuning_stats().recalled, y.to_vec::<f32>()?), (u64::from(recalled), work()?));
     }
 
     // A plan that is in use takes a winner too.
-    device
-        .0
-        .tuner
-        .verdicts
-        .remember(entry.key, Verdict { candidate: 1, source: stable_hash(&[winner.source.as_bytes()]) });
-    assert!(device.contest(&entry).is_none());
-    assert_eq!(device.profile(work)?.1.kernels()[0].wgsl(), Some(&*winner.source));
+    verdicts.remember(key, Verdict::new(1, &winner));
+    let mut job = device.start_job(entry);
+    assert!(device.step(&mut job, None) && job.is_none());
+    assert_eq!(device.profile(work)?.1.kernels()[0].wgsl(), Some(&*winner.source()));
     std::fs::remove_dir_all(folder).unwrap();
+    Ok(())
+}
+
+#[test]
+fn a_winner_at_one_size_serves_the_others_of_its_plan() -> Result<()> {
+    let device = Device::builder().autotune(true).cache_dir(None).build()?;
+    let _ = queued(&device, 1 << 18)?;
+    let (entry, _) = queued(&device, 300_000)?;
+    let (plan, choice) = (entry.plan.upgrade().unwrap(), entry.choice.upgrade().unwrap());
+    let options = Options { limits: device.0.limits, specialize: true, candidate: 2 };
+    let verdicts = &device.0.planner.verdicts;
+    let winner = crate::graph::trace(&entry.values, || plan.lowered(&device.0.limits).kernel(0, &options)).result;
+    let rule = choice.rule.at(&entry.values, device.backend()).unwrap();
+    verdicts.remember(verdicts.key(rule.kernel(), |size| rule.values.get(size)), Verdict::new(2, &winner));
+    assert!(device.step(&mut device.start_job(entry), None));
+
+    let x = Tensor::zeros([310_001], &device)?;
+    let (y, profile) = device.profile(|| compile(|| x.exp()? * 3.0))?;
+    assert!(profile.kernels()[0].wgsl() == Some(&winner.source()) && y.to_vec::<f32>()? == vec![3.0; 310_001]);
+    Ok(())
+}
+
+#[test]
+fn a_slice_without_time_runs_one_kernel_and_leaves_compiling_to_another_thread() -> Result<()> {
+    let device = Device::builder().autotune(true).cache_dir(None).build()?;
+    let (entry, _) = queued(&device, 1 << 18)?;
+    let choice = entry.choice.upgrade().unwrap();
+    device.0.tuner.state.lock().job = device.start_job(entry);
+    let mut slices_with_work = 0;
+    while choice.winner.get().is_none() {
+        let before = device.tuning_stats();
+        device.run_slice(Some(Duration::ZERO));
+        let after = device.tuning_stats();
+        // The second submit reads timestamps. The other thread's pipelines are counted when it has ended.
+        assert!(after.submits - before.submits <= 2);
+        assert!(after.submits == before.submits || after.pipelines_compiled == before.pipelines_compiled);
+        slices_with_work += u64::from(after.submits > before.submits);
+    }
+    // Each of two candidates takes four runs for its checks, and two for each of at least two rounds.
+    assert!(slices_with_work >= 16 && device.tuning_stats().tuned == 1, "{slices_with_work}");
     Ok(())
 }
 
 #[test]
 fn the_budget_is_a_capped_share_and_goes_to_the_costliest_kernel_that_keeps_running() -> Result<()> {
     let device = Device::builder().autotune(true).cache_dir(None).build()?;
-    let mut plans = Vec::new();
-    let (mut queue, start) = (Queue::default(), Instant::now());
+    let (mut queue, mut choices, start) = (Queue::default(), Vec::new(), Instant::now());
     for len in [1 << 18, 1 << 19, 1 << 20] {
-        plans.push(queued(&device, len)?.0.executable.upgrade().unwrap());
-        queue.add(&plans[plans.len() - 1], &[], start);
+        let (entry, _) = queued(&device, len)?;
+        choices.push(entry.choice.upgrade().unwrap());
+        queue.add(entry, start);
     }
     let at = |seconds| start + Duration::from_secs(seconds);
     let allowance = |queue: &Queue, seconds| queue.allowance(at(seconds)).map(|time| time.as_millis());
@@ -139,14 +188,12 @@ fn the_budget_is_a_capped_share_and_goes_to_the_costliest_kernel_that_keeps_runn
 
     for seconds in 0..3 {
         assert!(queue.take(false).is_none());
-        plans[..2].iter().for_each(|plan| _ = plan.runs.fetch_add(1, Relaxed));
+        choices[..2].iter().for_each(|choice| _ = choice.runs.fetch_add(1, Relaxed));
         queue.survey(at(seconds));
     }
     let mut next = || {
-        plans.iter().position({
-            let entry = queue.take(false).map(|entry| entry.executable.as_ptr());
-            move |plan| Some(Arc::as_ptr(plan)) == entry
-        })
+        let entry = queue.take(false)?;
+        choices.iter().position(|choice| Arc::as_ptr(choice) == entry.choice.as_ptr())
     };
     assert_eq!([next(), next(), next()], [Some(1), Some(0), None]);
     Ok(())
@@ -155,7 +202,7 @@ fn the_budget_is_a_capped_share_and_goes_to_the_costliest_kernel_that_keeps_runn
 #[test]
 fn the_disk_cache_stays_bounded_and_keeps_the_newest() {
     let folder = std::env::temp_dir().join(format!("rushlight-bounded-{}", std::process::id()));
-    let open = || Verdicts::new(&Device::adapters()[0], Some(&folder));
+    let open = || Verdicts::new(true, &Device::adapters()[0], Some(&folder));
     let (verdicts, verdict) = (open(), Verdict { candidate: 3, source: u128::MAX });
     (0..200).for_each(|key| verdicts.save(key << 8, verdict));
     assert_eq!([0, 167, 168, 199].map(|key| open().get(key << 8)), [None, None, Some(verdict), Some(verdict)]);

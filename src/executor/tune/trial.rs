@@ -4,21 +4,20 @@
 //! need, naga's barriers promise nothing. A feature that fails its trial is not used. The trial blocks, since results
 //! would otherwise depend on when it ends. Its verdict is kept with the autotuner's.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use parking_lot::Mutex;
-
-use super::scratch::{Operand, Scratch};
+use super::scratch::{Scratch, ScratchBuffer};
 use super::verdicts::Verdict;
 use crate::backend::Limits;
-use crate::compiler::{self, Action, Plan};
+use crate::compiler;
 use crate::dtype::DType;
 use crate::error::{Error, Result};
 use crate::executor::Device;
 use crate::executor::time::wait_for;
-use crate::graph::{Axis, Contract, Fold, Form, Inst, Op, Program, Reduce, Source, View};
+use crate::graph::{Axis, Contract, Fold, Form, Inst, Op, Program, Reduce, Size, Source, View, sizes};
 use crate::kernels::probe::Tally;
-use crate::kernels::{Feature, Kernel, Variant};
+use crate::kernels::{Feature, Kernel, Options, Variant};
 
 /// Sums in another order, and the last place of an `f16`.
 const TOLERANCE: f32 = 4e-3;
@@ -29,8 +28,7 @@ pub(super) struct Trials([Trial; 2]);
 
 #[derive(Default)]
 struct Trial {
-    /// Locked while it runs.
-    is_over: Mutex<bool>,
+    is_over: AtomicBool,
     has_failed: AtomicBool,
 }
 
@@ -47,41 +45,26 @@ impl Device {
         self.0.tuner.trials.0[feature as usize].has_failed.load(Relaxed)
     }
 
-    /// Plans a program with only such features as have passed their trials.
-    pub(in crate::executor) fn trusted_plan(&self, program: &Program, specialize: bool) -> Result<Plan> {
-        'planning: loop {
-            let plan = compiler::plan(program, &self.trusted_limits(), specialize);
-            for action in &plan.actions {
-                if let Action::Launch(Kernel { relies_on: Some(feature), .. }) = action
-                    && !self.passes_trial(*feature)?
-                {
-                    continue 'planning;
-                }
-            }
-            return Ok(plan);
-        }
-    }
-
     /// Holds the trials that are still to come, for a caller after whom nothing may wait.
     pub(in crate::executor) fn finish_trials(&self) -> Result<()> {
         [Feature::Subgroups, Feature::Matrices].into_iter().try_for_each(|feature| self.passes_trial(feature).map(drop))
     }
 
-    fn passes_trial(&self, feature: Feature) -> Result<bool> {
+    /// Two threads that need a feature at once may both hold its trial, so that neither waits for a lock.
+    pub(in crate::executor) fn passes_trial(&self, feature: Feature) -> Result<bool> {
         let trial = &self.0.tuner.trials.0[feature as usize];
-        let mut is_over = trial.is_over.lock();
-        if !*is_over {
+        if !trial.is_over.load(Acquire) {
             if let Some(case) = Case::new(feature, &self.0.limits) {
-                trial.has_failed.store(!self.judge(case)?, Relaxed);
+                trial.has_failed.fetch_or(!self.judge(case)?, Relaxed);
             }
-            *is_over = true;
+            trial.is_over.store(true, Release);
         }
         Ok(!self.has_failed(feature))
     }
 
     /// In its verdict, candidate 1 is the kernel with the feature, and candidate 0 the plain one.
     fn judge(&self, case: Case) -> Result<bool> {
-        let verdicts = &self.0.tuner.verdicts;
+        let verdicts = &self.0.planner.verdicts;
         let key = verdicts.trial_key(&case.featured);
         if let Some(verdict) = verdicts.get(key) {
             return Ok(verdict.candidate == 1);
@@ -91,14 +74,25 @@ impl Device {
         Ok(agrees)
     }
 
-    fn agrees(&self, Case { plain, featured, operands }: Case) -> Result<bool> {
+    fn agrees(&self, Case { plain, featured, buffers }: Case) -> Result<bool> {
         let featured = match self.build_aside(featured) {
             Err(Error::Backend { .. }) => return Ok(false),
             other => other?,
         };
-        let (plain, scratch) = (self.build_aside(plain)?, Scratch::new(self, &operands)?);
-        let counts = self.aside(|| scratch.compare(self, [&plain, &featured], &[], TOLERANCE))?;
-        Ok(Tally::of(&bytemuck::pod_collect_to_vec(&wait_for(counts)?)).wrong == 0)
+        let (plain, scratch) = (self.build_aside(plain)?, Scratch::new(self, &buffers)?);
+        for gentle in [false, true] {
+            let counts = self.aside(|| {
+                for (side, instance) in [&plain, &featured].into_iter().enumerate() {
+                    scratch.fill(self, side, gentle)?;
+                    scratch.run(instance, side, &[])?;
+                }
+                scratch.compare(self, gentle, TOLERANCE)
+            })?;
+            if Tally::of(&bytemuck::pod_collect_to_vec(&wait_for(counts)?)).wrong > 0 {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 }
 
@@ -106,7 +100,7 @@ impl Device {
 struct Case {
     plain: Kernel,
     featured: Kernel,
-    operands: Vec<Operand>,
+    buffers: Vec<ScratchBuffer>,
 }
 
 impl Case {
@@ -115,39 +109,41 @@ impl Case {
         let (inputs, op, result, dtype, variants): (&[&[usize]], _, &[usize], _, _) = match feature {
             // Each row is shared by several subgroups.
             Feature::Subgroups => {
-                let sum = Op::Reduce(Reduce { fold: Fold::Sum, axis: Axis::of(&[40, 4000], 1..2) });
+                let sum = Op::Reduce(Reduce { fold: Fold::Sum, axis: Axis::of(&sizes(&[40, 4000]), 1..2) });
                 (&[&[40, 4000]], sum, &[40], DType::F32, [Variant::ReduceTree, Variant::ReduceSubgroup])
             }
             // Several ragged tiles, each of which goes through its two slabs several times.
             Feature::Matrices => {
-                let product = Op::Contract(Contract { form: Form::Matmul, parts: 1 });
+                let product = Op::Contract(Contract { form: Form::Matmul, parts: Size::ONE });
                 let variants = [Variant::MatmulPlain, Variant::MatmulCooperative];
                 (&[&[76, 168], &[168, 84]], product, &[76, 84], DType::F16, variants)
             }
         };
         let inst =
-            |op, shape: &[usize], sources, forced| Inst { op, shape: shape.into(), dtype, sources, live: true, forced };
+            |op, shape: &[usize], sources, forced| Inst { op, shape: sizes(shape), dtype, sources, live: true, forced };
         let kernel = |variant: Variant| {
             let mut insts: Vec<Inst> =
                 inputs.iter().map(|shape| inst(Op::Input, shape, Default::default(), 0)).collect();
-            let sources = inputs.iter().enumerate().map(|(id, shape)| Source::Read(id, View::dense(shape))).collect();
+            let sources =
+                inputs.iter().enumerate().map(|(id, shape)| Source::Read(id, View::dense(&sizes(shape)))).collect();
             insts.push(inst(op.clone(), result, sources, variant.force(0)));
-            let launch = |action| if let Action::Launch(kernel) = action { Some(kernel) } else { None };
-            compiler::plan(&Program { insts }, limits, false).actions.into_iter().find_map(launch)
+            compiler::lower(&Program { insts }, limits)
+                .kernel(0, &Options { limits: *limits, specialize: false, candidate: 0 })
         };
-        let featured = kernel(variants[1]).filter(|kernel| kernel.relies_on == Some(feature))?;
-        let operand = |(buffer, shape): (usize, &&[usize])| {
+        let featured = Some(kernel(variants[1])).filter(|kernel| kernel.relies_on == Some(feature))?;
+        let buffer = |(id, shape): (usize, &&[usize])| {
             let bytes = shape.iter().product::<usize>() * dtype.size();
-            Operand { buffer, dtype, bytes, written: buffer == inputs.len() }
+            ScratchBuffer { id, dtype, bytes, written: id == inputs.len() }
         };
-        let operands = inputs.iter().chain([&result]).enumerate().map(operand).collect();
-        Some(Case { plain: kernel(variants[0])?, featured, operands })
+        let buffers = inputs.iter().chain([&result]).enumerate().map(buffer).collect();
+        Some(Case { plain: kernel(variants[0]), featured, buffers })
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::kernels::Routine;
     use crate::{DeviceBuilder, Tensor, with_variants};
 
     /// The name of the kernel that does a product of `f16`, whose result must be right.
@@ -174,13 +170,13 @@ mod tests {
             assert_eq!(cooperative_product(&device)?, "contract_workgroup");
             assert!(device.fallbacks()[0].starts_with("cooperative matrices are not used"));
             assert!(!is_known || device.tuning_stats().pipelines_compiled == 0);
-            assert_eq!(device.0.tuner.verdicts.get(failed_key(&device)).map(|verdict| verdict.candidate), Some(0));
+            assert_eq!(device.0.planner.verdicts.get(failed_key(&device)).map(|verdict| verdict.candidate), Some(0));
         }
         std::fs::remove_dir_all(folder).map_err(Error::other)
     }
 
     fn failed_key(device: &Device) -> u128 {
-        device.0.tuner.verdicts.trial_key(&Case::new(Feature::Matrices, &device.0.limits).unwrap().featured)
+        device.0.planner.verdicts.trial_key(&Case::new(Feature::Matrices, &device.0.limits).unwrap().featured)
     }
 
     #[test]
@@ -191,7 +187,8 @@ mod tests {
             return Ok(());
         };
         let mut broken = Case::new(Feature::Subgroups, &device.0.limits).unwrap();
-        broken.featured.source = case.featured.source.replace("subgroupShuffleXor(", "subgroupShuffle(");
+        let Routine::Shader(code) = &mut broken.featured.stages[0].routine else { unreachable!() };
+        code.source = code.source.replace("subgroupShuffleXor(", "subgroupShuffle(").into();
         assert!(device.agrees(case)? && !device.agrees(broken)?);
         Ok(())
     }

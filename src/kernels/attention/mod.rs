@@ -4,17 +4,15 @@
 //! sequences and batches of any length share their kernels.
 
 mod schedule;
+mod split;
 
-pub(crate) use self::schedule::Problem;
+use self::schedule::Problem;
 use super::binding::Touch;
 use super::hooks::Width;
 use super::shader::{Launch, Shader};
-use super::{Anchor, Argument, Kernel, Offset, Prologue};
-use crate::graph::{Flash, FlashOperand, FlashPart, FlashPass, Id, Op};
-use crate::layout::numel;
+use super::{Anchor, Argument, Heavy, Kernel, Offset, Prologue, Request, Rewriter};
+use crate::graph::{Flash, FlashOperand, FlashPass, Id, Inst, Size, Sizes};
 
-/// The widest keys and values whose outputs fit an invocation's registers.
-pub(crate) const MAX_WIDTH: usize = 256;
 /// The queries of a workgroup that only summarises them.
 const SUMMARY_TILE: usize = 64;
 /// Batches with fewer dimensions are padded to this many, and so share their kernels.
@@ -22,42 +20,65 @@ const LEAST_RANK: usize = 3;
 
 const SOFTMAX: &str = include_str!("../../../shaders/attention/softmax.wgsl");
 
-pub(super) fn build(mut shader: Shader<'_>, anchor: &Anchor, flash: &Flash) -> Kernel {
-    let operands: Vec<_> = flash.operands().zip(&anchor.operands).collect();
-    let shape = |wanted| operands.iter().find(|(role, _)| *role == wanted).map_or(&[][..], |(_, x)| &x.view.shape);
-    let outputs = shader.group.outputs.iter().map(|output| shader.context.program.insts[output.value].bytes() as u64);
-    let bytes_written = outputs.sum();
-    let kernel = if flash.pass == FlashPass::Merge {
-        merge(shader, &operands, shape(FlashOperand::Result))
-    } else {
-        let [query, key, value, rows] =
-            [FlashOperand::Query, FlashOperand::Key, FlashOperand::Value, FlashOperand::Rows].map(shape);
-        let (batch, rank) = (&rows[..rows.len() - 2], rows.len());
-        let problem = Problem {
-            batch: numel(batch),
-            own: rows[rank - 2],
-            others: if flash.pass == FlashPass::KeyGradient { query[rank - 2] } else { key[rank - 2] },
-            widths: [key[rank - 1], value[rank - 1]],
-        };
-        shader.constant("rank", batch.len().max(LEAST_RANK));
-        for (index, size) in innermost_first(batch, 1).enumerate() {
-            shader.word(format!("size_{index}"), size as isize);
+impl Heavy for Flash {
+    fn is_offered(&self, request: &Request<'_>) -> bool {
+        split::is_offered(self, request)
+    }
+
+    /// A pass stores up to three results, none much larger than another or than an operand.
+    fn bindings(&self, result: usize, largest: usize) -> usize {
+        3 * result.max(largest)
+    }
+
+    fn split_call(&self, call: Inst, results: Vec<Inst>, program: &mut Rewriter<'_>) -> Vec<Id> {
+        match self.pass {
+            FlashPass::Forward => split::forward(self, call, results, program),
+            _ => split::backward(self, &call, results, program),
         }
-        shader.name_operands(&operands, flash.pass == FlashPass::KeyGradient);
-        stream(shader, flash, &problem)
-    };
-    Kernel { bytes_written, ..kernel }
+    }
+
+    fn build(&self, mut shader: Shader<'_>, anchor: &Anchor) -> Kernel {
+        let operands: Vec<_> = self.operands().zip(&anchor.operands).collect();
+        let shape = |wanted| {
+            let operand = operands.iter().find(|(role, _)| *role == wanted);
+            operand.map_or_else(Sizes::new, |(_, operand)| operand.view.shape.clone())
+        };
+        if self.pass == FlashPass::Merge {
+            return merge(shader, &operands, &shape(FlashOperand::Result));
+        }
+        let rows = shape(Problem::own_rows(self.pass));
+        let batch = &rows[..rows.len() - 2];
+        shader.constant("rank", batch.len().max(LEAST_RANK));
+        for (index, size) in innermost_first(batch, Size::ONE).enumerate() {
+            shader.word(format!("size_{index}"), size);
+        }
+        shader.name_operands(&operands, self.pass == FlashPass::KeyGradient);
+        let problem = Problem::new(self.pass, shape, shader.limits, shader.group.forced);
+        stream(shader, self, &problem)
+    }
+}
+
+/// What the templates call the results of a pass. `k` is as wide as a key, and `v` as a value.
+fn result_names(pass: FlashPass) -> [&'static str; 2] {
+    match pass {
+        FlashPass::QueryGradient => ["k", "summary"],
+        FlashPass::KeyGradient => ["k", "v"],
+        _ => ["v", "totals"],
+    }
 }
 
 fn stream(mut shader: Shader<'_>, flash: &Flash, problem: &Problem) -> Kernel {
     let (forward, by_key) = (flash.pass == FlashPass::Forward, flash.pass == FlashPass::KeyGradient);
-    shader.define("forward", forward).define("by_key", by_key).define("summarizes_v", !forward && !by_key);
-    shader.define("causal", flash.causal).define("masked", flash.masked).define("dropout", flash.dropout);
-    let sums = shader.name_results(problem.widths.map(|width| width % 4 == 0));
+    shader.flag("forward", forward).flag("by_key", by_key);
+    shader.flag("causal", flash.causal).flag("masked", flash.masked).flag("dropout", flash.dropout);
+    let sums = shader.name_results(flash.pass, problem.widths.map(|width| width % 4 == 0));
+    for (half, width) in ["k", "v"].into_iter().zip(problem.widths) {
+        shader.flag(format!("{half}_whole_quads"), width % 4 == 0);
+    }
     // Only a sum of `k` halves needs the gradients of the weights.
     let multiplies_v = sums.contains(&"k");
     shader.define("products", if multiplies_v { "k v" } else { "k" }).define("sums", sums.join(" "));
-    shader.define("multiplies_k", true).define("multiplies_v", multiplies_v);
+    shader.flag("multiplies_k", true).flag("multiplies_v", multiplies_v).flag("summarizes_v", !forward && !by_key);
     for ((half, width), quads) in ["k", "v"].into_iter().zip(problem.widths).zip(problem.quads()) {
         shader.constant(format!("{half}_width"), width).constant(format!("{half}_quads"), quads);
     }
@@ -65,7 +86,7 @@ fn stream(mut shader: Shader<'_>, flash: &Flash, problem: &Problem) -> Kernel {
     let (tile, (name, template)) = if sums.is_empty() {
         (SUMMARY_TILE, ("attention_summary", include_str!("../../../shaders/attention/summarize.wgsl")))
     } else {
-        let (chosen, others) = problem.schedules(flash, shader.context.limits);
+        let (chosen, others) = problem.schedules(shader.limits);
         let schedule = shader.candidate(chosen, others);
         (schedule.tile(), schedule.describe(&mut shader, problem))
     };
@@ -79,35 +100,29 @@ fn stream(mut shader: Shader<'_>, flash: &Flash, problem: &Problem) -> Kernel {
         ("span", problem.span(flash.parts)),
     ];
     for (name, size) in sizes {
-        shader.word(name.into(), size as isize);
+        shader.word(name, size);
     }
     shader.constant("tile", tile);
     let columns = problem.widths.iter().sum::<usize>();
-    let work = (rows * columns).saturating_mul((sums.len() * problem.others).max(1));
+    let work = rows * columns * (problem.others * sums.len()).max(1);
     let launch = Launch { name, workgroups: flash.parts * problem.batch * tiles, work };
     shader.finish(&[SOFTMAX, include_str!("../../../shaders/attention/job.wgsl"), template], launch)
 }
 
 /// The partial results are all of a value of shape `[parts, rows, width]`, and so are their totals.
-fn merge(mut shader: Shader<'_>, operands: &[(FlashOperand, &Prologue)], shape: &[usize]) -> Kernel {
+fn merge(mut shader: Shader<'_>, operands: &[(FlashOperand, &Prologue)], shape: &[Size]) -> Kernel {
     for ((_, operand), name) in operands.iter().zip(["result", "totals"]) {
         shader.name_reader(name, operand, Touch::Read);
     }
-    shader.name_results([false; 2]);
+    shader.name_results(FlashPass::Merge, [false; 2]);
     for (name, &size) in ["parts", "part_rows", "width"].into_iter().zip(shape) {
-        shader.word(name.into(), size as isize);
+        shader.word(name, size);
     }
-    let template = [SOFTMAX, include_str!("../../../shaders/attention/merge.wgsl")].concat();
-    shader.for_each("attention_merge", &template, shape[1] * shape[2], 32 * shape[0])
+    let templates = [SOFTMAX, include_str!("../../../shaders/attention/merge.wgsl")];
+    shader.for_each("attention_merge", &templates, shape[1] * shape[2], shape[0] * 32)
 }
 
 impl Shader<'_> {
-    /// Gives `$name` a size or a stride that is never part of the source.
-    fn word(&mut self, name: String, number: isize) {
-        let text = self.argument(Argument::Fixed(number as u32), "u32");
-        self.define(name, text);
-    }
-
     fn name_reader(&mut self, name: &str, operand: &Prologue, touch: Touch) {
         if let Some(value) = stored_value(operand) {
             let read = self.accessor(value, touch);
@@ -125,6 +140,7 @@ impl Shader<'_> {
                 FlashOperand::Gradient => format!("{of_query}_v"),
                 FlashOperand::Key => format!("{of_key}_k"),
                 FlashOperand::Value => format!("{of_key}_v"),
+                FlashOperand::QueryRows | FlashOperand::KeyRows => "rows".into(),
                 FlashOperand::Draw(word) => format!("draw_{word}"),
                 _ => format!("{role:?}").to_lowercase(),
             };
@@ -135,24 +151,25 @@ impl Shader<'_> {
             };
             let offset = self.argument(Argument::Offset(Offset::of(view)), "u32");
             self.define(format!("{name}_offset"), offset);
-            for (index, stride) in innermost_first(batch, 0).enumerate() {
+            for (index, stride) in innermost_first(batch, Size::ZERO).enumerate() {
                 self.word(format!("{name}_stride_{index}"), stride);
             }
             self.word(format!("{name}_row"), *row);
 
-            let aligned = view.aligned && batch.iter().chain([row]).all(|stride| stride % 4 == 0);
             let by_four = match role {
-                FlashOperand::Rows | FlashOperand::Places | FlashOperand::Totals => false,
+                FlashOperand::QueryRows | FlashOperand::KeyRows | FlashOperand::Places | FlashOperand::Totals => false,
                 FlashOperand::Summary => true,
                 FlashOperand::Mask => {
                     let insts = &self.context.program.insts;
-                    self.define("additive", stored_value(operand).is_some_and(|mask| insts[mask].dtype.is_float()));
-                    self.word("mask_column".into(), *column);
+                    self.flag("additive", stored_value(operand).is_some_and(|mask| insts[mask].dtype.is_float()));
+                    self.word("mask_column", *column);
                     false
                 }
                 _ => {
-                    let by_four = aligned && *column == 1 && width % 4 == 0;
-                    self.define(format!("{name}_aligned"), by_four).constant(format!("{name}_width"), width);
+                    let is_aligned =
+                        || view.aligned && batch.iter().chain([row]).all(|stride| stride.is_multiple_of(4));
+                    let by_four = *column == 1 && width % 4 == 0 && is_aligned();
+                    self.flag(format!("{name}_aligned"), by_four).constant(format!("{name}_width"), width.fixed());
                     self.word(format!("{name}_column"), *column);
                     halves.push(name.clone());
                     by_four
@@ -165,24 +182,17 @@ impl Shader<'_> {
     }
 
     /// Names the writer of each result that is wanted, and returns the halves among them.
-    fn name_results(&mut self, whole_quads: [bool; 2]) -> Vec<&'static str> {
-        let (group, insts, mut sums) = (self.group, &self.context.program.insts, Vec::new());
-        for output in &group.outputs {
-            let Op::Flash { part, .. } = insts[output.value].op else { continue };
-            let (name, by_four) = match part {
-                FlashPart::KeyWide => ("k", whole_quads[0]),
-                FlashPart::ValueWide => ("v", whole_quads[1]),
-                FlashPart::Totals => ("totals", false),
-                FlashPart::Summary => ("summary", true),
-            };
+    fn name_results(&mut self, pass: FlashPass, whole_quads: [bool; 2]) -> Vec<&'static str> {
+        let mut sums = Vec::new();
+        for output in &self.group.outputs {
+            let Some((_, number)) = self.context.inst(output.value).result_of() else { continue };
+            let name = result_names(pass)[number];
+            let half = ["k", "v"].into_iter().position(|half| half == name);
+            let by_four = half.map_or(name == "summary", |half| whole_quads[half]);
             let write = self.accessor(output.value, if by_four { Touch::WriteFour } else { Touch::Write });
-            self.define(format!("{name}_write"), write).define(format!("{name}_whole_quads"), by_four);
-            if let FlashPart::KeyWide | FlashPart::ValueWide = part {
-                self.define(format!("sums_{name}"), true);
-                sums.push(name);
-            } else {
-                self.define(format!("stores_{name}"), true);
-            }
+            self.define(format!("{name}_write"), write);
+            self.flag(format!("{}_{name}", if half.is_some() { "sums" } else { "stores" }), true);
+            sums.extend(half.map(|_| name));
         }
         sums
     }

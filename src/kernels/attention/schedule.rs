@@ -1,9 +1,14 @@
 //! The tiles of flash attention, and how its long sums are split.
 
 use crate::backend::Limits;
-use crate::graph::{Flash, FlashPass};
+use crate::graph::{FlashOperand, FlashPass, Size, Sizes, count};
+use crate::kernels::Variant;
 use crate::kernels::shader::Shader;
 
+/// The widest keys and values whose outputs fit an invocation's registers.
+const MAX_WIDTH: usize = 256;
+/// On a software adapter, wider rows than this take longer to compile than matrix products take to run.
+const MAX_REGISTER_WIDTH: usize = 128;
 /// The invocations of a register-tiled workgroup: one SIMD vector of a software adapter.
 const REGISTER_LANES: usize = 8;
 /// The quads of output that a GPU's invocation can keep in registers beside its products and prefetches.
@@ -18,10 +23,12 @@ const PART_ALIGNMENT: usize = 64;
 
 /// `batch` problems, in each of which `others` rows are streamed past `own` rows (see `shaders/attention/job.wgsl`).
 #[derive(Clone, Copy)]
-pub(crate) struct Problem {
-    pub batch: usize,
-    pub own: usize,
-    pub others: usize,
+pub(super) struct Problem {
+    pub pass: FlashPass,
+    pub variant: Variant,
+    pub batch: Size,
+    pub own: Size,
+    pub others: Size,
     /// Of a key and of a value.
     pub widths: [usize; 2],
 }
@@ -36,36 +43,59 @@ pub(super) enum Schedule {
 }
 
 impl Problem {
-    pub(super) fn quads(&self) -> [usize; 2] {
+    /// From the `shape` of each of a pass's operands.
+    pub fn new(pass: FlashPass, shape: impl Fn(FlashOperand) -> Sizes, limits: &Limits, forced: u32) -> Problem {
+        let rows = shape(Problem::own_rows(pass));
+        let streamed = if pass == FlashPass::KeyGradient { FlashOperand::Query } else { FlashOperand::Key };
+        let last = rows.len() - 1;
+        let widths = [FlashOperand::Key, FlashOperand::Value].map(|role| shape(role)[last].fixed());
+        let widest = widths[0].max(widths[1]);
+        let variant = match Variant::among(Variant::ATTENTION, forced) {
+            _ if widest > MAX_WIDTH => Variant::AttentionPlain,
+            Some(variant) => variant,
+            None if limits.needs_short_kernels => Variant::AttentionPlain,
+            None if !limits.software => Variant::AttentionWorkgroupTiled,
+            None if widest <= MAX_REGISTER_WIDTH => Variant::AttentionRegisterTiled,
+            None => Variant::AttentionPlain,
+        };
+        let (batch, own, others) = (count(&rows[..last - 1]), rows[last - 1], shape(streamed)[last - 1]);
+        Problem { pass, variant, batch, own, others, widths }
+    }
+
+    pub fn own_rows(pass: FlashPass) -> FlashOperand {
+        if pass == FlashPass::KeyGradient { FlashOperand::KeyRows } else { FlashOperand::QueryRows }
+    }
+
+    pub fn quads(&self) -> [usize; 2] {
         self.widths.map(|width| width.div_ceil(4))
     }
 
     /// The quads of each half that a pass sums for one own row.
-    fn summed(&self, pass: FlashPass) -> [usize; 2] {
+    fn summed(&self) -> [usize; 2] {
         let [key, value] = self.quads();
-        match pass {
+        match self.pass {
             FlashPass::Forward | FlashPass::Merge => [0, value],
             FlashPass::QueryGradient => [key, 0],
-            FlashPass::KeyGradient => [key, value],
+            FlashPass::KeyGradient | FlashPass::Backward => [key, value],
         }
     }
 
     /// The rule's choice, and then others that sum in the same order. None depends on the number of other rows.
-    pub(super) fn schedules(&self, flash: &Flash, limits: &Limits) -> (Schedule, Vec<Schedule>) {
-        if !flash.staged {
+    pub fn schedules(&self, limits: &Limits) -> (Schedule, Vec<Schedule>) {
+        if self.variant == Variant::AttentionRegisterTiled {
             let quads: usize = self.quads().iter().sum();
             // A second row halves the loads, but doubles the time that the kernel takes to compile.
             let pairs = (quads <= 32 && self.own > REGISTER_LANES).then_some(Schedule::Register { patch: 2 });
             return (Schedule::Register { patch: 1 }, pairs.into_iter().collect());
         }
-        let summed = self.summed(flash.pass);
+        let summed = self.summed();
         let across = if summed.iter().sum::<usize>() > 32 { 16 } else { 8 };
         let chunks: usize = summed.iter().map(|quads| quads.div_ceil(across)).sum();
         let schedule = |(lanes, patch): (usize, usize)| Schedule::Workgroup { down: lanes / across, across, patch };
         let fits = |&shape: &(usize, usize)| {
             let schedule = schedule(shape);
             shape.1 * chunks <= MAX_SUMS
-                && schedule.tile() < 2 * self.own
+                && self.own * 2 > schedule.tile()
                 && 16 * (schedule.capacity(self) + shape.0) <= limits.workgroup_bytes
         };
         // Larger patches do more arithmetic for each load, as long as there are tiles enough for a large GPU.
@@ -76,27 +106,35 @@ impl Problem {
         (schedule(chosen), others.filter(|shape| shape.1 > 1).map(schedule).collect())
     }
 
-    pub(super) fn tiles(&self, schedule: Schedule) -> usize {
+    fn tiles(&self, schedule: Schedule) -> Size {
         self.batch * self.own.div_ceil(schedule.tile())
     }
 
     /// The other rows in each of `parts`.
-    pub(super) fn span(&self, parts: usize) -> usize {
+    pub fn span(&self, parts: Size) -> Size {
         self.others.div_ceil(parts).next_multiple_of(PART_ALIGNMENT)
     }
 
-    /// The number of parts into which a pass should be split: to keep loops short, and to fill the device when there
-    /// are few own rows. A `decoding` pass is always split, so that it needs no new kernel when its keys have grown.
-    pub fn parts(&self, flash: &Flash, limits: &Limits, decoding: bool) -> usize {
-        let (schedule, _) = self.schedules(flash, limits);
-        let (busy, least_span) = if limits.software { (16, 512) } else { ((1 << 16) / schedule.workgroup(), 128) };
-        let idle_parts = (busy / self.tiles(schedule)).min(self.others / least_span).min(128);
-        let wanted = match idle_parts {
-            _ if decoding => idle_parts.max(2),
-            4.. => idle_parts,
-            _ => 1,
-        };
-        wanted.max(self.others.div_ceil(schedule.longest_span(self)))
+    /// The fewest parts that keep an invocation's loops short.
+    pub fn least_parts(&self, limits: &Limits) -> Size {
+        self.others.div_ceil(self.schedules(limits).0.longest_span(self))
+    }
+
+    /// The number of parts into which a pass should be split: more than the least, to fill the device, when there are few
+    /// own rows. A `decoding` pass is always split, so that it needs no new kernel when its keys have grown.
+    pub fn parts(self, limits: Limits, decoding: bool) -> Size {
+        Size::by_rule(&[self.batch, self.own, self.others], move |sizes| {
+            let problem = Problem { batch: sizes[0], own: sizes[1], others: sizes[2], ..self };
+            let (schedule, _) = problem.schedules(&limits);
+            let (busy, least_span) = if limits.software { (16, 512) } else { ((1 << 16) / schedule.workgroup(), 128) };
+            let wanted = match (busy / problem.tiles(schedule)).min(problem.others / least_span).fixed().min(128) {
+                idle_parts if decoding => idle_parts.max(2),
+                idle_parts @ 4.. => idle_parts,
+                _ => 1,
+            };
+            let part_bytes = problem.batch * problem.own * 4 * self.widths[0].max(self.widths[1]).max(2);
+            (Size::of_bytes(limits.binding_bytes) / part_bytes).min(wanted).max(problem.least_parts(&limits))
+        })
     }
 }
 
@@ -168,8 +206,8 @@ impl Schedule {
             }
             shader.loop_end(format!("{half}_slab_end"), slab);
             shader.loop_end(format!("{half}_band_end"), band);
-            shader.define(format!("{half}_several_slabs"), slab < quads);
-            shader.define(format!("{half}_several_bands"), band < 4 * across);
+            shader.flag(format!("{half}_several_slabs"), slab < quads);
+            shader.flag(format!("{half}_several_bands"), band < 4 * across);
         }
         ("attention_workgroup", include_str!("../../../shaders/attention/workgroup_tiled.wgsl"))
     }
@@ -179,8 +217,8 @@ impl Shader<'_> {
     /// Gives `$name` the fixed end of a loop. A software adapter would take seconds to compile the loop unrolled, so
     /// it learns the end at run time.
     fn loop_end(&mut self, name: String, end: usize) {
-        if self.context.limits.software {
-            self.word(name, end as isize);
+        if self.limits.software {
+            self.word(name, end);
         } else {
             self.constant(name, end);
         }

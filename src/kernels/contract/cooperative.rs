@@ -27,7 +27,7 @@ const SHAPES: [Shape; 5] = [
 
 /// `None` if the device has no matrices, or no room for them.
 pub(super) fn schedule(shader: &mut Shader<'_>, problem: &Problem, sides: &[Side; 2]) -> Option<Scheduled> {
-    let limits = shader.context.limits;
+    let limits = shader.limits;
     let side = limits.matrix_side?;
     // The workgroup has a subgroup for each share of the tile, at the narrower of two widths. If the driver picks the
     // wider, each takes two shares. If it picks a narrower still, those that are left over only help to load.
@@ -52,7 +52,7 @@ pub(super) fn schedule(shader: &mut Shader<'_>, problem: &Problem, sides: &[Side
     let tile = shape.tile.map(|matrices| matrices * side);
     workgroup::stage(shader, tile, shape.slab * side, shares * width, sides);
     shader.rely_on(Feature::Matrices).define("matrix", format_args!("coop_mat{side}x{side}")).constant("side", side);
-    shader.constant("shares", shares).constant("width", width).define("may_be_wide", may_be_wide);
+    shader.constant("shares", shares).constant("width", width).flag("may_be_wide", may_be_wide);
     shader.define("sets", if may_be_wide { 2 } else { 1 });
     for (index, name) in SIDES.into_iter().enumerate() {
         let (rows, pitch) = layout(&shape, index);

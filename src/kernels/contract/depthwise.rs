@@ -5,7 +5,7 @@
 //! once.
 
 use crate::backend::Limits;
-use crate::graph::{ConvPass, Form, View, Window};
+use crate::graph::{ConvPass, Form, Size, Window};
 use crate::kernels::Kernel;
 use crate::kernels::hooks::Width;
 use crate::kernels::shader::{Launch, Shader};
@@ -20,20 +20,19 @@ pub(super) struct Depthwise {
     pass: ConvPass,
     window: Window,
     /// The output channels of each input channel.
-    multiplier: usize,
+    multiplier: Size,
     /// The input's gradient for that pass, and else the output or its gradient.
-    walked: [usize; 4],
+    walked: [Size; 4],
     software: bool,
 }
 
 impl Depthwise {
     /// `None` for any other contraction.
-    pub fn of(form: &Form, a: &View, result: &[usize], limits: &Limits) -> Option<Depthwise> {
+    pub fn of(form: &Form, a: &[Size], result: &[Size], limits: &Limits) -> Option<Depthwise> {
         let Form::Conv { pass, window, groups } = *form else { return None };
-        let (weight, walked) =
-            if pass == ConvPass::WeightGradient { (result, &a.shape[..]) } else { (&a.shape[..], result) };
+        let (weight, walked) = if pass == ConvPass::WeightGradient { (result, a) } else { (a, result) };
         let multiplier = weight[0] / groups;
-        let rows = window.kernel[0] * if pass == ConvPass::InputGradient { multiplier } else { 1 };
+        let rows = window.kernel[0] * if pass == ConvPass::InputGradient { multiplier } else { Size::ONE };
         let unrolls = window.kernel[1] <= MAX_WIDTH && window.stride[1] <= MAX_STRIDE;
         let (walked, software) = (walked.try_into().ok()?, limits.software);
         (weight[1] == 1 && unrolls && rows <= MAX_LOOP).then_some(Depthwise {
@@ -50,11 +49,11 @@ impl Depthwise {
         if self.pass == ConvPass::InputGradient && self.window.stride[1] == 3 { 3 } else { 4 }
     }
 
-    fn runs_per_row(&self) -> usize {
+    fn runs_per_row(&self) -> Size {
         self.walked[3].div_ceil(self.run())
     }
 
-    fn runs_per_channel(&self) -> usize {
+    fn runs_per_channel(&self) -> Size {
         self.walked[0] * self.walked[2] * self.runs_per_row()
     }
 
@@ -63,13 +62,13 @@ impl Depthwise {
         if self.software { 8 } else { 128 }
     }
 
-    pub fn parts(&self) -> usize {
+    pub fn parts(&self) -> Size {
         if self.pass != ConvPass::WeightGradient {
-            return 1;
+            return Size::ONE;
         }
         let (each, teams) = (self.runs_per_channel().div_ceil(self.team()), self.walked[1] * self.window.kernel[0]);
-        let filling = (if self.software { 16 } else { 2048 } / teams).min(each / 16);
-        each.div_ceil(MAX_LOOP).max(if filling >= 4 { filling } else { 1 })
+        let filling = (Size::from(if self.software { 16 } else { 2048 }) / teams).min(each / 16);
+        each.div_ceil(MAX_LOOP).max(if filling >= 4 { filling } else { Size::ONE })
     }
 
     /// The column of `b`, from that of the run's start, which a member of the run meets at a column of the window.
@@ -84,7 +83,7 @@ impl Depthwise {
     }
 
     /// Finishes a kernel whose form has named the window and the strides.
-    pub fn build(&self, mut shader: Shader<'_>, parts: usize, work: usize) -> Kernel {
+    pub fn build(&self, mut shader: Shader<'_>, parts: Size, work: Size) -> Kernel {
         let (run, mut columns) = (self.run(), Vec::new());
         for (member, tap) in (0..run).flat_map(|member| (0..self.window.kernel[1]).map(move |tap| (member, tap))) {
             let Some(column) = self.meeting(member, tap) else { continue };
@@ -93,7 +92,7 @@ impl Depthwise {
                 columns.push(column);
                 columns.len() - 1
             });
-            shader.define(format!("meets_{member}_{tap}"), true).define(format!("met_{member}_{tap}"), index);
+            shader.flag(format!("meets_{member}_{tap}"), true).define(format!("met_{member}_{tap}"), index);
         }
         shader.constant("columns", columns.len()).constant("run", run).size("runs_per_row", self.runs_per_row());
         shader.load_hook(0, Width::One).load_hook(1, Width::One);
@@ -105,8 +104,8 @@ impl Depthwise {
             (source, self.team(), parts * self.walked[1] * self.window.kernel[0])
         } else {
             let store_quads = run == 4 && self.walked[3].is_multiple_of(4) && shader.can_store_four();
-            shader.define("store_quads", store_quads).store_hook(if store_quads { Width::Four } else { Width::One });
-            shader.size("runs", runs * self.walked[1]).define("forward", self.pass == ConvPass::Forward);
+            shader.flag("store_quads", store_quads).store_hook(if store_quads { Width::Four } else { Width::One });
+            shader.size("runs", runs * self.walked[1]).flag("forward", self.pass == ConvPass::Forward);
             shader.size_or_one("multiplier", self.multiplier);
             let workgroup = shader.candidate(128, [64, 256]);
             (

@@ -1,54 +1,53 @@
 //! The forms: how the operands of a matrix product or a convolution are seen as matrices.
 
-use crate::graph::{ConvPass, Form, View, Window};
+use crate::graph::{ConvPass, Dim, Form, Size, View, Window, coalesce, count};
 use crate::kernels::Offset;
 use crate::kernels::shader::Shader;
-use crate::layout::{coalesce, numel};
 
 /// `batch` products of `[rows, depth]` by `[depth, columns]`.
 #[derive(Clone, Copy)]
 pub(super) struct Problem {
-    pub batch: usize,
-    pub rows: usize,
-    pub columns: usize,
-    pub depth: usize,
+    pub batch: Size,
+    pub rows: Size,
+    pub columns: Size,
+    pub depth: Size,
 }
 
 impl Problem {
-    pub fn new(form: &Form, a: &[usize], b: &[usize], result: &[usize]) -> Problem {
+    pub fn new(form: &Form, a: &[Size], b: &[Size], result: &[Size]) -> Problem {
         let Form::Conv { pass, window, groups } = *form else {
             let (batch, matrix) = a.split_at(a.len() - 2);
-            return Problem { batch: numel(batch), rows: matrix[0], depth: matrix[1], columns: b[b.len() - 1] };
+            return Problem { batch: count(batch), rows: matrix[0], depth: matrix[1], columns: b[b.len() - 1] };
         };
-        let pixels = |shape: &[usize]| shape[0] * shape[2] * shape[3];
-        let taps = |weight: &[usize]| numel(&weight[1..]);
+        let pixels = |shape: &[Size]| shape[0] * shape[2] * shape[3];
+        let taps = |weight: &[Size]| count(&weight[1..]);
         match pass {
             ConvPass::Forward => {
-                Problem { batch: groups, rows: a[0] / groups, columns: pixels(result), depth: taps(a) }
+                Problem { batch: groups.into(), rows: a[0] / groups, columns: pixels(result), depth: taps(a) }
             }
             ConvPass::WeightGradient => {
-                Problem { batch: groups, rows: result[0] / groups, columns: taps(result), depth: pixels(a) }
+                Problem { batch: groups.into(), rows: result[0] / groups, columns: taps(result), depth: pixels(a) }
             }
             ConvPass::InputGradient => {
                 let cells = [0, 1].map(|axis| result[2 + axis].div_ceil(window.stride[axis]));
                 let taps = [0, 1].map(|axis| window.kernel[axis].div_ceil(tap_step(&window, axis)));
                 let (batch, depth) = (groups * window.stride[0] * window.stride[1], a[0] / groups * taps[0] * taps[1]);
-                Problem { batch, rows: a[1], columns: result[0] * cells[0] * cells[1], depth }
+                Problem { batch: batch.into(), rows: a[1], columns: result[0] * cells[0] * cells[1], depth }
             }
         }
     }
 
     /// Its multiplications.
-    pub fn work(&self) -> usize {
-        (self.batch * self.rows * self.columns).saturating_mul(self.depth)
+    pub fn work(&self) -> Size {
+        self.batch * self.rows * self.columns * self.depth
     }
 
-    pub fn tiles(&self, tile: [usize; 2]) -> usize {
+    pub fn tiles(&self, tile: [usize; 2]) -> Size {
         self.batch * self.rows.div_ceil(tile[0]) * self.columns.div_ceil(tile[1])
     }
 
     /// The rows of `a` and the columns of `b`.
-    pub fn counts(&self) -> [usize; 2] {
+    pub fn counts(&self) -> [Size; 2] {
         [self.rows, self.columns]
     }
 }
@@ -64,12 +63,12 @@ pub(super) struct Presented {
     pub source: &'static str,
     pub sides: [Side; 2],
     /// How many neighbouring columns are neighbours in the result.
-    pub result_run: usize,
+    pub result_run: Size,
     /// Whether the sums of every product in the batch are as long as `Problem::depth`.
     pub one_depth: bool,
 }
 
-pub(super) fn present(shader: &mut Shader<'_>, form: &Form, [a, b]: [&View; 2], result: &[usize]) -> Presented {
+pub(super) fn present(shader: &mut Shader<'_>, form: &Form, [a, b]: [&View; 2], result: &[Size]) -> Presented {
     for (side, view) in [("a", a), ("b", b)] {
         let offset = shader.offset(&Offset::of(view));
         shader.define(format!("{side}_offset"), offset);
@@ -97,11 +96,11 @@ pub(super) struct Side {
 
 impl Side {
     /// An operand that is a strided matrix, with `others` as the strides of its batch.
-    fn strided(view: &View, outer: (usize, isize), depth: (usize, isize), others: &[isize]) -> Side {
+    fn strided(view: &View, outer: Dim, depth: Dim, others: &[Size]) -> Side {
         let (fastest, run, across) =
             if depth.1 == 1 || outer.1 == 0 { (Along::Depth, depth, outer) } else { (Along::Outer, outer, depth) };
-        let aligned = view.aligned && others.iter().chain([&across.1]).all(|stride| stride % 4 == 0);
-        Side { fastest, quads: aligned && run.1 == 1 && run.0 % 4 == 0 }
+        let is_aligned = || view.aligned && others.iter().chain([&across.1]).all(|stride| stride.is_multiple_of(4));
+        Side { fastest, quads: run.1 == 1 && run.0 % 4 == 0 && is_aligned() }
     }
 
     /// The direction in which it can be read four at a time, if there is one.
@@ -114,7 +113,7 @@ impl Side {
     }
 }
 
-fn stride(shader: &mut Shader<'_>, name: String, stride: isize) {
+fn stride(shader: &mut Shader<'_>, name: String, stride: Size) {
     // A dimension of size 1 has stride 0, which must not give a batch of one a source of its own.
     let text = if stride == 1 { "1u".into() } else { shader.number(stride) };
     shader.define(name, text);
@@ -145,7 +144,7 @@ fn matmul(shader: &mut Shader<'_>, a: &View, b: &View) -> Presented {
 fn conv(
     shader: &mut Shader<'_>,
     [a, b]: [&View; 2],
-    result: &[usize],
+    result: &[Size],
     pass: ConvPass,
     window: &Window,
     groups: usize,
@@ -164,10 +163,10 @@ fn conv(
     }
     // Whether the dimensions of `a` from `first` form whole, aligned quads.
     let runs = |first: usize| {
-        let aligned = a.aligned && a.strides[..first].iter().all(|stride| stride % 4 == 0);
+        let aligned = a.aligned && a.strides[..first].iter().all(|stride| stride.is_multiple_of(4));
         Side {
             fastest: Along::Depth,
-            quads: aligned && matches!(coalesce(a.dims().skip(first))[..], [(n, 1)] if n % 4 == 0),
+            quads: aligned && matches!(coalesce(a.dims().skip(first))[..], [(n, step)] if step == 1 && n % 4 == 0),
         }
     };
     let (source, sides, result_run) = match pass {
@@ -177,14 +176,12 @@ fn conv(
         }
         ConvPass::WeightGradient => {
             let source = include_str!("../../../shaders/forms/conv_weight_gradient.wgsl");
-            (source, [runs(2), Side::scattered(Along::Depth)], numel(&weight[1..]))
+            (source, [runs(2), Side::scattered(Along::Depth)], count(&weight[1..]))
         }
         ConvPass::InputGradient => {
             let strided = window.stride != [1, 1];
-            shader
-                .define("strided", strided)
-                .constant("step_y", tap_step(window, 0))
-                .constant("step_x", tap_step(window, 1));
+            shader.flag("strided", strided);
+            shader.constant("step_y", tap_step(window, 0)).constant("step_x", tap_step(window, 1));
             shader
                 .size("cells_y", input[2].div_ceil(window.stride[0]))
                 .size("cells_x", input[3].div_ceil(window.stride[1]));
@@ -192,7 +189,7 @@ fn conv(
             (
                 source,
                 [Side::scattered(Along::Depth), Side::scattered(Along::Outer)],
-                if strided { 1 } else { input[2] * input[3] },
+                if strided { Size::ONE } else { input[2] * input[3] },
             )
         }
     };

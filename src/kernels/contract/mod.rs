@@ -3,6 +3,8 @@
 //! A *form* (`shaders/forms/`) presents its operands as batches of matrices `a` and `b`, and a *schedule*
 //! (`shaders/schedules/`) multiplies them. Every form runs under every schedule.
 //!
+//! `rule.rs` picks a schedule, `form.rs` names a form's template, and each schedule has a file that names its own.
+//!
 //! The order of a sum depends on the sizes and the device alone: not on whether the kernel is specialised, nor on which
 //! candidate is built. Where sizes come at run time, choices change at few of them, since each change is a new
 //! pipeline.
@@ -10,24 +12,64 @@
 mod cooperative;
 mod depthwise;
 mod form;
+mod library;
 mod register;
 mod rule;
 mod vector;
 mod workgroup;
 
-pub(crate) use rule::parts;
-
 use self::form::{Along, Problem};
 use self::rule::Schedule;
 use super::hooks::Width;
 use super::shader::{Launch, Shader, wgsl_type};
-use super::{Anchor, Kernel, Output};
+use super::{Anchor, Heavy, Kernel, Output, Rewriter};
 use crate::dtype::DType;
-use crate::graph::Contract;
-use crate::layout::numel;
+use crate::graph::{Contract, ConvPass, Form, Id, Inst, Op, Size, count};
 
 /// The templates' names for the two operands.
 const SIDES: [&str; 2] = ["a", "b"];
+
+impl Heavy for Contract {
+    fn split(&self, inst: Inst, program: &mut Rewriter<'_>) -> Id {
+        let [Some(a), Some(b)] = [0, 1].map(|side| inst.sources[side].view()) else { return program.push(inst) };
+        let parts = rule::parts(self.form, [&a.shape, &b.shape, &inst.shape], *program.limits, inst.forced);
+        if parts == 1 {
+            return program.push(inst);
+        }
+        program.sum_parts(Inst { op: Op::Contract(Contract { parts, ..*self }), ..inst }, parts)
+    }
+
+    fn needs_stored(&self, _: usize) -> bool {
+        false
+    }
+
+    fn tile_loads(&self, inst: &Inst, operand: usize) -> Size {
+        const TILE: usize = 64;
+        let shape = &inst.shape[usize::from(self.parts > 1)..];
+        match (self.form, operand) {
+            (Form::Matmul, _) => shape[shape.len() - 1 - operand].div_ceil(TILE),
+            (Form::Conv { pass: ConvPass::WeightGradient, .. }, 0) => count(&shape[1..]).div_ceil(TILE),
+            (Form::Conv { .. }, 0) => (shape[0] * shape[2] * shape[3]).div_ceil(TILE),
+            (Form::Conv { pass, window, groups }, _) => {
+                let channels = shape[usize::from(pass != ConvPass::WeightGradient)] / groups;
+                channels.div_ceil(TILE) * window.kernel[0] * window.kernel[1]
+            }
+        }
+    }
+
+    fn is_product(&self) -> bool {
+        true
+    }
+
+    fn build(&self, shader: Shader<'_>, anchor: &Anchor) -> Kernel {
+        let (group, context) = (shader.group, shader.context);
+        library::offer(build(shader, anchor, self), group, context)
+    }
+
+    fn takes_any_integers(&self) -> bool {
+        true
+    }
+}
 
 /// A schedule, once its templates have been given their names.
 struct Scheduled {
@@ -42,24 +84,23 @@ struct Scheduled {
     four_columns: bool,
 }
 
-pub(super) fn build(mut shader: Shader<'_>, anchor: &Anchor, &Contract { form, parts }: &Contract) -> Kernel {
+fn build(mut shader: Shader<'_>, anchor: &Anchor, &Contract { form, parts }: &Contract) -> Kernel {
     let operands = [&anchor.operands[0].view, &anchor.operands[1].view];
     let result = &anchor.shape[usize::from(parts > 1)..];
     let problem = Problem::new(&form, &operands[0].shape, &operands[1].shape, result);
-    let expr = &anchor.operands[0].expr;
-    let (dtype, limits, forced) = (expr.steps()[expr.result].1, shader.context.limits, shader.group.forced);
-    shader.define("T", wgsl_type(dtype)).define("floats", dtype.is_float());
+    let (dtype, limits, forced) = (anchor.operands[0].dtype(), shader.limits, shader.group.forced);
+    shader.stays_in_bounds().define("T", wgsl_type(dtype));
     shader.define("add_product", if dtype.is_float() { "fma" } else { "add_product" });
-    shader.size_or_one("parts", parts).size("results", numel(result));
+    shader.size_or_one("parts", parts).size("results", count(result));
 
     let presented = form::present(&mut shader, &form, operands, result);
     let (sides, can_store_quads) =
         (&presented.sides, presented.result_run.is_multiple_of(4) && shader.can_store_four());
     // A single element of a packed dtype is stored atomically.
-    let is_packed = |output: &Output| shader.context.program.insts[output.value].dtype.size() < 4;
+    let is_packed = |output: &Output| shader.context.inst(output.value).dtype.size() < 4;
     let suits_matrices = dtype == DType::F16
         && (limits.matrices_allow_atomics || can_store_quads || !shader.group.outputs.iter().any(is_packed));
-    let scheduled = match rule::schedule(&problem, &form, operands[0], result, limits, forced) {
+    let scheduled = match rule::schedule(&problem, &form, &operands[0].shape, result, limits, forced) {
         Schedule::Depthwise(direct) => return direct.build(shader, parts, problem.work()),
         Schedule::Plain => plain(&mut shader),
         Schedule::Vector => vector::schedule(&mut shader, &problem, sides),
@@ -71,19 +112,20 @@ pub(super) fn build(mut shader: Shader<'_>, anchor: &Anchor, &Contract { form, p
     };
 
     let Scheduled { name, tile, .. } = scheduled;
+    shader.flag("floats", dtype.is_float());
     shader.size_or_one("batch", problem.batch).size("depth", problem.depth);
     shader.size("part_depth", part_depth(problem.depth, parts));
     for (index, side) in SIDES.into_iter().enumerate() {
         let (count, quads) = (problem.counts()[index], scheduled.quads[index]);
         shader.size(format!("{side}_count"), count).constant(format!("{side}_tile"), tile[index]);
         shader.size(format!("{side}_tiles"), count.div_ceil(tile[index]));
-        shader.define(format!("{side}_quads"), quads.is_some());
-        shader.define(format!("{side}_quads_outer"), quads == Some(Along::Outer));
-        shader.define(format!("{side}_quads_depth"), quads == Some(Along::Depth));
+        shader.flag(format!("{side}_quads"), quads.is_some());
+        shader.flag(format!("{side}_quads_outer"), quads == Some(Along::Outer));
+        shader.flag(format!("{side}_quads_depth"), quads == Some(Along::Depth));
         shader.load_hook(index, if quads.is_some() { Width::Four } else { Width::One });
     }
     let store_quads = scheduled.four_columns && can_store_quads;
-    shader.define("store_quads", store_quads).store_hook(if store_quads { Width::Four } else { Width::One });
+    shader.flag("store_quads", store_quads).store_hook(if store_quads { Width::Four } else { Width::One });
 
     let workgroups = (parts * problem.tiles(tile)).div_ceil(scheduled.jobs_per_workgroup);
     let sources = [&[include_str!("../../../shaders/contract.wgsl"), presented.source], scheduled.sources].concat();
@@ -91,7 +133,7 @@ pub(super) fn build(mut shader: Shader<'_>, anchor: &Anchor, &Contract { form, p
 }
 
 /// The depth of each partial sum but the last.
-pub(super) fn part_depth(depth: usize, parts: usize) -> usize {
+fn part_depth(depth: Size, parts: Size) -> Size {
     depth.div_ceil(parts).next_multiple_of(32)
 }
 

@@ -2,7 +2,7 @@
 
 use super::form::{Along, Presented, Problem, Side};
 use super::{SIDES, Scheduled};
-use crate::kernels::Argument;
+use crate::graph::Size;
 use crate::kernels::shader::Shader;
 
 /// The invocations of a workgroup: one SIMD vector of a software adapter.
@@ -40,13 +40,12 @@ impl Shape {
         let quads = self.quads(sides);
         let (shared_load, own_load) =
             (if quads[self.shared].is_some() { 6 } else { 14 }, if quads[1 - self.shared].is_some() { 28 } else { 60 });
-        let count = problem.counts()[self.shared];
-        let (tiles, columns) =
-            (count.div_ceil(self.rows), problem.counts()[1 - self.shared].div_ceil(self.own * LANES));
+        let [count, own_count] = [self.shared, 1 - self.shared].map(|side| problem.counts()[side].fixed());
+        let (tiles, columns) = (count.div_ceil(self.rows), own_count.div_ceil(self.own * LANES));
         let row = 4 + self.unroll * (shared_load + self.own) + 3 * self.own;
         let turn = tiles * (50 + self.unroll * self.own * own_load) + count * row;
         let store = if self.patch()[1].is_multiple_of(4) { 50 } else { 90 };
-        columns * (problem.depth.div_ceil(self.unroll) * turn + tiles * (400 + self.rows * self.own * store))
+        columns * (problem.depth.fixed().div_ceil(self.unroll) * turn + tiles * (400 + self.rows * self.own * store))
     }
 }
 
@@ -61,7 +60,7 @@ fn fitted(problem: &Problem, sides: &[Side; 2]) -> Vec<Shape> {
     let unroll = if !problem.depth.is_multiple_of(4) && problem.depth.is_multiple_of(3) { 3 } else { 4 };
     let mut shapes = Vec::new();
     for shared in [0, 1] {
-        let count = problem.counts()[shared];
+        let count = problem.counts()[shared].fixed();
         for (most_rows, own) in [(32, 4), (16, 4), (32, 2), (16, 2), (16, 1)] {
             let rows = count.div_ceil(count.div_ceil(most_rows));
             let rows = if count.is_multiple_of(4) { rows.next_multiple_of(4) } else { rows };
@@ -84,12 +83,12 @@ fn general(problem: &Problem, sides: &[Side; 2]) -> Shape {
     Shape { shared, rows, own, unroll: 4 }
 }
 
-pub(super) fn workgroups(problem: &Problem) -> usize {
+pub(super) fn workgroups(problem: &Problem) -> Size {
     problem.tiles([16, 4 * LANES])
 }
 
-pub(super) fn schedule(shader: &mut Shader<'_>, problem: &Problem, form: &Presented, parts: usize) -> Scheduled {
-    let (sides, specialize) = (&form.sides, shader.context.specialize);
+pub(super) fn schedule(shader: &mut Shader<'_>, problem: &Problem, form: &Presented, parts: Size) -> Scheduled {
+    let (sides, specialize) = (&form.sides, shader.is_for_these_sizes);
     let shape = if specialize {
         let shapes = fitted(problem, sides);
         let chosen = shapes.iter().copied().find(|shape| shape.rows * shape.own <= most_sums(problem, sides));
@@ -103,16 +102,15 @@ pub(super) fn schedule(shader: &mut Shader<'_>, problem: &Problem, form: &Presen
         shader.constant(format!("{name}_patch"), size).constant(format!("{name}_patch_quads"), size / 4);
     }
     shader.define("shared", SIDES[shape.shared]).define("own", SIDES[1 - shape.shared]);
-    shader.define("rows_shared", shape.shared == 0).constant("workgroup", LANES).constant("unroll", shape.unroll);
+    shader.flag("rows_shared", shape.shared == 0).constant("workgroup", LANES).constant("unroll", shape.unroll);
     let bunch = [4, 5, 3, 2].into_iter().find(|&bunch| shape.rows.is_multiple_of(bunch)).unwrap_or(1);
     shader.constant("bunch", bunch).constant("bunches", shape.rows / bunch);
     // The length of a part is a multiple of four, and not of three.
     let even = specialize && form.one_depth && problem.depth.is_multiple_of(shape.unroll);
     let even = even && (parts == 1 || shape.unroll == 4);
-    shader.define("ragged", !even && !quads.contains(&Some(Along::Depth)));
+    shader.flag("ragged", !even && !quads.contains(&Some(Along::Depth)));
     // Never a constant, with which the driver would remove the bunches' `if`s.
-    let count = shader.argument(Argument::Fixed(problem.counts()[shape.shared] as u32), "u32");
-    shader.define("shared_count", count);
+    shader.word("shared_count", problem.counts()[shape.shared]);
     Scheduled {
         name: "contract_register",
         sources: &[include_str!("../../../shaders/schedules/register_tiled.wgsl")],

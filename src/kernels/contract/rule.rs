@@ -4,9 +4,8 @@ use super::depthwise::Depthwise;
 use super::form::Problem;
 use super::{register, vector, workgroup};
 use crate::backend::Limits;
-use crate::graph::{Form, View};
+use crate::graph::{Form, Size, count};
 use crate::kernels::Variant::{self, *};
-use crate::layout::numel;
 
 /// The longest sum that one invocation takes.
 const MAX_DEPTH: usize = 8192;
@@ -26,8 +25,8 @@ fn forced_variant(form: &Form, forced: u32) -> Option<Variant> {
 pub(super) fn schedule(
     problem: &Problem,
     form: &Form,
-    a: &View,
-    result: &[usize],
+    a: &[Size],
+    result: &[Size],
     limits: &Limits,
     forced: u32,
 ) -> Schedule {
@@ -46,7 +45,7 @@ pub(super) fn schedule(
         Some(MatmulRegisterTiled | ConvRegisterTiled) => Schedule::Register,
         _ if limits.needs_short_kernels => Schedule::Plain,
         // Tiles would be mostly padding.
-        _ if rows.max(columns) < 8 && (depth < 64 || limits.software) => Schedule::Plain,
+        _ if rows.max(columns) < 8 && (limits.software || depth < 64) => Schedule::Plain,
         // They would cost more to compile than they save.
         _ if limits.software && problem.work() < 1 << 14 => Schedule::Plain,
         _ if limits.software => Schedule::Register,
@@ -63,22 +62,31 @@ pub(super) fn cooperates(form: &Form, limits: &Limits, forced: u32) -> bool {
 
 /// The number of partial sums into which a contraction should be split: to keep loops short, and to fill the device
 /// when there are few outputs, as there are for a weight's gradient.
-pub(crate) fn parts(form: &Form, operands: [&View; 2], result: &[usize], limits: &Limits, forced: u32) -> usize {
-    let problem = Problem::new(form, &operands[0].shape, &operands[1].shape, result);
-    let depth = problem.depth;
+pub(super) fn parts(form: Form, shapes: [&[Size]; 3], limits: Limits, forced: u32) -> Size {
+    let ranks = shapes.map(<[Size]>::len);
+    Size::by_rule(&shapes.concat(), move |sizes| {
+        let (a, rest) = sizes.split_at(ranks[0]);
+        let (b, result) = rest.split_at(ranks[1]);
+        let problem = Problem::new(&form, a, b, result);
+        let wanted = wanted_parts(&problem, schedule(&problem, &form, a, result, &limits, forced), &limits);
+        let room = Size::of_bytes(limits.binding_bytes) / (count(result) * 4);
+        wanted.min(room.max(1))
+    })
+}
+
+fn wanted_parts(problem: &Problem, schedule: Schedule, limits: &Limits) -> Size {
     // Joining the parts costs a dispatch, so each must have a good deal to do, and there must be several.
-    let filling = |busy: usize, workgroups: usize, least_depth: usize| {
-        Some((busy / workgroups).min(depth / least_depth)).filter(|&parts| parts >= 4).unwrap_or(1)
+    let filling = |busy: usize, workgroups: Size, least_depth: usize| {
+        Some((busy / workgroups).min(problem.depth / least_depth)).filter(|&parts| parts >= 4).unwrap_or(Size::ONE)
     };
-    let (wanted, longest) = match schedule(&problem, form, operands[0], result, limits, forced) {
-        Schedule::Depthwise(direct) => (direct.parts(), usize::MAX),
+    let (filling, longest) = match schedule {
+        Schedule::Depthwise(direct) => return direct.parts(),
         Schedule::Plain => (filling(if limits.software { 16 } else { 256 }, problem.tiles([8, 16]), 512), MAX_DEPTH),
-        Schedule::Vector => (filling(256, vector::workgroups(&problem), 2048), 8 * MAX_DEPTH),
+        Schedule::Vector => (filling(256, vector::workgroups(problem), 2048), 8 * MAX_DEPTH),
         Schedule::Workgroup => {
-            (filling(4 * workgroup::ENOUGH_TILES - 1, workgroup::workgroups(&problem), 256), MAX_DEPTH)
+            (filling(4 * workgroup::ENOUGH_TILES - 1, workgroup::workgroups(problem), 256), MAX_DEPTH)
         }
-        Schedule::Register => (filling(16, register::workgroups(&problem), 1024), MAX_DEPTH),
+        Schedule::Register => (filling(16, register::workgroups(problem), 1024), MAX_DEPTH),
     };
-    let room = limits.binding_bytes as usize / (4 * numel(result));
-    wanted.max(depth.div_ceil(longest)).min(room.max(1))
+    filling.max(problem.depth.div_ceil(longest))
 }

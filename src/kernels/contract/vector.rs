@@ -2,6 +2,7 @@
 
 use super::form::{Along, Problem, Side};
 use super::{SIDES, Scheduled};
+use crate::graph::Size;
 use crate::kernels::shader::Shader;
 
 /// The most vectors for which it beats tiles.
@@ -17,11 +18,12 @@ fn matrix(problem: &Problem) -> usize {
 
 /// How many invocations share each sum: many, unless the sum is short or the outputs alone fill the device.
 fn team(problem: &Problem) -> usize {
-    match problem.depth {
-        ..32 => 1,
-        32..256 => 16,
-        _ if problem.batch * problem.counts()[matrix(problem)] >= 1 << 14 => 16,
-        _ => 64,
+    if problem.depth < 32 {
+        1
+    } else if problem.depth < 256 || problem.batch * problem.counts()[matrix(problem)] >= 1 << 14 {
+        16
+    } else {
+        64
     }
 }
 
@@ -31,18 +33,18 @@ fn tile(problem: &Problem, vectors: usize, workgroup: usize) -> [usize; 2] {
     tile
 }
 
-pub(super) fn workgroups(problem: &Problem) -> usize {
+pub(super) fn workgroups(problem: &Problem) -> Size {
     problem.tiles(tile(problem, VECTORS, WORKGROUP))
 }
 
 pub(super) fn schedule(shader: &mut Shader<'_>, problem: &Problem, sides: &[Side; 2]) -> Scheduled {
     let (matrix, team) = (matrix(problem), team(problem));
-    let vectors = if shader.context.specialize { problem.counts()[1 - matrix].min(VECTORS) } else { VECTORS };
+    let vectors = if shader.is_for_these_sizes { problem.counts()[1 - matrix].fixed().min(VECTORS) } else { VECTORS };
     // A small matrix leaves most of a large workgroup idle.
     let chosen = if problem.counts()[matrix] * team <= WORKGROUP { 64 } else { WORKGROUP };
     let workgroup = shader.candidate(chosen, [64, 128, WORKGROUP]);
-    shader.define("matrix", SIDES[matrix]).define("vector", SIDES[1 - matrix]).define("vectors_are_rows", matrix == 1);
-    shader.define("depth_fastest", sides[matrix].fastest == Along::Depth);
+    shader.define("matrix", SIDES[matrix]).define("vector", SIDES[1 - matrix]).flag("vectors_are_rows", matrix == 1);
+    shader.flag("depth_fastest", sides[matrix].fastest == Along::Depth);
     shader.constant("workgroup", workgroup).constant("team", team).constant("vectors", vectors);
     let mut quads = sides.each_ref().map(Side::by_four);
     quads[1 - matrix].take_if(|along| *along == Along::Outer);

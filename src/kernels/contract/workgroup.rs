@@ -2,6 +2,7 @@
 
 use super::form::{Along, Problem, Side};
 use super::{SIDES, Scheduled};
+use crate::graph::Size;
 use crate::kernels::shader::Shader;
 
 /// With fewer workgroups than this, a large GPU has idle cores.
@@ -59,28 +60,28 @@ impl Shape {
 /// Whether there is work for enough of the largest tiles, counting the parts into which a long sum is split.
 pub(super) fn is_large(problem: &Problem) -> bool {
     let (tiles, parts) = (problem.tiles([128, 128]), (problem.depth / 1024).min(8));
-    problem.rows.min(problem.columns) >= 96 && tiles * if parts >= 4 { parts } else { 1 } >= ENOUGH_TILES
+    problem.rows.min(problem.columns) >= 96 && tiles * if parts >= 4 { parts } else { Size::ONE } >= ENOUGH_TILES
 }
 
 /// Larger patches do more arithmetic for each load, as long as there are tiles enough.
 fn shapes(problem: &Problem) -> &'static [Shape] {
-    let shapes = match (problem.rows, problem.columns) {
+    let shapes = match (problem.rows <= 32, problem.columns <= 32) {
         _ if is_large(problem) => return LARGE,
-        (..=32, ..=32) => return SMALL,
-        (..=16, _) => FLATTEST,
-        (..=32, _) => FLAT,
-        (_, ..=32) => NARROW,
-        _ => MEDIUM,
+        (true, true) => return SMALL,
+        (true, false) if problem.rows <= 16 => FLATTEST,
+        (true, false) => FLAT,
+        (false, true) => NARROW,
+        (false, false) => MEDIUM,
     };
     if problem.tiles(shapes[0].tile) >= ENOUGH_TILES { shapes } else { SMALL }
 }
 
-pub(super) fn workgroups(problem: &Problem) -> usize {
+pub(super) fn workgroups(problem: &Problem) -> Size {
     problem.tiles(shapes(problem)[0].tile)
 }
 
 pub(super) fn schedule(shader: &mut Shader<'_>, problem: &Problem, sides: &[Side; 2]) -> Scheduled {
-    let (shapes, bytes) = (shapes(problem), shader.context.limits.workgroup_bytes);
+    let (shapes, bytes) = (shapes(problem), shader.limits.workgroup_bytes);
     let fits = |shape: &Shape| 16 * shape.memory(sides) <= bytes;
     let chosen = shapes.iter().copied().find(fits).unwrap_or(shapes[shapes.len() - 1]);
     let neighbours = match shapes {
@@ -92,7 +93,7 @@ pub(super) fn schedule(shader: &mut Shader<'_>, problem: &Problem, sides: &[Side
     let shape = shader.candidate(chosen, shapes.iter().chain(neighbours).copied().filter(fits));
 
     stage(shader, shape.tile, shape.slab, shape.workgroup(), sides);
-    shader.constant("memory", shape.memory(sides)).constant("slices", shape.slices).define("sliced", shape.slices > 1);
+    shader.constant("memory", shape.memory(sides)).constant("slices", shape.slices).flag("sliced", shape.slices > 1);
     for (index, name) in SIDES.into_iter().enumerate() {
         shader.constant(format!("{name}_slab_quads"), shape.slab_quads(index, &sides[index]));
         shader.constant(format!("{name}_threads"), shape.threads()[index]);
@@ -116,7 +117,7 @@ pub(super) fn schedule(shader: &mut Shader<'_>, problem: &Problem, sides: &[Side
 pub(super) fn stage(shader: &mut Shader<'_>, tile: [usize; 2], slab: usize, workgroup: usize, sides: &[Side; 2]) {
     shader.constant("workgroup", workgroup).constant("slab", slab);
     for (index, name) in SIDES.into_iter().enumerate() {
-        shader.define(format!("{name}_depth_fastest"), sides[index].fastest == Along::Depth);
+        shader.flag(format!("{name}_depth_fastest"), sides[index].fastest == Along::Depth);
         shader.constant(format!("{name}_rounds"), (tile[index] * slab / 4).div_ceil(workgroup));
     }
 }

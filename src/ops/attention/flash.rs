@@ -1,116 +1,88 @@
-//! Records flash attention: a value for each result of a pass, which the compiler makes one kernel.
+//! Records flash attention and its gradients, each as one call.
 
 use smallvec::{SmallVec, smallvec};
 
 use super::Attention;
 use crate::dtype::DType;
 use crate::error::Result;
-use crate::executor::{Device, forced};
-use crate::graph::{Flash, FlashOperand, FlashPart, FlashPass, Op, Operand};
-use crate::kernels::Variant;
-use crate::kernels::attention::{MAX_WIDTH, Problem};
+use crate::graph::{CheckSet, Flash, FlashOperand, FlashPass, Op, Operand, Part, Size};
 use crate::layout::{Layout, Shape, numel};
 use crate::ops::dropout::survivor_scale;
 use crate::tensor::Tensor;
 
-/// On a software adapter, wider rows than this take longer to compile than matrix products take to run.
-const MAX_REGISTER_WIDTH: usize = 128;
-/// The buffers that the queries' gradient and their summaries take in one kernel, with a mask.
-const MASKED_BINDINGS: usize = 9;
-
-/// A pass whose operands are in place.
-struct Pass {
-    flash: Flash,
-    device: Device,
-    operands: SmallVec<[Operand; 2]>,
-    /// Its results without their columns, which lie in memory as `permute(order)` of this shape.
-    rows: Shape,
+/// The rows of a result: one for each query, or for each key.
+struct Rows {
+    /// `[.., rows, 1]`
+    shape: Shape,
+    /// They lie in memory as `permute(order)` of that.
     order: Shape,
 }
 
-impl Attention {
-    /// The variant that is forced, or else that suits the device.
-    pub(super) fn variant(&self, device: &Device) -> Variant {
-        let widest = self.widths[0].max(self.widths[1]);
-        match Variant::among(Variant::ATTENTION, forced()) {
-            _ if self.scores.contains(&0) || self.widths.contains(&0) || widest > MAX_WIDTH => Variant::AttentionPlain,
-            Some(variant) => variant,
-            None if device.limits().needs_short_kernels => Variant::AttentionPlain,
-            None if !device.limits().software => Variant::AttentionWorkgroupTiled,
-            None if widest <= MAX_REGISTER_WIDTH => Variant::AttentionRegisterTiled,
-            None => Variant::AttentionPlain,
-        }
+impl Rows {
+    /// A result with `columns`, whose dimensions are in their order in memory.
+    fn part(&self, number: usize, columns: usize, dtype: DType) -> Part {
+        let mut shape: Shape = self.order.iter().map(|&dim| self.shape[dim]).collect();
+        shape[self.shape.len() - 1] = columns;
+        Part { number, shape, dtype }
     }
 
-    /// The result and its totals, both permuted by `self.order`, or `None` if the device can't hold them.
-    pub(super) fn flash(&self, variant: Variant, inputs: &[&Tensor]) -> Result<Option<[Tensor; 2]>> {
-        let mut pass = self.pass(FlashPass::Forward, variant, &named(inputs), self.order.clone());
-        let (width, dtype) = (self.widths[1], inputs[0].dtype());
-        if !pass.fits(width.max(2), dtype) {
+    /// Where each row lies among the others.
+    fn positions(&self) -> Layout {
+        Layout::dense(&Layout::dense(&self.shape).permute(&self.order).shape).permute(&inverse(&self.order))
+    }
+}
+
+impl Attention {
+    /// The result and its totals, both permuted by `self.order`, or `None` if the device has no kernel for them.
+    pub(super) fn flash(&self, inputs: &[&Tensor]) -> Result<Option<[Tensor; 2]>> {
+        if self.scores.contains(&0) || self.widths.contains(&0) {
             return Ok(None);
         }
-        if pass.flash.parts > 1 {
-            let parts = [pass.record(FlashPart::ValueWide, width, dtype)?, pass.record(FlashPart::Totals, 2, dtype)?];
-            pass.operands = parts.iter().map(Tensor::operand).collect();
-            pass.flash = Flash { pass: FlashPass::Merge, masked: false, dropout: false, parts: 1, ..pass.flash };
-        }
-        let (result, totals) =
-            (pass.record(FlashPart::ValueWide, width, dtype)?, pass.record(FlashPart::Totals, 2, DType::F32)?);
-        Ok(Some([pass.permuted(result)?, pass.permuted(totals)?]))
+        let rows = self.rows(self.scores.len() - 2, self.order.clone());
+        let parts = [rows.part(0, self.widths[1], inputs[0].dtype()), rows.part(1, 2, DType::F32)];
+        let results = self.call(FlashPass::Forward, &named(inputs), [&rows, &rows], &parts)?;
+        Ok(results.and_then(|results| results.try_into().ok()))
     }
 
-    /// The `wanted` gradients of the queries, keys and values, or `None` if the device can't hold them.
+    /// The `wanted` gradients of the queries, keys and values, or `None` if the device has no kernel for them.
     pub(super) fn flash_gradients(
         &self,
-        variant: Variant,
         inputs: &[&Tensor],
         [grad, result, totals]: [&Tensor; 3],
         wanted: &[bool],
     ) -> Result<Option<Vec<Option<Tensor>>>> {
         let (result, totals) = (result.unpermute(&self.order)?, totals.unpermute(&self.order)?);
-        let mut operands = named(inputs);
-        operands.extend([(FlashOperand::Gradient, grad), (FlashOperand::Result, &result)]);
-        operands.push((FlashOperand::Totals, &totals));
+        let mut tensors = named(inputs);
+        tensors.extend([
+            (FlashOperand::Gradient, grad),
+            (FlashOperand::Result, &result),
+            (FlashOperand::Totals, &totals),
+        ]);
         // A gradient that is laid out as its input is reaches a base of that input without a transposing copy.
-        let [query_order, key_order] = [inputs[0], inputs[1]].map(|input| self.order_like(input));
-        let by_query = self.pass(FlashPass::QueryGradient, variant, &operands, query_order.clone());
-        // One that is still to be summed over heads or batches is not rounded yet.
-        let dtype = |input: &Tensor| {
-            let rows = numel(&self.scores[..self.scores.len() - 2]) * input.shape()[input.ndim() - 2];
-            if input.numel() == rows * input.shape()[input.ndim() - 1] { input.dtype() } else { DType::F32 }
+        let batch_rank = self.scores.len() - 2;
+        let [queries, keys] = [0, 1].map(|index| self.rows(batch_rank + index, self.order_like(inputs[index])));
+        let rows = [&queries, &keys, &keys];
+        let part = |index: usize| {
+            let (input, columns) = (inputs[index], self.widths[usize::from(index == 2)]);
+            // One that is still to be summed over heads or batches is not rounded yet.
+            let is_whole = input.numel() == numel(&rows[index].shape) * columns;
+            rows[index].part(index, columns, if is_whole { input.dtype() } else { DType::F32 })
         };
-        if !by_query.fits(self.widths[0].max(4), DType::F32) {
+        let parts: Vec<Part> = (0..3).filter(|&index| wanted[index]).map(part).collect();
+        let Some(results) = self.call(FlashPass::Backward, &tensors, [&queries, &keys], &parts)? else {
             return Ok(None);
-        }
-        let record = |pass: &Pass, index: usize| {
-            let (part, width) =
-                if index == 2 { (FlashPart::ValueWide, self.widths[1]) } else { (FlashPart::KeyWide, self.widths[0]) };
-            wanted[index].then(|| pass.record(part, width, dtype(inputs[index]))).transpose()
         };
-        let finish = |pass: &Pass, index: usize, parts: Option<Tensor>| {
-            let Some(parts) = parts else { return Ok(None) };
-            let whole = pass.permuted(if pass.flash.parts > 1 { parts.sum(0)? } else { parts })?;
-            self.sum_heads(whole.unpermute(&pass.order)?, inputs[index]).map(Some)
-        };
-        let of_query = record(&by_query, 0)?;
-        if !wanted[1] && !wanted[2] {
-            return Ok(Some(vec![finish(&by_query, 0, of_query)?]));
+        let mut gradients = vec![None; 3];
+        for (Part { number, .. }, result) in parts.into_iter().zip(results) {
+            gradients[number] = Some(self.sum_heads(result.unpermute(&rows[number].order)?, inputs[number])?);
         }
+        Ok(Some(gradients))
+    }
 
-        let summary = if by_query.flash.masked && grad.device().limits().bindings < MASKED_BINDINGS {
-            let unmasked: Vec<_> = operands.iter().copied().filter(|(role, _)| *role != FlashOperand::Mask).collect();
-            self.pass(FlashPass::QueryGradient, variant, &unmasked, query_order).summary()?
-        } else {
-            by_query.summary()?
-        };
-        let of_query = finish(&by_query, 0, of_query)?;
-        operands.push((FlashOperand::Summary, &summary));
-        let by_key = self.pass(FlashPass::KeyGradient, variant, &operands, key_order);
-        if !(1..3).all(|index| by_key.fits(self.widths[index - 1], dtype(inputs[index]))) {
-            return Ok(None);
-        }
-        let (of_key, of_value) = (record(&by_key, 1)?, record(&by_key, 2)?);
-        Ok(Some(vec![of_query, finish(&by_key, 1, of_key)?, finish(&by_key, 2, of_value)?]))
+    /// A row for each element along dimension `dim` of the scores.
+    fn rows(&self, dim: usize, order: Shape) -> Rows {
+        let batch = &self.scores[..self.scores.len() - 2];
+        Rows { shape: batch.iter().copied().chain([self.scores[dim], 1]).collect(), order }
     }
 
     /// The order in memory of the dimensions of `input`, with its columns last. If it is broadcast, the usual order.
@@ -145,89 +117,40 @@ impl Attention {
         layout
     }
 
-    fn pass(&self, pass: FlashPass, variant: Variant, tensors: &[(FlashOperand, &Tensor)], order: Shape) -> Pass {
-        let (rank, device) = (self.scores.len(), tensors[0].1.device());
+    /// Records a pass with these results, if the device offers it.
+    fn call(
+        &self,
+        pass: FlashPass,
+        tensors: &[(FlashOperand, &Tensor)],
+        [queries, keys]: [&Rows; 2],
+        parts: &[Part],
+    ) -> Result<Option<Vec<Tensor>>> {
         let tensor = |role| tensors.iter().find(|(theirs, _)| *theirs == role).map(|(_, tensor)| *tensor);
-        let (queries, keys) = (self.scores[rank - 2], self.scores[rank - 1]);
-        let (mut own, others) = if pass == FlashPass::KeyGradient { (keys, queries) } else { (queries, keys) };
-        let rows: Shape = self.scores[..rank - 2].iter().copied().chain([own, 1]).collect();
-        let mut positions = Layout::dense(&Layout::dense(&rows).permute(&order).shape);
-        positions = positions.permute(&inverse(&order));
-
-        // The lone queries of heads that share their keys become the rows of one problem, which reads those keys once.
-        let decoding = pass == FlashPass::Forward && queries == 1;
-        let last_batch = |layout: &Layout| self.spread(layout.clone()).shape.iter().rev().nth(2).copied();
-        let shared = |role| tensor(role).is_some_and(|tensor| last_batch(tensor.layout()) == Some(1));
-        let folded = decoding && !self.causal && shared(FlashOperand::Key) && shared(FlashOperand::Value);
-        if folded {
-            own = last_batch(&positions).unwrap_or(1);
-        }
-        let arrange = |role, layout: Layout| {
-            let layout = self.spread(layout);
-            let rank = layout.rank();
-            let by_query = !matches!(role, FlashOperand::Key | FlashOperand::Value);
-            if folded && by_query { layout.transpose(rank - 3, rank - 2) } else { layout }
-        };
-
-        let mut flash = Flash {
-            pass,
-            staged: variant == Variant::AttentionWorkgroupTiled,
-            causal: self.causal,
-            masked: tensor(FlashOperand::Mask).is_some(),
-            dropout: self.dropout.is_some(),
-            parts: 1,
-        };
-        let problem = Problem { batch: positions.numel() / own, own, others, widths: self.widths };
-        flash.parts = problem.parts(&flash, device.limits(), decoding);
+        let (masked, dropout) = (tensor(FlashOperand::Mask).is_some(), self.dropout.is_some());
+        let flash = Flash { pass, causal: self.causal, masked, dropout, parts: Size::ONE };
         let float = |x: f64| Operand::Scalar((x as f32).to_bits(), DType::F32);
         let operand = |role| {
             Some(match role {
-                FlashOperand::Rows => Operand::Position(arrange(role, positions.clone())),
+                FlashOperand::QueryRows => Operand::Position(self.spread(queries.positions())),
+                FlashOperand::KeyRows => Operand::Position(self.spread(keys.positions())),
                 FlashOperand::Places => {
-                    Operand::Position(arrange(role, Layout::dense(&self.scores).slice(rank - 1, 0, 1, 1)))
+                    Operand::Position(self.spread(Layout::dense(&self.scores).slice(self.scores.len() - 1, 0, 1, 1)))
                 }
                 FlashOperand::Scale => float(self.scale),
                 FlashOperand::Probability => float(self.dropout?.0),
                 FlashOperand::Boost => float(survivor_scale(self.dropout?.0)),
                 FlashOperand::Draw(index) => Operand::Scalar(self.dropout?.1.words()[index], DType::I32),
-                _ => Operand::Read(tensor(role)?.value(), arrange(role, tensor(role)?.layout().clone())),
+                _ => Operand::Read(tensor(role)?.value(), self.spread(tensor(role)?.layout().clone())),
             })
         };
-        Pass { flash, device: device.clone(), operands: flash.operands().filter_map(operand).collect(), rows, order }
-    }
-}
-
-impl Pass {
-    fn row_count(&self) -> usize {
-        numel(&self.rows)
-    }
-
-    /// Partial results are never rounded.
-    fn stored_dtype(&self, dtype: DType) -> DType {
-        if self.flash.parts > 1 { DType::F32 } else { dtype }
-    }
-
-    fn fits(&self, width: usize, dtype: DType) -> bool {
-        self.device.fits_binding(&[self.flash.parts, self.row_count(), width], self.stored_dtype(dtype))
-    }
-
-    /// One of its results, as `[parts, rows, width]`.
-    fn record(&self, part: FlashPart, width: usize, dtype: DType) -> Result<Tensor> {
-        let parts = if part == FlashPart::Summary { 1 } else { self.flash.parts };
-        let (op, shape) = (Op::Flash { flash: self.flash, part }, [parts, self.row_count(), width]);
-        let value = self.device.record(op, &shape, self.stored_dtype(dtype), self.operands.clone())?;
-        Ok(Tensor::from_value(&self.device, value, &shape))
-    }
-
-    /// A whole result, with the dimensions of its rows in their order in memory.
-    fn permuted(&self, result: Tensor) -> Result<Tensor> {
-        let mut shape: Shape = self.order.iter().map(|&dim| self.rows[dim]).collect();
-        shape[self.rows.len() - 1] = result.numel() / self.row_count();
-        result.into_shape(&shape)
-    }
-
-    fn summary(&self) -> Result<Tensor> {
-        self.permuted(self.record(FlashPart::Summary, 4, DType::F32)?)?.unpermute(&self.order)
+        let (op, device) = (Op::Flash(flash), tensors[0].1.device());
+        let operands: SmallVec<_> = flash.operands().filter_map(operand).collect();
+        if !device.offers(&op, &operands, parts) {
+            return Ok(None);
+        }
+        let call = device.record_call(op, operands, parts)?;
+        let result = |part: &Part| Tensor::from_value(device, call.result(part, CheckSet::default()), &part.shape);
+        Ok(Some(parts.iter().map(result).collect()))
     }
 }
 

@@ -7,7 +7,6 @@ use super::dropout::check_probability;
 use crate::autograd::{is_grad_enabled, no_grad, unrecorded};
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
-use crate::kernels::Variant;
 use crate::layout::{Shape, broadcast_shapes};
 use crate::tensor::{Draw, Tensor, op};
 
@@ -167,8 +166,7 @@ impl Attention {
 
     /// The result, permuted by `self.order`, with its rule.
     fn attend(self, inputs: &[&Tensor]) -> Result<Tensor> {
-        let variant = self.variant(inputs[0].device());
-        let kept = if variant == Variant::AttentionPlain { None } else { no_grad(|| self.flash(variant, inputs))? };
+        let kept = no_grad(|| self.flash(inputs))?;
         // The rule keeps a result of its own, which shares its memory with the caller's until that is written.
         let result = unrecorded(|| match &kept {
             Some([result, _]) => Ok(result.clone()),
@@ -181,7 +179,7 @@ impl Attention {
             let (inputs, grad) = (inputs.iter().collect::<Vec<_>>(), grad.unpermute(&self.order)?);
             let flashed = match kept {
                 [result, totals] if !is_grad_enabled() && call.wanted.get(3) != Some(&true) => {
-                    self.flash_gradients(variant, &inputs, [&grad, result, totals], call.wanted)?
+                    self.flash_gradients(&inputs, [&grad, result, totals], call.wanted)?
                 }
                 _ => None,
             };

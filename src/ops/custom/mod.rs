@@ -12,7 +12,7 @@ use crate::autograd::{BackwardContext, ForwardContext, Function};
 use crate::dtype::{DType, Scalar};
 use crate::error::{Result, ensure, invalid};
 use crate::executor::Device;
-use crate::graph::{Custom, Op, Operand, Wgsl};
+use crate::graph::{CheckSet, Custom, Op, Operand, Part, Size, Wgsl};
 use crate::layout::{Layout, Shape, check_shape};
 use crate::tensor::{Tensor, TensorOptions, op};
 
@@ -75,7 +75,7 @@ enum Argument {
 
 /// A call that has passed its checks. It holds no tensor, since the tape keeps it.
 struct Launch {
-    call: Arc<Custom>,
+    call: Custom,
     words: Vec<u32>,
     backward: Option<(Vec<usize>, Box<Rule>)>,
     /// For each buffer, whether it is new, and so has no gradient to receive.
@@ -144,8 +144,7 @@ impl KernelCall {
         op(self.kernel.wgsl.name, || {
             let tensors = self.arguments.iter().map(Argument::tensor).collect::<Result<Vec<_>>>()?;
             self.check(&tensors, N)?;
-            let call =
-                Arc::new(Custom { wgsl: self.kernel.wgsl.clone(), grid: grid(workgroups.as_ref(), &tensors[0])? });
+            let call = Custom { wgsl: self.kernel.wgsl.clone(), grid: grid(workgroups.as_ref(), &tensors[0])? };
             let is_new = self.arguments.iter().map(|argument| matches!(argument, Argument::Output { .. })).collect();
             let launch = Launch { call, words: self.words()?, backward: self.backward, is_new };
             tensors[0].device().compile_custom(&self.kernel.wgsl)?;
@@ -209,12 +208,12 @@ impl KernelCall {
     }
 }
 
-fn grid(workgroups: &[usize], tensor: &Tensor) -> Result<[u32; 3]> {
+fn grid(workgroups: &[usize], tensor: &Tensor) -> Result<[Size; 3]> {
     // CUDA has more along the first axis only.
     let most = [tensor.device().limits().grid_axis, 65_535, 65_535];
     let fits = (1..=3).contains(&workgroups.len()) && workgroups.iter().zip(most).all(|(&count, most)| count <= most);
     ensure!(fits, "it can't run on {workgroups:?} workgroups: give one to three counts, of at most {most:?}");
-    Ok(std::array::from_fn(|axis| workgroups.get(axis).map_or(1, |&count| count as u32)))
+    Ok(std::array::from_fn(|axis| workgroups.get(axis).map_or(Size::ONE, |&count| count.into())))
 }
 
 impl Argument {
@@ -259,21 +258,28 @@ impl Function for Launch {
             let layout = Layout::dense(&[value.len()]);
             Operand::Read(value, layout)
         };
-        let mut operands: SmallVec<_> =
-            smallvec![whole(device.record(Op::Empty, &[1], DType::I32, SmallVec::new())?)];
+        let mut operands: SmallVec<_> = SmallVec::new();
         for tensor in tensors {
             let is_whole = tensor.layout().is_whole(tensor.storage().len());
             operands.push(whole(if is_whole { tensor.value() } else { tensor.cast(tensor.dtype())?.value() }));
         }
         operands.extend(self.words.iter().map(|&word| Operand::Scalar(word, DType::I32)));
         let mut after: Vec<Tensor> = tensors.iter().map(|&tensor| tensor.clone()).collect();
-        for part in self.call.written().filter(|_| !self.call.grid.contains(&0)) {
-            let (like, op) = (tensors[part - 1], Op::Custom { call: self.call.clone(), part });
-            let value = device.record(op, &[like.numel()], like.dtype(), operands.clone())?;
-            after[part - 1] = Tensor::from_value(device, value, like.shape());
+        if !self.call.grid.contains(&Size::ZERO) {
+            let part = |number: usize| Part {
+                number,
+                shape: smallvec![tensors[number].numel()],
+                dtype: tensors[number].dtype(),
+            };
+            let parts: Vec<Part> = self.call.wgsl.written().map(part).collect();
+            let call = device.record_call(Op::Custom(self.call.clone()), operands, &parts)?;
+            for part in &parts {
+                let value = call.result(part, CheckSet::default());
+                after[part.number] = Tensor::from_value(device, value, tensors[part.number].shape());
+            }
         }
         self.backward.iter().flat_map(|(saves, _)| saves).for_each(|binding| context.save(&after[binding - 1]));
-        Ok(self.call.written().map(|part| after[part - 1].clone()).collect())
+        Ok(self.call.wgsl.written().map(|number| after[number].clone()).collect())
     }
 
     fn backward(&self, context: &BackwardContext<'_>, grads: &[Tensor]) -> Result<Vec<Option<Tensor>>> {

@@ -1,11 +1,9 @@
-//! Records a factorisation: a value for each of its results, which the compiler makes one kernel.
+//! Records a factorisation as one call.
 
-use smallvec::{SmallVec, smallvec};
+use smallvec::smallvec;
 
-use crate::dtype::DType;
-use crate::error::{Error, Result, ensure};
-use crate::graph::{Check, CheckSet, Method, Op};
-use crate::kernels::linalg::{MAX_ELEMENTS, scratch};
+use crate::error::{Error, Result};
+use crate::graph::{Check, CheckSet, Method, Op, Part};
 use crate::site::Site;
 use crate::tensor::Tensor;
 
@@ -18,7 +16,7 @@ impl Tensor {
 
     fn factors(&self, method: Method, wanted: usize, failure: Option<&'static str>) -> Result<Vec<Tensor>> {
         let (device, (batch, [m, n])) = (self.device(), self.matrix_shape()?);
-        let parts = method.parts(m, n);
+        let parts = method.results(m, n);
         let shape = |part: usize| [batch, &parts[part].shape].concat();
         let mut results = Vec::with_capacity(wanted);
         if self.numel() == 0 {
@@ -32,47 +30,18 @@ impl Tensor {
             return Ok(results);
         }
 
-        ensure!(
-            m * n <= MAX_ELEMENTS,
-            "a matrix can have at most {MAX_ELEMENTS} elements (1024 x 1024), and these are {m} x {n}"
-        );
-        let largest = parts.iter().map(|part| part.shape.iter().map(|&size| size as u64).product()).fold(0, u64::max);
-        ensure!(
-            largest <= MAX_ELEMENTS as u64,
-            "a factor can have at most {MAX_ELEMENTS} elements (1024 x 1024), and the full basis of a {m} x {n} matrix \
-             has {largest}: ask for Basis::Reduced"
-        );
-        (0..wanted).try_for_each(|part| device.check_size(&shape(part), parts[part].dtype))?;
-
-        let mut operands: SmallVec<[_; 2]> = smallvec![self.operand()];
-        if let cells @ 1.. = scratch(method, m, n) {
-            let (count, fitting) = (self.numel() / (m * n), device.limits().binding_bytes / (4 * cells as u64));
-            ensure!(
-                count as u64 <= fitting,
-                "this device can bind the workspace of at most {fitting} matrices of {m} x {n}, and there are {count}: \
-                 split the batch"
-            );
-            operands.push(Tensor::uninitialized(device, &[count, cells], DType::F32)?.operand());
-        }
-        let record = |part: usize, checks| {
-            device.record_checked(
-                Op::Factor { method, part },
-                &shape(part),
-                parts[part].dtype,
-                operands.clone(),
-                checks,
-            )
-        };
-        let mut checks = CheckSet::default();
-        if let Some(reason) = failure {
+        let part = |number: usize| Part { number, shape: shape(number).into(), dtype: parts[number].dtype };
+        let (verdict, wanted) = (part(parts.len() - 1), (0..wanted).map(part).collect::<Vec<_>>());
+        let call = device.record_call(Op::Factor(method), smallvec![self.operand()], &wanted)?;
+        let check = failure.map(|reason| {
             let error = Error::Factorization { site: Site::current(), reason: reason.into(), matrix: 0 };
-            let check = Check::new(record(parts.len() - 1, CheckSet::default())?, error);
-            device.watch(check.clone());
-            checks = CheckSet::of(check);
+            Check::new(call.result(&verdict, CheckSet::default()), error)
+        });
+        let checks = check.clone().map(CheckSet::of).unwrap_or_default();
+        for part in &wanted {
+            results.push(Tensor::from_value(device, call.result(part, checks.clone()), &part.shape));
         }
-        for part in 0..wanted {
-            results.push(Tensor::from_value(device, record(part, checks.clone())?, &shape(part)));
-        }
+        check.into_iter().for_each(|check| device.watch(check));
         Ok(results)
     }
 }

@@ -6,8 +6,7 @@ use super::Triangle;
 use crate::autograd::unrecorded;
 use crate::dtype::DType;
 use crate::error::{Result, ensure, invalid};
-use crate::graph::{Method, Op};
-use crate::kernels::linalg::MAX_TRIANGLE;
+use crate::graph::{Method, Op, Substitute};
 use crate::layout::broadcast_shapes;
 use crate::tensor::{Tensor, op};
 
@@ -220,10 +219,10 @@ impl System {
 /// Solves triangular systems with equal batches. A large one is halved, so that most of its work is matrix products.
 fn substitute(a: &Tensor, b: &Tensor, upper: bool, unit: bool) -> Result<Tensor> {
     let side = a.square_side()?;
-    if side <= MAX_TRIANGLE {
-        return a.apply(Op::Substitute { upper, unit }, &[b], b.shape(), DType::F32);
+    if side <= Substitute::MAX_SIDE {
+        return a.apply(Op::Substitute(Substitute { upper, unit }), &[b], b.shape(), DType::F32);
     }
-    let middle = (side / 2).next_multiple_of(MAX_TRIANGLE);
+    let middle = (side / 2).next_multiple_of(Substitute::MAX_SIDE);
     let (top, bottom) = ((0, middle), (middle as isize, side - middle));
     let (first, second) = if upper { (bottom, top) } else { (top, bottom) };
     let rows = |x: &Tensor, (start, len)| x.narrow(-2, start, len);

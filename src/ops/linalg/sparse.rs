@@ -3,7 +3,7 @@
 use crate::autograd::unrecorded;
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
-use crate::graph::Op;
+use crate::graph::{Bounds, Op};
 use crate::layout::{MAX_RANK, Shape, numel};
 use crate::tensor::{Tensor, op};
 
@@ -111,7 +111,7 @@ impl SparseCoo {
             let count = places.select(0, -1)?.item::<i32>()? as usize + 1;
 
             let starts =
-                places.unsqueeze(0)?.apply(Op::Bounds, &[&positions.unsqueeze(0)?], &[1, count], DType::I32)?;
+                places.unsqueeze(0)?.apply(Op::Bounds(Bounds), &[&positions.unsqueeze(0)?], &[1, count], DType::I32)?;
             let firsts = order.pick(0, &starts.squeeze(0)?)?;
             let coordinates = self.coordinates.iter().map(|row| row.pick(0, &firsts)).collect::<Result<_>>()?;
             let sorted = self.values.pick(0, &order.along(0, self.values.ndim())?)?;

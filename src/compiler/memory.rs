@@ -1,13 +1,50 @@
-//! Gives each stored value a buffer, and frees each buffer after its last use.
+//! Every decision about memory.
 //!
-//! This is the one place that decides to work in place. A value's buffer is reused when nothing reads the value
-//! afterwards and no invocation reads what another writes. Otherwise a write goes to a copy of its base.
+//! The pass, [`assign`], gives each stored value a buffer, and frees each buffer after its last use. It is the one place
+//! that decides to work in place. A value's buffer is reused when nothing reads the value afterwards and no invocation
+//! reads what another writes. Otherwise a write goes to a copy of its base.
+//!
+//! The passes that move work or share it change how long values live. They ask the functions before it what they may hold.
 
 use std::ops::Range;
 
 use super::Action;
-use crate::graph::{Id, Op, Program};
+use crate::graph::{Id, Inst, Op, Program, Size};
 use crate::kernels::{Group, Output};
+
+/// Work may be moved to save a dispatch if that holds at most this much more memory.
+const NEGLIGIBLE_BYTES: usize = 64 << 10;
+
+/// Whether a result may be kept for a twin that is computed much later.
+pub(super) fn may_keep(result: &Inst) -> bool {
+    result.bytes() <= NEGLIGIBLE_BYTES / 16
+}
+
+/// Whether a map may wait for its readers, though its operands of `held` bytes must wait too. The slack lets a value wait
+/// together with a bias or a row of statistics.
+pub(super) fn may_defer(map: &Inst, held: Size) -> bool {
+    held <= map.bytes() * 9 / 8
+}
+
+/// Whether a kernel that reads `inputs` bytes may hold `extra` bytes for longer, to save a dispatch.
+pub(super) fn may_hold(extra: Size, inputs: Size) -> bool {
+    extra <= (inputs / 16).max(NEGLIGIBLE_BYTES)
+}
+
+/// Whether a buffer may be allocated a launch early, so that two launches become one.
+pub(super) fn may_allocate_early(bytes: Size) -> bool {
+    bytes.is_surely_at_most(NEGLIGIBLE_BYTES / 8)
+}
+
+/// Whether computing `new` as `old` dies leaves no more memory in use than before.
+pub(super) fn makes_room_for(old: &Inst, new: &Inst) -> bool {
+    old.bytes() >= new.bytes()
+}
+
+/// Whether `new` fits the buffer of `old`.
+pub(super) fn is_like(old: &Inst, new: &Inst) -> bool {
+    old.dtype == new.dtype && old.len() == new.len()
+}
 
 /// Returns the actions, and for each value the buffer that holds it, named by the first value that it held.
 pub(super) fn assign<'a>(program: &Program, groups: &'a [Group]) -> (Vec<Action<Range<usize>>>, Vec<Id>) {
@@ -21,7 +58,7 @@ pub(super) fn assign<'a>(program: &Program, groups: &'a [Group]) -> (Vec<Action<
 
     let mut buffers: Vec<Id> = (0..insts.len()).collect();
     let mut actions = Vec::new();
-    let allocate = |id: Id| Action::Allocate { buffer: id, bytes: insts[id].bytes() as u64 };
+    let allocate = |id: Id| Action::Allocate { buffer: id, bytes: insts[id].bytes() };
     // Memory without contents is allocated as late as it can be.
     let mut unallocated: Vec<bool> = insts.iter().map(|inst| inst.op == Op::Empty).collect();
     for (index, group) in groups.iter().enumerate() {
@@ -44,9 +81,11 @@ pub(super) fn assign<'a>(program: &Program, groups: &'a [Group]) -> (Vec<Action<
         for (_, output) in outputs {
             let (value, inst) = (output.value, &insts[output.value]);
             let reusable = |&id: &Id| {
-                let fits = output
-                    .base
-                    .map_or(insts[id].dtype == inst.dtype && insts[id].len() == inst.len(), |base| base == id);
+                // A plan is right without reusing a buffer, so it also serves sizes at which two lengths happen to meet.
+                let fits = match output.base {
+                    Some(base) => base == id,
+                    None => insts[id].dtype == inst.dtype && insts[id].len().is_surely(inst.len()),
+                };
                 fits && group.may_replace(id, output)
             };
             let own = dying.iter().position(|id| reusable(id) && updates(output, *id));
@@ -56,7 +95,7 @@ pub(super) fn assign<'a>(program: &Program, groups: &'a [Group]) -> (Vec<Action<
             }
             actions.push(allocate(value));
             if let Some(base) = output.base.filter(|&base| insts[base].op != Op::Empty) {
-                actions.push(Action::Copy { from: buffers[base], to: value, bytes: inst.bytes() as u64 });
+                actions.push(Action::Copy { from: buffers[base], to: value, bytes: inst.bytes() });
             }
         }
         actions.push(Action::Launch(index..index + 1));

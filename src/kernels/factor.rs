@@ -1,17 +1,19 @@
-//! Factorisations and triangular solves. `shaders/linalg/team.wgsl` explains teams, cells, phases and passes.
+//! Factorisations. `shaders/linalg/team.wgsl` explains teams, cells, phases and passes.
 
 use std::fmt::Write;
+
+use smallvec::smallvec;
 
 use super::binding::Touch;
 use super::hooks::Width;
 use super::shader::{Launch, Shader, wgsl_type};
-use super::{Anchor, Argument, Kernel};
-use crate::graph::{Method, Op};
+use super::{Anchor, Argument, Heavy, Kernel, Request, Rewriter};
+use crate::dtype::DType;
+use crate::error::{Result, ensure};
+use crate::graph::{Id, Inst, Method, Op, Operand, Size, count};
 
 /// The most elements of a matrix or of a factor. One step over a larger one would not fit a pass.
-pub(crate) const MAX_ELEMENTS: usize = 1 << 20;
-/// The largest triangle that one invocation solves.
-pub(crate) const MAX_TRIANGLE: usize = 32;
+const MAX_ELEMENTS: usize = 1 << 20;
 
 /// The largest matrix and workspace that one invocation takes on alone.
 const SOLO_ELEMENTS: usize = 36;
@@ -24,6 +26,56 @@ const BYTES_PER_LANE: usize = 25;
 const PASS_LOOPS: usize = 50_000;
 /// Jacobi's method stops early once it has converged, which takes far fewer sweeps than this.
 const SWEEPS: usize = 40;
+
+impl Heavy for Method {
+    fn check(&self, request: &Request<'_>) -> Result<()> {
+        let Operand::Read(_, matrices) = &request.operands[0] else { return Ok(()) };
+        let &[.., m, n] = &matrices.shape[..] else { return Ok(()) };
+        ensure!(
+            m * n <= MAX_ELEMENTS,
+            "a matrix can have at most {MAX_ELEMENTS} elements (1024 x 1024), and these are {m} x {n}"
+        );
+        let elements = |shape: &[usize]| shape.iter().map(|&size| size as u64).product();
+        let largest = self.results(m, n).iter().map(|factor| elements(&factor.shape)).fold(0, u64::max);
+        ensure!(
+            largest <= MAX_ELEMENTS as u64,
+            "a factor can have at most {MAX_ELEMENTS} elements (1024 x 1024), and the full basis of a {m} x {n} matrix \
+             has {largest}: ask for Basis::Reduced"
+        );
+        if let cells @ 1.. = scratch(*self, m, n) {
+            let elements = (request.limits.binding_bytes / 4).min(crate::layout::MAX_ELEMENTS as u64);
+            let (count, fitting) = (matrices.numel() / (m * n), elements / cells as u64);
+            ensure!(
+                count as u64 <= fitting,
+                "this device can bind the workspace of at most {fitting} matrices of {m} x {n}, and there are {count}: \
+                 split the batch"
+            );
+        }
+        Ok(())
+    }
+
+    /// It stores up to three results, none much larger than another or than its operand, and may have a workspace.
+    fn bindings(&self, result: usize, largest: usize) -> usize {
+        3 * result.max(largest) + 1
+    }
+
+    /// Matrices that don't fit workgroup memory get a workspace, as a second operand.
+    fn split_call(&self, mut call: Inst, results: Vec<Inst>, program: &mut Rewriter<'_>) -> Vec<Id> {
+        if let Some((batch, matrix)) = call.sources[0].view().and_then(|view| view.shape.split_last_chunk::<2>()) {
+            let method = *self;
+            let cells = Size::by_rule(matrix, move |sides| scratch(method, sides[0].fixed(), sides[1].fixed()).into());
+            if cells > 0 {
+                let workspace = program.push(Inst::leaf(Op::Empty, smallvec![count(batch), cells], DType::F32));
+                call.sources.push(program.whole(workspace));
+            }
+        }
+        program.push_call(call, results)
+    }
+
+    fn build(&self, shader: Shader<'_>, anchor: &Anchor) -> Kernel {
+        build(shader, anchor, *self)
+    }
+}
 
 /// How the matrices of one size are factored.
 struct Team {
@@ -174,7 +226,7 @@ fn passes(phases: &[Phase]) -> Vec<Vec<u32>> {
 }
 
 /// The `f32` elements of scratch memory that factoring one matrix takes.
-pub(crate) fn scratch(method: Method, rows: usize, columns: usize) -> usize {
+fn scratch(method: Method, rows: usize, columns: usize) -> usize {
     let team = Team::new(method, rows, columns);
     if team.needs_scratch() { team.cells() } else { 0 }
 }
@@ -183,9 +235,9 @@ macro_rules! templates {
     ($($name:literal),*) => { &[$(include_str!(concat!("../../shaders/linalg/", $name, ".wgsl"))),*] };
 }
 
-pub(super) fn build_factor(mut shader: Shader<'_>, anchor: &Anchor, method: Method) -> Kernel {
+fn build(mut shader: Shader<'_>, anchor: &Anchor, method: Method) -> Kernel {
     let view = &anchor.operands[0].view;
-    let (rows, columns) = (view.shape[view.shape.len() - 2], view.shape[view.shape.len() - 1]);
+    let (rows, columns) = (view.shape[view.shape.len() - 2].fixed(), view.shape[view.shape.len() - 1].fixed());
     let (team, batch, wide) = (Team::new(method, rows, columns), view.numel() / (rows * columns), rows < columns);
     let stored = shader.load_hook(0, Width::One).part_hooks(method, rows, columns);
     let (name, templates, rotations, basis): (_, &[&str], _, _) = match method {
@@ -198,29 +250,33 @@ pub(super) fn build_factor(mut shader: Shader<'_>, anchor: &Anchor, method: Meth
         Method::Cholesky => ("cholesky", templates!("cholesky", "team"), "", ""),
         Method::Lu => ("lu", templates!("lu", "team"), "", ""),
     };
-    shader.size("batch", batch).define("wide", wide).define("accumulates", stored.contains(&rotations));
-    shader.describe_team(&team);
+    if wide && matches!(method, Method::Svd { .. }) {
+        shader.flag("wide", true);
+    }
+    if stored.contains(&rotations) {
+        shader.flag("accumulates", true);
+    }
+    shader.size("batch", batch).describe_team(&team);
     if let Some((scratch, _)) = anchor.operands.get(1).and_then(|operand| operand.expr.reads().next()) {
         let [read, write] = [Touch::Read, Touch::Write].map(|touch| shader.accessor(scratch, touch));
-        shader.define("scratch", true).define("read_scratch", read).define("write_scratch", write);
+        shader.flag("scratch", true).define("read_scratch", read).define("write_scratch", write);
     }
     let phases = team.phases(stored.contains(&basis));
-    let passes = shader.schedule(&phases, team.lanes == 1);
+    shader.passes = shader.schedule(&phases, team.lanes == 1);
 
     let loops: usize = phases.iter().map(|phase| phase.steps * phase.loops).sum();
     let workgroups = if team.lanes == 1 { batch.div_ceil(SOLO_WORKGROUP) } else { batch };
-    let work = (batch * team.lanes).saturating_mul(8 * loops.min(PASS_LOOPS));
-    let outputs = shader.group.outputs.iter().map(|output| shader.context.program.insts[output.value].bytes() as u64);
-    Kernel { passes, bytes_written: outputs.sum(), ..shader.finish(templates, Launch { name, workgroups, work }) }
+    let work = batch * team.lanes * 8 * loops.min(PASS_LOOPS);
+    shader.finish(templates, Launch { name, workgroups, work })
 }
 
 impl Shader<'_> {
     /// Defines `store_{name}` for each of a method's results, and returns the names of those that are wanted.
     fn part_hooks(&mut self, method: Method, rows: usize, columns: usize) -> Vec<&'static str> {
         let (insts, mut stored) = (&self.context.program.insts, Vec::new());
-        for (index, part) in method.parts(rows, columns).into_iter().enumerate() {
+        for (index, part) in method.results(rows, columns).into_iter().enumerate() {
             let mut values = self.group.outputs.iter().map(|output| output.value);
-            let value = values.find(|&value| insts[value].op == Op::Factor { method, part: index });
+            let value = values.find(|&value| insts[value].op == Op::Result(index));
             stored.extend(value.map(|_| part.name));
             let body = value.map(|value| format!("{}(i, x);", self.accessor(value, Touch::Write))).unwrap_or_default();
             let _ = writeln!(self.code, "fn store_{}(i: u32, x: {}) {{ {body} }}", part.name, wgsl_type(part.dtype));
@@ -246,7 +302,7 @@ impl Shader<'_> {
                 self.size(name, size)
             };
         }
-        self.define("solo", solo).constant("lanes", team.lanes).constant("capacity", team.capacity());
+        self.flag("solo", solo).constant("lanes", team.lanes).constant("capacity", team.capacity());
         self.constant("workgroup", if solo { SOLO_WORKGROUP } else { team.lanes }).constant("sweeps", SWEEPS);
         self.constant("across", team.across(team.n.max(team.width)));
         self.constant("pairs_across", team.across(team.pairs()));
@@ -258,7 +314,7 @@ impl Shader<'_> {
         self.define("phases", phases.iter().map(|phase| phase.name).collect::<Vec<_>>().join(" "));
         for (index, &Phase { name, steps, .. }) in phases.iter().enumerate() {
             let iterative = name == "sweep";
-            self.define(format!("iterative_{name}"), iterative).define(format!("unrolled_{name}"), solo && !iterative);
+            self.flag(format!("iterative_{name}"), iterative).flag(format!("unrolled_{name}"), solo && !iterative);
             let [first, end] = if solo {
                 [0, steps].map(|step| format!("{step}u"))
             } else {
@@ -269,13 +325,6 @@ impl Shader<'_> {
         }
         passes.len()
     }
-}
-
-pub(super) fn build_substitute(mut shader: Shader<'_>, anchor: &Anchor, upper: bool, unit: bool) -> Kernel {
-    let (n, columns) = (anchor.shape[anchor.shape.len() - 2], anchor.shape[anchor.shape.len() - 1]);
-    let count = shader.group.len / n;
-    shader.constant("n", n).size_or_one("columns", columns).define("upper", upper).define("unit", unit).scalar_hooks();
-    shader.for_each("substitute", include_str!("../../shaders/linalg/substitute.wgsl"), count, 4 * n * n)
 }
 
 #[cfg(test)]
