@@ -8,13 +8,13 @@ use smallvec::{SmallVec, smallvec};
 use super::accumulate::Accumulator;
 use super::anomaly::check_gradient;
 use super::mode::{is_grad_enabled, recording, without_autocast};
-use super::tape::{Branch, Call, Edge, GradSlot, Gradients, Kind, Node, Port};
+use super::tape::{Branch, Edge, GradSlot, Gradients, Kind, Node, Port, RuleInput};
 use crate::error::{Error, Result, ensure};
 use crate::executor::hold;
 use crate::site::in_gradient_of;
 use crate::tensor::Tensor;
 
-pub(super) struct Request<'a> {
+pub(super) struct Backward<'a> {
     pub roots: Vec<(Edge, Tensor)>,
     /// The results whose gradients are returned. With `None`, gradients are added to the leaves instead.
     pub targets: Option<&'a [Port]>,
@@ -22,7 +22,7 @@ pub(super) struct Request<'a> {
     pub create_graph: bool,
 }
 
-struct Task {
+struct Visit {
     node: Arc<Node>,
     /// Whether a gradient that reaches it can reach a target.
     wanted: bool,
@@ -33,13 +33,15 @@ struct Task {
 
 struct Pass<'a> {
     /// Keyed by the node's age.
-    tasks: FxHashMap<u64, Task>,
+    tasks: FxHashMap<u64, Visit>,
     targets: Option<&'a [Port]>,
     found: Vec<Option<Tensor>>,
     retain_graph: bool,
 }
 
-pub(super) fn run(Request { roots, targets, retain_graph, create_graph }: Request<'_>) -> Result<Vec<Option<Tensor>>> {
+pub(super) fn run(
+    Backward { roots, targets, retain_graph, create_graph }: Backward<'_>,
+) -> Result<Vec<Option<Tensor>>> {
     let found = vec![None; targets.map_or(0, <[Port]>::len)];
     let mut pass = Pass { tasks: FxHashMap::default(), targets, found, retain_graph };
     let order = pass.discover(roots.iter().map(|(edge, _)| edge));
@@ -81,7 +83,7 @@ impl Pass<'_> {
             if !self.tasks.contains_key(&node.age) {
                 stack.extend(ports(&node).iter().map(|port| self.resolve(port).node.clone()));
                 let sums = node.outputs.iter().map(|_| Accumulator::default()).collect();
-                self.tasks.insert(node.age, Task { node: node.clone(), wanted: true, waiting: 0, sums });
+                self.tasks.insert(node.age, Visit { node: node.clone(), wanted: true, waiting: 0, sums });
             }
             self.tasks.entry(node.age).and_modify(|task| task.waiting += 1);
         }
@@ -98,7 +100,7 @@ impl Pass<'_> {
         order
     }
 
-    fn check(&self, Task { node, .. }: &Task) -> Result<()> {
+    fn check(&self, Visit { node, .. }: &Visit) -> Result<()> {
         // Running a rule uses up what its op has saved.
         if matches!(node.kind, Kind::Op) {
             node.made_in.check_may("run backward through ops from outside")?;
@@ -125,7 +127,7 @@ impl Pass<'_> {
     }
 
     fn step(&mut self, age: u64) -> Result<()> {
-        let Some(Task { node, sums, .. }) = self.tasks.remove(&age).filter(|task| task.wanted) else { return Ok(()) };
+        let Some(Visit { node, sums, .. }) = self.tasks.remove(&age).filter(|task| task.wanted) else { return Ok(()) };
         let _origin = matches!(node.kind, Kind::Op).then(|| in_gradient_of(&node.site));
         let mut grads: Gradients =
             sums.into_iter().zip(&node.outputs).map(|(sum, frame)| sum.finish(frame)).collect::<Result<_>>()?;
@@ -167,7 +169,7 @@ impl Pass<'_> {
             if wanted.contains(&true) && grads.iter().any(Option::is_some) {
                 let saved: SmallVec<[Tensor; 2]> =
                     saved.iter().map(|saved| saved.unpack(node)).collect::<Result<_>>()?;
-                results = rule(&Call { grads, saved: &saved, wanted: &wanted })?;
+                results = rule(&RuleInput { grads, saved: &saved, wanted: &wanted })?;
                 results
                     .iter()
                     .zip(&wanted)

@@ -1,7 +1,7 @@
 //! Ops that users define, with their own gradient.
 
 use super::mode::no_grad;
-use super::tape::{Call, Gradients};
+use super::tape::{Gradients, RuleInput};
 use crate::error::{Result, ensure};
 use crate::layout::Layout;
 use crate::site::short_name;
@@ -116,7 +116,7 @@ fn apply<F: Function>(function: F, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
 
 fn checked_backward<F: Function>(
     function: &F,
-    call: &Call<'_>,
+    call: &RuleInput<'_>,
     grads: &[Tensor],
     shapes: &[Vec<usize>],
 ) -> Result<Gradients> {

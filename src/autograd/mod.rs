@@ -26,4 +26,4 @@ pub(crate) use mode::without_autocast;
 pub use mode::{autocast, enable_grad, is_grad_enabled, no_grad, preserve_saved};
 pub(crate) use record::unrecorded;
 pub use surface::{BackwardOptions, Hook, grad, grad_with};
-pub(crate) use tape::Call;
+pub(crate) use tape::RuleInput;

@@ -8,7 +8,7 @@ use super::accumulate::Accumulator;
 use super::lineage::Role;
 use super::mode::{is_grad_enabled, no_grad, without_autocast};
 use super::saved::Saved;
-use super::tape::{Branch, Call, Edge, Frame, Gradients, Kind, Node, Port, Rule};
+use super::tape::{Branch, Edge, Frame, Gradients, Kind, Node, Port, Rule, RuleInput};
 use crate::error::{Error, Result};
 use crate::layout::{Layout, copied};
 use crate::site::Site;
@@ -42,7 +42,7 @@ impl Tensor {
         if !self.dtype().is_float() || !input.is_tracked() {
             return;
         }
-        let rule = move |call: &Call<'_>| {
+        let rule = move |call: &RuleInput<'_>| {
             let saved = std::array::from_fn(|index| &call.saved[index]);
             Ok(smallvec![call.grads[0].as_ref().map(|grad| rule(grad, saved)).transpose()?])
         };
@@ -54,7 +54,7 @@ impl Tensor {
         results: &[&Tensor],
         inputs: &[&Tensor],
         saves: &[&Tensor],
-        rule: impl Fn(&Call<'_>) -> Result<Gradients> + Send + Sync + 'static,
+        rule: impl Fn(&RuleInput<'_>) -> Result<Gradients> + Send + Sync + 'static,
     ) {
         if let Some(first) = results.iter().find(|result| result.dtype().is_float())
             && inputs.iter().any(|input| input.is_tracked())
@@ -128,7 +128,7 @@ impl Tensor {
             Some(edge) if derived && region == frame && edge.port.frame().layout == frame => edge.port,
             new => {
                 let port = Port::new(Kind::Op, frame.clone(), self.dtype());
-                let rule = Arc::new(move |call: &Call<'_>| split_gradient(call, &frame, &region));
+                let rule = Arc::new(move |call: &RuleInput<'_>| split_gradient(call, &frame, &region));
                 port.node.rules.lock().branches.push(Branch { edges: smallvec![old, new], saved: Vec::new(), rule });
                 port
             }
@@ -141,7 +141,7 @@ impl Tensor {
 }
 
 /// The rule of a write: the region's gradient goes to the source, and the rest to the base as it was.
-fn split_gradient(call: &Call<'_>, frame: &Layout, region: &Layout) -> Result<Gradients> {
+fn split_gradient(call: &RuleInput<'_>, frame: &Layout, region: &Layout) -> Result<Gradients> {
     let Some(grad) = &call.grads[0] else { return Ok(smallvec![None, None]) };
     let space = Accumulator::spread(frame, grad)?;
     let written = space.strided(region)?;

@@ -14,7 +14,7 @@ use crate::tensor::{Storage, Tensor, Watch};
 
 #[derive(Clone)]
 pub(super) struct Saved {
-    contents: Contents,
+    contents: Kept,
     dtype: DType,
     layout: Layout,
     watch: Watch,
@@ -22,7 +22,7 @@ pub(super) struct Saved {
 }
 
 #[derive(Clone)]
-enum Contents {
+enum Kept {
     /// A storage and not its value, so that a write can stay in place. Under `preserve_saved` the storage is a private
     /// one, which keeps the old value alive.
     Held(Arc<Storage>),
@@ -48,7 +48,7 @@ impl Saved {
         let mut saved =
             Saved { origin, ..Saved::constant(&if is_preserving() { tensor.snapshot() } else { tensor.clone() }) };
         if let Some(ticket) = checkpoint::intercept(tensor) {
-            saved.contents = Contents::Recomputed(ticket, Arc::downgrade(tensor.storage()));
+            saved.contents = Kept::Recomputed(ticket, Arc::downgrade(tensor.storage()));
         }
         saved
     }
@@ -56,7 +56,7 @@ impl Saved {
     /// A tensor that is held and watched, without its history.
     pub fn constant(tensor: &Tensor) -> Saved {
         let (storage, layout) = (tensor.storage(), tensor.layout().clone());
-        let contents = Contents::Held(storage.clone());
+        let contents = Kept::Held(storage.clone());
         Saved { contents, dtype: tensor.dtype(), layout, watch: storage.watch(), origin: Origin::Constant }
     }
 
@@ -65,7 +65,7 @@ impl Saved {
         if Arc::ptr_eq(&self.watch.next_write, &result.storage().watch().next_write) && self.layout == *result.layout()
         {
             self.watch = target.storage().watch();
-            if let Contents::Held(storage) = &mut self.contents {
+            if let Kept::Held(storage) = &mut self.contents {
                 (*storage, self.layout) = (target.storage().clone(), target.layout().clone());
             }
         }
@@ -73,8 +73,8 @@ impl Saved {
 
     pub fn check(&self, saver: &Site) -> Result<()> {
         let name = || match &self.contents {
-            Contents::Held(storage) => storage.name(),
-            Contents::Recomputed(_, storage) => storage.upgrade()?.name(),
+            Kept::Held(storage) => storage.name(),
+            Kept::Recomputed(_, storage) => storage.upgrade()?.name(),
         };
         match (self.watch.next_write.get(), &self.contents) {
             (Some(changed), _) => Err(Error::SavedTensorModified(Box::new(VersionConflict {
@@ -85,8 +85,8 @@ impl Saved {
                 saved_version: self.watch.version,
                 changed: changed.clone(),
             }))),
-            (None, Contents::Recomputed(ticket, _)) => ticket.check_inputs(),
-            (None, Contents::Held(_)) => Ok(()),
+            (None, Kept::Recomputed(ticket, _)) => ticket.check_inputs(),
+            (None, Kept::Held(_)) => Ok(()),
         }
     }
 
@@ -94,8 +94,8 @@ impl Saved {
     pub fn unpack(&self, saver: &Arc<Node>) -> Result<Tensor> {
         self.check(&saver.site)?;
         let (storage, layout) = match &self.contents {
-            Contents::Held(storage) => (storage.clone(), self.layout.clone()),
-            Contents::Recomputed(ticket, _) => {
+            Kept::Held(storage) => (storage.clone(), self.layout.clone()),
+            Kept::Recomputed(ticket, _) => {
                 let again = ticket.redeem(self.dtype, &self.layout.shape)?;
                 (again.storage().clone(), again.layout().clone())
             }

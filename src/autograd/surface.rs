@@ -4,7 +4,7 @@ use std::panic::Location;
 use std::sync::{Arc, Weak};
 
 use super::Lineage;
-use super::engine::{self, Request};
+use super::engine::{self, Backward};
 use super::lineage::Role;
 use super::tape::{Edge, HookFn, Kind, Node, Port};
 use crate::error::{Error, Result, ensure, invalid};
@@ -67,7 +67,7 @@ impl BackwardOptions {
         };
         let roots = outputs.iter().enumerate().map(root).collect::<Result<_>>()?;
         let retain_graph = self.retain_graph.unwrap_or(self.create_graph);
-        engine::run(Request { roots, targets, retain_graph, create_graph: self.create_graph })
+        engine::run(Backward { roots, targets, retain_graph, create_graph: self.create_graph })
     }
 }
 

@@ -14,7 +14,7 @@ use crate::site::Site;
 use crate::tensor::{MadeIn, Shadowed, Tensor, lock_to_change};
 
 pub(super) type Gradients = SmallVec<[Option<Tensor>; 2]>;
-pub(super) type Rule = dyn Fn(&Call<'_>) -> Result<Gradients> + Send + Sync;
+pub(super) type Rule = dyn Fn(&RuleInput<'_>) -> Result<Gradients> + Send + Sync;
 pub(super) type HookFn = dyn Fn(&Tensor) -> Result<Option<Tensor>> + Send + Sync;
 
 /// Where a tensor keeps its gradient.
@@ -33,7 +33,7 @@ impl GradSlot {
 }
 
 /// What a rule is given.
-pub(crate) struct Call<'a> {
+pub(crate) struct RuleInput<'a> {
     /// The gradient of each of the op's results. At least one is there.
     pub grads: &'a [Option<Tensor>],
     pub saved: &'a [Tensor],

@@ -131,12 +131,13 @@ impl Merger<'_> {
 
         let view = &anchor.operands[0].view;
         let attempt = |order: Access| {
-            let mut rows = Rows::new(axis, reduction.len, order, self.uses);
+            let mut rows = Merged::new(axis, reduction.len, order, self.uses);
             rows.add(early)?;
             rows.add(late)?;
             Some(rows)
         };
-        let Rows { sweep, mut group, .. } = order_of(view).and_then(attempt).or_else(|| attempt(Access::default()))?;
+        let Merged { sweep, mut group, .. } =
+            order_of(view).and_then(attempt).or_else(|| attempt(Access::default()))?;
         let (size, loops) = (sweep.size() + group.body.size(), sweep.loops() + group.body.loops());
         let operands = vec![Prologue { view: view.clone(), expr: sweep }];
         group.anchor = Some(Anchor { id: anchor.id, op: anchor.op.clone(), shape: anchor.shape.clone(), operands });
@@ -168,7 +169,7 @@ fn order_of(view: &View) -> Option<Access> {
 }
 
 /// A merged group, as it is built.
-struct Rows<'a> {
+struct Merged<'a> {
     axis: Axis,
     /// From an element of the sweep to its row, and to its index in elementwise work.
     spread: Access,
@@ -178,13 +179,13 @@ struct Rows<'a> {
     group: Group,
 }
 
-impl<'a> Rows<'a> {
+impl<'a> Merged<'a> {
     fn new(axis: Axis, len: Size, order: Access, uses: &'a [Use]) -> Self {
         let (shape, strides) =
             (smallvec![axis.outer, axis.len, axis.inner], smallvec![axis.inner, Size::ZERO, Size::ONE]);
         let spread = Access::of(&View { shape, strides, offset: None, aligned: true });
         let group = Group { len, anchor: None, body: Expr::default(), outputs: vec![], folds: vec![], forced: 0 };
-        Rows { axis, spread, order, uses, sweep: Expr::default(), group }
+        Merged { axis, spread, order, uses, sweep: Expr::default(), group }
     }
 
     /// Fails if `other` reads an element of an earlier member that another invocation computes.

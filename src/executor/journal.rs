@@ -19,11 +19,11 @@ pub(crate) trait Holder: Send + Sync {
 
 /// Shared by writes that are undone together. The journal holds it for as long as they still may be.
 #[derive(Default)]
-pub(crate) struct Batch {
+pub(crate) struct WriteSet {
     is_undone: AtomicBool,
 }
 
-impl Batch {
+impl WriteSet {
     pub fn is_undone(&self) -> bool {
         self.is_undone.load(Relaxed)
     }
@@ -34,7 +34,7 @@ struct Entry {
     holder: Weak<dyn Holder>,
     old: Value,
     new: WeakValue,
-    batch: Option<Arc<Batch>>,
+    set: Option<Arc<WriteSet>>,
 }
 
 thread_local! {
@@ -44,17 +44,12 @@ thread_local! {
 
 impl Device {
     /// Notes that `holder` has gone from `old` to `new`.
-    pub(crate) fn journal(&self, holder: Weak<dyn Holder>, old: &Value, new: &Value, batch: Option<&Arc<Batch>>) {
+    pub(crate) fn journal(&self, holder: Weak<dyn Holder>, old: &Value, new: &Value, set: Option<&Arc<WriteSet>>) {
         // A lone write of a value that is there can't fail, and its old value need not take up memory any longer.
-        let is_safe = batch.is_none() && matches!(new.outcome(), Some(Ok(_)));
+        let is_safe = set.is_none() && matches!(new.outcome(), Some(Ok(_)));
         if !is_safe && !is_warming_up() {
-            let entry = Entry {
-                device: self.identity(),
-                holder,
-                old: old.clone(),
-                new: new.downgrade(),
-                batch: batch.cloned(),
-            };
+            let entry =
+                Entry { device: self.identity(), holder, old: old.clone(), new: new.downgrade(), set: set.cloned() };
             JOURNAL.edit(|entries| entries.push(entry));
             // So that the journal is looked at even if `new` has failed already.
             self.enlist(new);
@@ -74,13 +69,13 @@ impl Device {
         JOURNAL.edit(|entries| !entries.is_empty())
     }
 
-    /// Undoes each write whose value has failed, and the others of its batch.
+    /// Undoes each write whose value has failed, and the others of its set.
     pub(super) fn undo_failed_writes(&self) {
         while let Some((entries, error)) = self.take_failed_writes() {
             self.undo_all(&entries, &error);
-            match &entries[0].batch {
-                Some(batch) => {
-                    batch.is_undone.store(true, Relaxed);
+            match &entries[0].set {
+                Some(set) => {
+                    set.is_undone.store(true, Relaxed);
                     self.pass_on(&error);
                 }
                 None => self.report(error),
@@ -88,10 +83,10 @@ impl Device {
         }
     }
 
-    /// Undoes the writes of a batch that `error` has cut short.
-    pub(crate) fn abort(&self, batch: &Arc<Batch>, error: &Error) {
-        batch.is_undone.store(true, Relaxed);
-        self.undo_all(&JOURNAL.edit(|entries| take_batch(entries, batch)), error);
+    /// Undoes the writes of a set that `error` has cut short.
+    pub(crate) fn abort(&self, set: &Arc<WriteSet>, error: &Error) {
+        set.is_undone.store(true, Relaxed);
+        self.undo_all(&JOURNAL.edit(|entries| take_set(entries, set)), error);
     }
 
     fn undo_all(&self, entries: &[Entry], error: &Error) {
@@ -103,14 +98,14 @@ impl Device {
         }
     }
 
-    /// The oldest write that has failed, with its batch.
+    /// The oldest write that has failed, with its set.
     fn take_failed_writes(&self) -> Option<(Vec<Entry>, Error)> {
         let take = |entries: &mut Vec<Entry>| {
             let failure = |entry: &Entry| entry.new.upgrade()?.outcome()?.err();
             let mut own = entries.iter().enumerate().filter(|(_, entry)| entry.device == self.identity());
             let (place, error) = own.find_map(|(place, entry)| Some((place, failure(entry)?)))?;
-            let Some(batch) = entries[place].batch.clone() else { return Some((vec![entries.remove(place)], error)) };
-            Some((take_batch(entries, &batch), error))
+            let Some(set) = entries[place].set.clone() else { return Some((vec![entries.remove(place)], error)) };
+            Some((take_set(entries, &set), error))
         };
         JOURNAL.edit(take)
     }
@@ -134,6 +129,6 @@ impl Device {
     }
 }
 
-fn take_batch(entries: &mut Vec<Entry>, batch: &Arc<Batch>) -> Vec<Entry> {
-    entries.extract_if(.., |entry| entry.batch.as_ref().is_some_and(|own| Arc::ptr_eq(own, batch))).collect()
+fn take_set(entries: &mut Vec<Entry>, set: &Arc<WriteSet>) -> Vec<Entry> {
+    entries.extract_if(.., |entry| entry.set.as_ref().is_some_and(|own| Arc::ptr_eq(own, set))).collect()
 }

@@ -24,7 +24,7 @@ pub(super) struct Instance {
 }
 
 /// What the dispatches of a stage share.
-struct Bound<'a> {
+struct StageBindings<'a> {
     stage: &'a Stage,
     pipeline: &'a Pipeline,
     buffers: SmallVec<[&'a Memory; 16]>,
@@ -118,7 +118,7 @@ impl Instance {
         launch(&dispatches.collect::<Vec<_>>())
     }
 
-    fn bind<'a>(&'a self, buffers: &[&'a Memory]) -> Result<Vec<Bound<'a>>> {
+    fn bind<'a>(&'a self, buffers: &[&'a Memory]) -> Result<Vec<StageBindings<'a>>> {
         let (mut shaders, mut products) = (self.built.pipelines.iter(), self.products.iter());
         let bind = |stage: &'a Stage| {
             let (pipeline, visible_bytes) = match &stage.routine {
@@ -127,7 +127,7 @@ impl Instance {
             };
             let missing = || Error::Backend { reason: "the device's library has no product of these sizes".into() };
             let buffers = stage.buffers.iter().map(|&place| buffers[place]).collect();
-            Ok(Bound { stage, pipeline: pipeline.ok_or_else(missing)?, buffers, visible_bytes })
+            Ok(StageBindings { stage, pipeline: pipeline.ok_or_else(missing)?, buffers, visible_bytes })
         };
         self.kernel().stages.iter().map(bind).collect()
     }

@@ -28,7 +28,7 @@ mod upload;
 mod warm;
 
 pub use device::{Device, DeviceBuilder};
-pub(crate) use journal::{Batch, Holder};
+pub(crate) use journal::{Holder, WriteSet};
 pub use pace::Pacer;
 pub(crate) use pending::{Hold, forced, hold, is_nested, settle};
 pub use pending::{compile, with_variants};

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use smallvec::smallvec;
 
-use super::run::Contents;
+use super::run::Stored;
 use super::{Device, pending};
 use crate::backend::{Buffer, Memory};
 use crate::dtype::DType;
@@ -79,20 +79,20 @@ impl Device {
     }
 
     /// After a plan's last kernel, moves the latest result for each home into it, and whatever else is there out.
-    pub(super) fn bring_home(&self, capture: &Capture, outputs: &[(Id, Id)], slots: &mut [Contents]) {
+    pub(super) fn bring_home(&self, capture: &Capture, outputs: &[(Id, Id)], slots: &mut [Stored]) {
         for &(id, place) in outputs.iter().filter(|(id, _)| !capture.is_superseded(*id)) {
             let value = &capture.values[id];
             let Some(home) = value.home() else { continue };
-            let is_home = |slot: &Contents| slot.buffer().is_ok_and(|buffer| Arc::ptr_eq(buffer, home));
+            let is_home = |slot: &Stored| slot.buffer().is_ok_and(|buffer| Arc::ptr_eq(buffer, home));
             if is_home(&slots[place]) {
                 continue;
             }
             capture.values.iter().for_each(|older| self.move_out(older, home));
             if let Some(&(_, other)) = outputs.iter().find(|(_, other)| is_home(&slots[*other])) {
-                slots[other] = Contents::of(self.duplicate(home, bytes(value)));
+                slots[other] = Stored::of(self.duplicate(home, bytes(value)));
             }
             let moved = slots[place].buffer().and_then(|result| self.copy_counted(result, home, bytes(value)));
-            slots[place] = Contents::of(moved.map(|()| home.clone()));
+            slots[place] = Stored::of(moved.map(|()| home.clone()));
         }
     }
 

@@ -73,7 +73,7 @@ pub(super) struct Unfinished {
 }
 
 /// What a plan is made from.
-pub(super) struct Order {
+pub(super) struct PlanRequest {
     pub program: Program,
     pub variables: Arc<Values>,
     pub words: Vec<u32>,
@@ -82,13 +82,13 @@ pub(super) struct Order {
     pub compiled: bool,
 }
 
-impl Order {
+impl PlanRequest {
     /// Runs the compiler's passes.
     ///
     /// A plan counts on those of its words that are equal now to stay so, and is replaced if they don't. So a loop settles
     /// on the same plan whichever step it starts at, as a resumed run needs.
     pub fn plan(self, limits: &Limits) -> Unfinished {
-        let Order { program, variables, words, wrong_guesses, compiled } = self;
+        let PlanRequest { program, variables, words, wrong_guesses, compiled } = self;
         let Traced { result: (program, assumed, lowered), formulas, values } = trace(&variables, || {
             let assumes = compiled && wrong_guesses < MAX_WRONG_GUESSES;
             let (program, assumed) = if assumes { compiler::assume_equal(program, &words) } else { (program, vec![]) };

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 
 use super::family::Family;
 use super::pipelines::Cores;
-use super::plan::{Executable, Order, Unfinished};
+use super::plan::{Executable, PlanRequest, Unfinished};
 use super::planner::Effort;
 use super::task::Task;
 use super::{Device, warm};
@@ -51,7 +51,7 @@ pub(super) struct Miss {
 
 enum Lack {
     /// With the pattern of the family that it is for, unless no size varies.
-    Plan(Order, Option<Arc<Pattern>>),
+    Plan(PlanRequest, Option<Arc<Pattern>>),
     Kernels(Unfinished),
 }
 
@@ -71,12 +71,18 @@ fn pattern_weight(structure: &[u32]) -> usize {
     structure.len() / 32 + 4
 }
 
-fn order(capture: &Capture, pattern: &Pattern, variables: Arc<Values>, wrong_guesses: usize, compiled: bool) -> Order {
-    Order { program: capture.program(pattern), variables, words: capture.words.clone(), wrong_guesses, compiled }
+fn request(
+    capture: &Capture,
+    pattern: &Pattern,
+    variables: Arc<Values>,
+    wrong_guesses: usize,
+    compiled: bool,
+) -> PlanRequest {
+    PlanRequest { program: capture.program(pattern), variables, words: capture.words.clone(), wrong_guesses, compiled }
 }
 
-fn exact_order(capture: &Capture, wrong_guesses: usize, compiled: bool) -> Order {
-    order(capture, &Pattern::exact(&capture.sizes()), Arc::default(), wrong_guesses, compiled)
+fn exact_request(capture: &Capture, wrong_guesses: usize, compiled: bool) -> PlanRequest {
+    request(capture, &Pattern::exact(&capture.sizes()), Arc::default(), wrong_guesses, compiled)
 }
 
 impl Device {
@@ -87,7 +93,7 @@ impl Device {
         }
         let found = match caches.executables.get(capture.key()) {
             Some(executable) if executable.plan.suits(&capture.words) => return Ok(executable.clone()),
-            Some(wrong) => Err(Lack::Plan(exact_order(capture, wrong.plan.wrong_guesses + 1, compiled), None)),
+            Some(wrong) => Err(Lack::Plan(exact_request(capture, wrong.plan.wrong_guesses + 1, compiled), None)),
             None => self.find_in_family(capture, compiled, &mut caches),
         };
         found.map_err(|lack| {
@@ -100,12 +106,12 @@ impl Device {
         let (structure, sizes) = (capture.structure(), capture.sizes());
         let Some(family) = caches.families.get(structure) else {
             caches.families.insert(structure.into(), Family::new(&sizes), pattern_weight(structure));
-            return Err(Lack::Plan(exact_order(capture, 0, compiled), None));
+            return Err(Lack::Plan(exact_request(capture, 0, compiled), None));
         };
         let variables = family.variables(&sizes);
         let unfinished = family.find(&variables, &capture.words, self.backend()).map_err(|wrong_guesses| {
             let pattern = (!variables.is_empty()).then(|| family.pattern.clone());
-            Lack::Plan(order(capture, &family.pattern, variables, wrong_guesses, compiled), pattern)
+            Lack::Plan(request(capture, &family.pattern, variables, wrong_guesses, compiled), pattern)
         })?;
         if unfinished.missing().next().is_some() {
             return Err(Lack::Kernels(unfinished));
@@ -115,20 +121,20 @@ impl Device {
             // An eager op is so short that going through its family would show.
             caches.executables.insert(capture.key().into(), executable.clone(), executable.plan.weight());
         } else if !warm::is_warming_up() && family.count_run(&sizes, caches.specializing.is_none()) {
-            let order = exact_order(capture, executable.plan.wrong_guesses, compiled);
-            caches.specializing = Some(Specializing { key: capture.key().into(), task: self.specialize(order) });
+            let request = exact_request(capture, executable.plan.wrong_guesses, compiled);
+            caches.specializing = Some(Specializing { key: capture.key().into(), task: self.specialize(request) });
         }
         Ok(executable)
     }
 
     /// Makes what is missing, and keeps it.
     pub(super) fn prepare(&self, Miss { key, structure_len, lack }: Miss) -> Result<Arc<Executable>> {
-        let (order, pattern) = match lack {
+        let (request, pattern) = match lack {
             Lack::Kernels(unfinished) => return self.complete(unfinished),
-            Lack::Plan(order, pattern) => (order, pattern),
+            Lack::Plan(request, pattern) => (request, pattern),
         };
         self.0.counters.lock().plans_built += 1;
-        let executable = self.complete(order.plan(&self.0.limits))?;
+        let executable = self.complete(request.plan(&self.0.limits))?;
         let (plan, structure) = (&executable.plan, &key[..structure_len]);
         let mut caches = self.0.plans.0[usize::from(plan.compiled)].lock();
         match pattern {
@@ -147,10 +153,10 @@ impl Device {
     }
 
     /// The plan that now serves these sizes has the same features, so those have had their trials.
-    fn specialize(&self, order: Order) -> Task<Result<(Arc<Executable>, Effort)>> {
+    fn specialize(&self, request: PlanRequest) -> Task<Result<(Arc<Executable>, Effort)>> {
         let (planner, limits) = (self.0.planner.clone(), self.trusted_limits());
         Task::start(move || {
-            let unfinished = order.plan(&limits);
+            let unfinished = request.plan(&limits);
             let drafts = planner.draft_missing(&unfinished, limits);
             planner.finish(unfinished, drafts, Cores::One)
         })

@@ -19,24 +19,24 @@ use crate::graph::{Capture, Id, WeakValue};
 
 /// What one of a plan's buffers holds. The error is boxed, since a plan has a slot for each of its instructions.
 #[derive(Default)]
-pub(super) enum Contents {
+pub(super) enum Stored {
     #[default]
     Vacant,
     Held(Arc<Buffer>),
     Failed(Box<Error>),
 }
 
-impl Contents {
-    pub fn of(outcome: Result<Arc<Buffer>>) -> Contents {
-        outcome.map_or_else(|error| Contents::Failed(Box::new(error)), Contents::Held)
+impl Stored {
+    pub fn of(outcome: Result<Arc<Buffer>>) -> Stored {
+        outcome.map_or_else(|error| Stored::Failed(Box::new(error)), Stored::Held)
     }
 
     #[inline]
     pub fn buffer(&self) -> Result<&Arc<Buffer>> {
         match self {
-            Contents::Held(buffer) => Ok(buffer),
-            Contents::Failed(error) => Err(Error::clone(error)),
-            Contents::Vacant => Err(Error::Backend { reason: "a plan used a buffer that it doesn't hold".into() }),
+            Stored::Held(buffer) => Ok(buffer),
+            Stored::Failed(error) => Err(Error::clone(error)),
+            Stored::Vacant => Err(Error::Backend { reason: "a plan used a buffer that it doesn't hold".into() }),
         }
     }
 }
@@ -113,12 +113,12 @@ impl Device {
         if !executable.untuned.is_empty() {
             self.0.tuner.count_run(executable, words);
         }
-        let mut slots: SmallVec<[Contents; 8]> = SmallVec::new();
-        slots.resize_with(agenda.owners.len(), Contents::default);
+        let mut slots: SmallVec<[Stored; 8]> = SmallVec::new();
+        slots.resize_with(agenda.owners.len(), Stored::default);
         let slots = &mut slots[..];
         for &(id, buffer) in &agenda.inputs {
             let outcome = if capture.is_live(id) { values[id].outcome() } else { values[id].spend() };
-            slots[buffer] = outcome.map_or(Contents::Vacant, Contents::of);
+            slots[buffer] = outcome.map_or(Stored::Vacant, Stored::of);
         }
         let (mut dispatches, mut bytes_read, mut bytes_written) = (0, 0, 0);
         self.0.backend.begin_plan();
@@ -132,7 +132,7 @@ impl Device {
             match action {
                 Action::Allocate { buffer, bytes } => {
                     let taken = self.0.pool.take(sizes.amount(*bytes)).inspect_err(|error| self.report(error.clone()));
-                    slots[*buffer] = Contents::of(taken.map(Arc::new));
+                    slots[*buffer] = Stored::of(taken.map(Arc::new));
                 }
                 Action::Copy { from, to, bytes } => {
                     match self.copy(&slots[*from], &slots[*to], sizes.amount(*bytes), timed) {
@@ -141,7 +141,7 @@ impl Device {
                             bytes_read += sizes.amount(*bytes);
                             bytes_written += sizes.amount(*bytes);
                         }
-                        Err(error) => slots[*to] = Contents::of(Err(error)),
+                        Err(error) => slots[*to] = Stored::of(Err(error)),
                     }
                 }
                 Action::Launch(launch) => {
@@ -157,11 +157,11 @@ impl Device {
                             instance
                                 .kernel()
                                 .written()
-                                .for_each(|buffer| slots[buffer] = Contents::of(Err(error.clone())));
+                                .for_each(|buffer| slots[buffer] = Stored::of(Err(error.clone())));
                         }
                     }
                 }
-                Action::Free(buffer) => slots[*buffer] = Contents::Vacant,
+                Action::Free(buffer) => slots[*buffer] = Stored::Vacant,
             }
         }
         self.0.backend.end_plan();
@@ -178,7 +178,7 @@ impl Device {
         counters.bytes_written += bytes_written;
     }
 
-    fn copy(&self, from: &Contents, to: &Contents, bytes: u64, timed: bool) -> Result<Option<[Mark; 2]>> {
+    fn copy(&self, from: &Stored, to: &Stored, bytes: u64, timed: bool) -> Result<Option<[Mark; 2]>> {
         let (from, to) = (from.buffer()?.memory(), to.buffer()?.memory());
         let start = timed.then(|| self.mark()).transpose()?;
         self.0.backend.copy(from, to, bytes)?;
@@ -188,7 +188,7 @@ impl Device {
     /// Returns how many dispatches it took, and its marks.
     fn launch(
         &self,
-        slots: &[Contents],
+        slots: &[Stored],
         instance: &Instance,
         words: &[u32],
         timed: bool,

@@ -14,12 +14,12 @@ pub(crate) struct Check {
     /// Its bit in the page's masks.
     bit: u64,
     error: Error,
-    state: Mutex<Standing>,
+    state: Mutex<Finding>,
     /// Whether a caller has been given its failure.
     is_reported: AtomicBool,
 }
 
-enum Standing {
+enum Finding {
     Open(Value),
     Passed,
     Failed(Error),
@@ -46,17 +46,17 @@ fn next_place() -> (Arc<Page>, u64) {
 
 impl Check {
     pub fn new(verdict: Value, error: Error) -> Arc<Check> {
-        Check::in_state(Standing::Open(verdict), error)
+        Check::in_state(Finding::Open(verdict), error)
     }
 
     /// A fault that the host has found.
     pub fn failed(error: Error) -> Arc<Check> {
-        let check = Check::in_state(Standing::Failed(error.clone()), error);
+        let check = Check::in_state(Finding::Failed(error.clone()), error);
         check.page.failed.fetch_or(check.bit, Relaxed);
         check
     }
 
-    fn in_state(state: Standing, error: Error) -> Arc<Check> {
+    fn in_state(state: Finding, error: Error) -> Arc<Check> {
         let (page, bit) = next_place();
         Arc::new(Check { page, bit, error, state: Mutex::new(state), is_reported: AtomicBool::new(false) })
     }
@@ -77,20 +77,20 @@ impl Check {
     /// The value to read in order to settle it, `None` if it has passed, or its error.
     pub fn verdict(&self) -> Result<Option<Value>> {
         match &*self.state.lock() {
-            Standing::Open(verdict) => Ok(Some(verdict.clone())),
-            Standing::Passed => Ok(None),
-            Standing::Failed(error) => Err(error.clone()),
+            Finding::Open(verdict) => Ok(Some(verdict.clone())),
+            Finding::Passed => Ok(None),
+            Finding::Failed(error) => Err(error.clone()),
         }
     }
 
     /// `failure` is the verdict's first element that is not zero.
     pub fn settle(&self, failure: Option<usize>) {
         let state = match (failure, self.error.clone()) {
-            (None, _) => Standing::Passed,
+            (None, _) => Finding::Passed,
             (Some(matrix), Error::Factorization { site, reason, .. }) => {
-                Standing::Failed(Error::Factorization { site, reason, matrix })
+                Finding::Failed(Error::Factorization { site, reason, matrix })
             }
-            (Some(_), error) => Standing::Failed(error),
+            (Some(_), error) => Finding::Failed(error),
         };
         let verdict = std::mem::replace(&mut *self.state.lock(), state);
         if failure.is_none() { &self.page.passed } else { &self.page.failed }.fetch_or(self.bit, Relaxed);
@@ -99,14 +99,14 @@ impl Check {
 }
 
 /// Some checks of one page.
-struct Subset {
+struct PageSet {
     page: Arc<Page>,
     mask: u64,
     /// Oldest first.
     checks: Vec<Arc<Check>>,
 }
 
-impl Subset {
+impl PageSet {
     fn not_passed(&self) -> u64 {
         self.mask & !self.page.passed.load(Relaxed)
     }
@@ -116,11 +116,11 @@ impl Subset {
         (failed != 0).then(|| self.checks.iter().find(|check| check.bit & failed != 0))?
     }
 
-    fn covers(&self, other: &Subset) -> bool {
+    fn covers(&self, other: &PageSet) -> bool {
         other.not_passed() & !self.mask == 0
     }
 
-    fn union(a: &Arc<Subset>, b: &Arc<Subset>) -> Arc<Subset> {
+    fn union(a: &Arc<PageSet>, b: &Arc<PageSet>) -> Arc<PageSet> {
         if let Some((whole, _)) = [(a, b), (b, a)].into_iter().find(|(whole, other)| whole.covers(other)) {
             return whole.clone();
         }
@@ -128,17 +128,17 @@ impl Subset {
         let kept = a.checks.iter().filter(|check| check.bit & own != 0);
         let mut checks: Vec<_> = kept.chain(b.checks.iter().filter(|check| check.bit & mask != 0)).cloned().collect();
         checks.sort_by_key(|check| check.bit);
-        Arc::new(Subset { page: a.page.clone(), mask: own | mask, checks })
+        Arc::new(PageSet { page: a.page.clone(), mask: own | mask, checks })
     }
 }
 
 /// The checks that must pass before a value may be read. Those that have passed are not handed on.
 #[derive(Clone, Default)]
-pub(crate) struct CheckSet(Option<Arc<[Arc<Subset>]>>);
+pub(crate) struct CheckSet(Option<Arc<[Arc<PageSet>]>>);
 
 impl CheckSet {
     pub fn of(check: Arc<Check>) -> CheckSet {
-        CheckSet(Some(Arc::new([Arc::new(Subset { page: check.page.clone(), mask: check.bit, checks: vec![check] })])))
+        CheckSet(Some(Arc::new([Arc::new(PageSet { page: check.page.clone(), mask: check.bit, checks: vec![check] })])))
     }
 
     /// Each of them once, oldest first.
@@ -147,7 +147,7 @@ impl CheckSet {
     }
 
     /// In the order of their pages.
-    fn parts(&self) -> &[Arc<Subset>] {
+    fn parts(&self) -> &[Arc<PageSet>] {
         self.0.as_deref().unwrap_or_default()
     }
 
@@ -159,7 +159,7 @@ impl CheckSet {
     /// Whether each check of `other` is one of these, or has passed.
     pub fn covers(&self, other: &CheckSet) -> bool {
         let own = self.parts();
-        let has = |part: &Arc<Subset>| {
+        let has = |part: &Arc<PageSet>| {
             let place = own.binary_search_by_key(&part.page.number, |own| own.page.number);
             place.map_or_else(|_| part.not_passed() == 0, |place| own[place].covers(part))
         };
@@ -180,6 +180,6 @@ impl CheckSet {
             return CheckSet::of(failed.clone());
         }
         let pages = all.chunk_by(|a, b| a.page.number == b.page.number);
-        CheckSet(Some(pages.map(|parts| Subset::union(parts[0], parts[parts.len() - 1])).collect()))
+        CheckSet(Some(pages.map(|parts| PageSet::union(parts[0], parts[parts.len() - 1])).collect()))
     }
 }

@@ -39,7 +39,7 @@ pub(crate) enum Op {
 
 /// One of the results of a call.
 #[derive(Clone)]
-pub(crate) struct Part {
+pub(crate) struct ResultSpec {
     pub number: usize,
     pub shape: Shape,
     pub dtype: DType,

@@ -13,7 +13,7 @@ use crate::local::{Edit, Local};
 use crate::site::OnExit;
 
 pub(super) type Binary = fn(i64, i64) -> i64;
-pub(super) type Rule = Box<dyn Fn(&[Size]) -> Size + Send + Sync>;
+pub(super) type SizeRule = Box<dyn Fn(&[Size]) -> Size + Send + Sync>;
 
 /// The value of each variable and formula, for one run.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
@@ -36,7 +36,7 @@ struct Formula {
 
 enum Operation {
     Binary(Binary, [Size; 2]),
-    Rule(Rule, Box<[Size]>),
+    SizeRule(SizeRule, Box<[Size]>),
 }
 
 /// What was made under a trace.
@@ -88,8 +88,8 @@ pub(super) fn binary(function: Binary, operands: [Size; 2]) -> Size {
     })
 }
 
-pub(super) fn rule(operands: &[Size], rule: Rule) -> Size {
-    with_tracer(|tracer| tracer.add(Operation::Rule(rule, operands.into())))
+pub(super) fn rule(operands: &[Size], rule: SizeRule) -> Size {
+    with_tracer(|tracer| tracer.add(Operation::SizeRule(rule, operands.into())))
 }
 
 /// The value of a formula of this trace, which it must keep.
@@ -115,7 +115,7 @@ impl Operation {
     fn evaluate(&self, values: &Values) -> i64 {
         match self {
             Operation::Binary(function, [a, b]) => Size::signed(function(values.get(*a), values.get(*b))).identity(),
-            Operation::Rule(rule, operands) => {
+            Operation::SizeRule(rule, operands) => {
                 let constants: Sizes = operands.iter().map(|&size| Size::signed(values.get(size))).collect();
                 rule(&constants).identity()
             }

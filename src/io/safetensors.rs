@@ -32,7 +32,7 @@ const KINDS: [(Dtype, Kind); 8] = [
 ];
 
 /// Where a dict's tensors go in a file, in the order of their bytes.
-pub(super) struct Layout<'a> {
+pub(super) struct Placement<'a> {
     dict: &'a StateDict,
     infos: Vec<(String, TensorInfo)>,
 }
@@ -111,7 +111,7 @@ fn parse(header: &[u8]) -> Result<Contents, String> {
 }
 
 /// The same contents always give the same bytes.
-pub(super) fn lay_out(dict: &StateDict) -> Result<Layout<'_>> {
+pub(super) fn lay_out(dict: &StateDict) -> Result<Placement<'_>> {
     if dict.entries.contains_key(METADATA) {
         return Err(dict.fault(format_args!("a tensor in a safetensors file can't be called {METADATA}")));
     }
@@ -129,11 +129,11 @@ pub(super) fn lay_out(dict: &StateDict) -> Result<Layout<'_>> {
         end = end.saturating_add(shape.iter().fold(size, |bytes, &size| bytes.saturating_mul(size)));
         (name.to_owned(), TensorInfo { dtype, shape: shape.to_vec(), data_offsets: (start, end) })
     });
-    let layout = Layout { dict, infos: infos.collect() };
+    let layout = Placement { dict, infos: infos.collect() };
     layout.header(&BTreeMap::new()).map(|_| layout)
 }
 
-impl Layout<'_> {
+impl Placement<'_> {
     /// Writes the file from its start. `failed` explains what goes wrong with `file`.
     pub async fn write(
         &self,

@@ -1,7 +1,7 @@
 //! The kernel of one or several groups without a heavy op.
 
 use super::hooks::Width;
-use super::shader::{Launch, Shader};
+use super::shader::{Extent, Shader};
 use super::{Kernel, Variant};
 use crate::graph::Size;
 
@@ -27,6 +27,6 @@ pub(super) fn build(mut shader: Shader<'_>) -> Kernel {
     }
     shader.finish(
         &[include_str!("../../shaders/elementwise.wgsl")],
-        Launch { name: "elementwise", workgroups, work: Size::ZERO },
+        Extent { name: "elementwise", workgroups, work: Size::ZERO },
     )
 }

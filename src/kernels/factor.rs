@@ -6,8 +6,8 @@ use smallvec::smallvec;
 
 use super::binding::Touch;
 use super::hooks::Width;
-use super::shader::{Launch, Shader, wgsl_type};
-use super::{Anchor, Argument, Heavy, Kernel, Request, Rewriter};
+use super::shader::{Extent, Shader, wgsl_type};
+use super::{Anchor, Argument, Heavy, Kernel, Proposal, Rewriter};
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
 use crate::graph::{Id, Inst, Method, Op, Operand, Size, count};
@@ -28,8 +28,8 @@ const PASS_LOOPS: usize = 50_000;
 const SWEEPS: usize = 40;
 
 impl Heavy for Method {
-    fn check(&self, request: &Request<'_>) -> Result<()> {
-        let Operand::Read(_, matrices) = &request.operands[0] else { return Ok(()) };
+    fn check(&self, proposal: &Proposal<'_>) -> Result<()> {
+        let Operand::Read(_, matrices) = &proposal.operands[0] else { return Ok(()) };
         let &[.., m, n] = &matrices.shape[..] else { return Ok(()) };
         ensure!(
             m * n <= MAX_ELEMENTS,
@@ -43,7 +43,7 @@ impl Heavy for Method {
              has {largest}: ask for Basis::Reduced"
         );
         if let cells @ 1.. = scratch(*self, m, n) {
-            let elements = (request.limits.binding_bytes / 4).min(crate::layout::MAX_ELEMENTS as u64);
+            let elements = (proposal.limits.binding_bytes / 4).min(crate::layout::MAX_ELEMENTS as u64);
             let (count, fitting) = (matrices.numel() / (m * n), elements / cells as u64);
             ensure!(
                 count as u64 <= fitting,
@@ -267,7 +267,7 @@ fn build(mut shader: Shader<'_>, anchor: &Anchor, method: Method) -> Kernel {
     let loops: usize = phases.iter().map(|phase| phase.steps * phase.loops).sum();
     let workgroups = if team.lanes == 1 { batch.div_ceil(SOLO_WORKGROUP) } else { batch };
     let work = batch * team.lanes * 8 * loops.min(PASS_LOOPS);
-    shader.finish(templates, Launch { name, workgroups, work })
+    shader.finish(templates, Extent { name, workgroups, work })
 }
 
 impl Shader<'_> {

@@ -4,19 +4,19 @@ use super::shader::Shader;
 use super::{Anchor, Kernel, Rewriter};
 use crate::backend::Limits;
 use crate::error::Result;
-use crate::graph::{Function, Id, Inst, Op, Operand, Part, Size};
+use crate::graph::{Function, Id, Inst, Op, Operand, ResultSpec, Size};
 
 /// An op that has kernels of its own. The defaults suit one that reads whole stored operands, and is one dispatch.
 pub(crate) trait Heavy {
     // When the front end records it.
 
     /// Whether this device has a kernel for a call. If not, the front end composes it from other ops.
-    fn is_offered(&self, _: &Request<'_>) -> bool {
+    fn is_offered(&self, _: &Proposal<'_>) -> bool {
         true
     }
 
     /// Refuses a call that is too large for its kernels.
-    fn check(&self, _: &Request<'_>) -> Result<()> {
+    fn check(&self, _: &Proposal<'_>) -> Result<()> {
         Ok(())
     }
 
@@ -81,9 +81,9 @@ pub(crate) trait Heavy {
 }
 
 /// A call that the front end is about to record.
-pub(crate) struct Request<'a> {
+pub(crate) struct Proposal<'a> {
     pub operands: &'a [Operand],
-    pub results: &'a [Part],
+    pub results: &'a [ResultSpec],
     pub limits: &'a Limits,
     pub forced: u32,
 }

@@ -34,7 +34,7 @@ mod variant;
 
 pub(crate) use access::{Access, Offset};
 pub(crate) use group::{Anchor, Expr, Group, Output, Prologue, Step, Term};
-pub(crate) use heavy::{Heavy, Request, heavy, needs_stored};
+pub(crate) use heavy::{Heavy, Proposal, heavy, needs_stored};
 pub(crate) use kernel::{Argument, Code, Feature, Kernel, Position, Routine, Stage};
 pub(crate) use rewriter::Rewriter;
 pub use variant::Variant;

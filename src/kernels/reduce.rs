@@ -4,7 +4,7 @@ use smallvec::smallvec;
 
 use super::access::Quad;
 use super::hooks::Width;
-use super::shader::{Launch, Shader, wgsl_type};
+use super::shader::{Extent, Shader, wgsl_type};
 use super::sweep::Sweep;
 use super::{Anchor, Feature, Heavy, Kernel, Rewriter, Variant};
 use crate::backend::Limits;
@@ -197,6 +197,6 @@ fn build(mut shader: Shader<'_>, anchor: &Anchor, axis: Axis) -> Kernel {
     shader.store_hook(Width::One);
     let work = (8 + expr.size()) * passes * group.len * axis.chunk;
     let name = if passes > 1 { "reduce_rows" } else { "reduce" };
-    let launch = Launch { name, workgroups: group.len.div_ceil(workgroup / lanes), work };
+    let launch = Extent { name, workgroups: group.len.div_ceil(workgroup / lanes), work };
     shader.finish(&[include_str!("../../shaders/reduce.wgsl")], launch)
 }

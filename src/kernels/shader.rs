@@ -37,7 +37,7 @@ pub(crate) struct Shader<'a> {
 }
 
 /// How a kernel is launched.
-pub(super) struct Launch {
+pub(super) struct Extent {
     pub name: &'static str,
     pub workgroups: Size,
     /// Roughly, the operations that it does.
@@ -169,11 +169,11 @@ impl<'a> Shader<'a> {
     pub(super) fn for_each(mut self, name: &'static str, templates: &[&str], count: Size, cost: Size) -> Kernel {
         const WORKGROUP: usize = 128;
         self.size("invocations", count).constant("workgroup", WORKGROUP);
-        let launch = Launch { name, workgroups: count.div_ceil(WORKGROUP), work: count * cost };
+        let launch = Extent { name, workgroups: count.div_ceil(WORKGROUP), work: count * cost };
         self.finish(&[templates, &[include_str!("../../shaders/for_each.wgsl")]].concat(), launch)
     }
 
-    pub(super) fn finish(mut self, templates: &[&str], launch: Launch) -> Kernel {
+    pub(super) fn finish(mut self, templates: &[&str], launch: Extent) -> Kernel {
         // Workgroups are numbered along two axes, and a kernel ignores the few that this adds.
         let rows = launch.workgroups.div_ceil(self.limits.grid_axis);
         let grid = [launch.workgroups.div_ceil(rows), rows, Size::ONE];

@@ -20,16 +20,16 @@ pub(super) struct Names {
 }
 
 /// A line, with what it governs if it is a directive.
-struct Piece<'a> {
+struct Line<'a> {
     line: &'a str,
-    /// The pieces before its `#else`, and those from there to its `#end`.
-    branches: Option<[Vec<Piece<'a>>; 2]>,
+    /// The lines before its `#else`, and those from there to its `#end`.
+    branches: Option<[Vec<Line<'a>>; 2]>,
 }
 
 /// Appends the expansion of `source`. A name without a value stays as it is, for the shader compiler to report.
 pub(super) fn expand(source: &str, names: &Names, out: &mut String) {
-    let [pieces, _] = parse(&mut source.lines());
-    Expansion { names, declared: declared_flags(source).collect(), variables: Vec::new() }.append(&pieces, out);
+    let [lines, _] = parse(&mut source.lines());
+    Expansion { names, declared: declared_flags(source).collect(), variables: Vec::new() }.append(&lines, out);
 }
 
 /// Appends the expansions of a kernel's templates, which together must declare each of its flags.
@@ -57,15 +57,15 @@ fn check_flag(flag: &str, declared: &[&str], out: &mut String) {
 }
 
 /// Reads up to the end of the block that is open.
-fn parse<'a>(lines: &mut Lines<'a>) -> [Vec<Piece<'a>>; 2] {
+fn parse<'a>(lines: &mut Lines<'a>) -> [Vec<Line<'a>>; 2] {
     let (mut branches, mut branch) = ([Vec::new(), Vec::new()], 0);
     while let Some(line) = lines.next() {
         match line.as_bytes().trim_ascii() {
             b"#end" => break,
             b"#else" => branch = 1,
             directive if directive.starts_with(b"#flags ") => {}
-            [b'#', ..] => branches[branch].push(Piece { line, branches: Some(parse(lines)) }),
-            _ => branches[branch].push(Piece { line, branches: None }),
+            [b'#', ..] => branches[branch].push(Line { line, branches: Some(parse(lines)) }),
+            _ => branches[branch].push(Line { line, branches: None }),
         }
     }
     branches
@@ -79,8 +79,8 @@ struct Expansion<'a> {
 }
 
 impl Expansion<'_> {
-    fn append(&mut self, pieces: &[Piece<'_>], out: &mut String) {
-        for Piece { line, branches } in pieces {
+    fn append(&mut self, lines: &[Line<'_>], out: &mut String) {
+        for Line { line, branches } in lines {
             let Some([body, otherwise]) = branches else {
                 self.fill(line, out);
                 out.push('\n');

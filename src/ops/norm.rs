@@ -1,6 +1,6 @@
 //! Normalization layers: each standardizes its input over some dimensions, and then scales and shifts it.
 
-use crate::autograd::{Call, is_grad_enabled, no_grad, unrecorded};
+use crate::autograd::{RuleInput, is_grad_enabled, no_grad, unrecorded};
 use crate::dtype::DType;
 use crate::error::{Result, ensure, invalid};
 use crate::layout::{Shape, broadcast_shapes, numel};
@@ -344,7 +344,7 @@ impl Norm {
     }
 
     /// The gradients of the input, and of those parameters that there are, whose shape is `parameter`.
-    fn gradients(&self, call: &Call<'_>, parameter: &[usize]) -> Result<Vec<Option<Tensor>>> {
+    fn gradients(&self, call: &RuleInput<'_>, parameter: &[usize]) -> Result<Vec<Option<Tensor>>> {
         let ([Some(grad)], [x, mean, scale, weight @ ..]) = (call.grads, call.saved) else { return Ok(Vec::new()) };
         let (mut mean, mut scale) = (mean.clone(), scale.clone());
         // The saved statistics have no history, which a second derivative needs.

@@ -10,12 +10,12 @@ use crate::layout::{Layout, wrap};
 /// One part of a subscript. [`s!`](crate::s) makes them from integers, ranges, [`NewAxis`] and [`Ellipsis`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Index {
-    part: Part,
+    part: Subscript,
     step: isize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Part {
+enum Subscript {
     At(isize),
     Range(isize, isize),
     NewAxis,
@@ -56,7 +56,7 @@ impl Index {
         Index { step, ..self }
     }
 
-    fn of(part: Part) -> Index {
+    fn of(part: Subscript) -> Index {
         Index { part, step: 1 }
     }
 
@@ -67,7 +67,7 @@ impl Index {
             Bound::Included(end) if end.get() != -1 => end.get().saturating_add(1),
             _ => isize::MAX,
         };
-        Index::of(Part::Range(start, end))
+        Index::of(Subscript::Range(start, end))
     }
 }
 
@@ -85,7 +85,7 @@ ranges!(Range, RangeFrom, RangeTo, RangeInclusive, RangeToInclusive);
 
 impl<T: Int> From<T> for Index {
     fn from(index: T) -> Index {
-        Index::of(Part::At(index.get()))
+        Index::of(Subscript::At(index.get()))
     }
 }
 
@@ -97,13 +97,13 @@ impl From<RangeFull> for Index {
 
 impl From<NewAxis> for Index {
     fn from(_: NewAxis) -> Index {
-        Index::of(Part::NewAxis)
+        Index::of(Subscript::NewAxis)
     }
 }
 
 impl From<Ellipsis> for Index {
     fn from(_: Ellipsis) -> Index {
-        Index::of(Part::Ellipsis)
+        Index::of(Subscript::Ellipsis)
     }
 }
 
@@ -119,34 +119,34 @@ impl Tensor {
 
 fn subscript(mut layout: Layout, parts: &[Index]) -> Result<Layout> {
     let shape = layout.shape.clone();
-    let named = parts.iter().filter(|index| matches!(index.part, Part::At(_) | Part::Range(..))).count();
+    let named = parts.iter().filter(|index| matches!(index.part, Subscript::At(_) | Subscript::Range(..))).count();
     ensure!(named <= shape.len(), "{named} indices are too many for shape {shape:?}");
     ensure!(
-        parts.iter().filter(|index| index.part == Part::Ellipsis).count() <= 1,
+        parts.iter().filter(|index| index.part == Subscript::Ellipsis).count() <= 1,
         "a subscript can have only one Ellipsis"
     );
     let mut dim = 0;
     for &Index { part, step } in parts {
         ensure!(step > 0, "a step must be positive, not {step}: flip reverses a dimension");
-        ensure!(step == 1 || matches!(part, Part::Range(..)), "only a range can have a step");
+        ensure!(step == 1 || matches!(part, Subscript::Range(..)), "only a range can have a step");
         match part {
-            Part::At(index) => {
+            Subscript::At(index) => {
                 let size = layout.shape[dim];
                 let outside =
                     || invalid!("index {index} is out of range for a dimension of size {size}, in shape {shape:?}");
                 layout = layout.select(dim, wrap(index, size).ok_or_else(outside)?);
             }
-            Part::Range(start, end) => {
+            Subscript::Range(start, end) => {
                 let size = layout.shape[dim] as isize;
                 let [start, end] = [start, end].map(|at| (if at < 0 { at + size } else { at }).clamp(0, size) as usize);
                 layout = layout.slice(dim, start, end.saturating_sub(start).div_ceil(step as usize), step as usize);
                 dim += 1;
             }
-            Part::NewAxis => {
+            Subscript::NewAxis => {
                 layout = layout.unsqueeze(dim);
                 dim += 1;
             }
-            Part::Ellipsis => dim += shape.len() - named,
+            Subscript::Ellipsis => dim += shape.len() - named,
         }
     }
     Ok(layout)

@@ -11,7 +11,7 @@ use smallvec::smallvec;
 use super::Tensor;
 use crate::dtype::DType;
 use crate::error::{Error, Result};
-use crate::executor::{Batch, Device, hold};
+use crate::executor::{Device, WriteSet, hold};
 use crate::graph::{CheckSet, Function, Op, Operand, Primitive, Value};
 use crate::layout::Layout;
 use crate::modes::{self, Scope, ScopeKind};
@@ -20,7 +20,7 @@ use crate::modes::{self, Scope, ScopeKind};
 pub(crate) struct Transaction {
     device: Device,
     checks: CheckSet,
-    batch: Arc<Batch>,
+    set: Arc<WriteSet>,
 }
 
 /// What is known of a transaction.
@@ -64,9 +64,9 @@ pub(crate) fn all_or_nothing<T>(
     let checks = own.fold(CheckSet::default(), |checks, input| checks.union(input.value().checks()));
     hold(|| {
         let failure = Failure::of(&checks, device)?;
-        let transaction = Arc::new(Transaction { device: device.clone(), checks, batch: Arc::default() });
+        let transaction = Arc::new(Transaction { device: device.clone(), checks, set: Arc::default() });
         let open = Arc::new(OpenTransaction { transaction: transaction.clone(), failure });
-        modes::within(&open, || body(&transaction).inspect_err(|error| device.abort(&transaction.batch, error)))
+        modes::within(&open, || body(&transaction).inspect_err(|error| device.abort(&transaction.set, error)))
     })
 }
 
@@ -81,7 +81,7 @@ impl Transaction {
     }
 
     pub fn fate(&self) -> Fate {
-        let mut is_open = Arc::strong_count(&self.batch) > 1;
+        let mut is_open = Arc::strong_count(&self.set) > 1;
         for check in self.checks.iter() {
             match check.verdict() {
                 Ok(verdict) => is_open |= verdict.is_some(),
@@ -89,7 +89,7 @@ impl Transaction {
             }
         }
         match is_open {
-            _ if self.batch.is_undone() => Fate::Cancelled,
+            _ if self.set.is_undone() => Fate::Cancelled,
             true => Fate::Open,
             false => Fate::Done,
         }
@@ -142,7 +142,7 @@ fn count_faults(verdict: Value, device: &Device) -> Result<Tensor> {
 /// What stands between a faulty value and one write.
 pub(super) struct Protection {
     failure: Failure,
-    batch: Option<Arc<Batch>>,
+    set: Option<Arc<WriteSet>>,
 }
 
 /// `None` if writing `source` to `target` is an ordinary write.
@@ -158,22 +158,22 @@ pub(super) fn protection(target: &Tensor, source: &Tensor) -> Result<Option<Prot
         if let Failure::Yes(error) = &failure {
             device.report(error.clone());
         }
-        return Ok(Some(Protection { failure, batch: None }));
+        return Ok(Some(Protection { failure, set: None }));
     };
-    let (checks, batch) = (source.value().checks().clone(), Some(transaction.batch.clone()));
+    let (checks, set) = (source.value().checks().clone(), Some(transaction.set.clone()));
     if transaction.checks.covers(&checks) {
-        return Ok(Some(Protection { failure: failure.clone(), batch }));
+        return Ok(Some(Protection { failure: failure.clone(), set }));
     }
     // A fault from within the transaction must stay with a temporary, which may yet be written to the state.
     let failure = is_state.then(|| Failure::of(&checks.union(&transaction.checks), device)).transpose()?;
-    Ok(failure.map(|failure| Protection { failure, batch }))
+    Ok(failure.map(|failure| Protection { failure, set }))
 }
 
 impl Protection {
     /// What to write to `target`, whose storage holds `old`, in place of `new`. `None` is for no write at all.
     pub fn filter(&self, target: &Tensor, old: &Value, new: Value) -> Result<Option<Value>> {
         let faults = match &self.failure {
-            _ if self.batch.as_ref().is_some_and(|batch| batch.is_undone()) => return Ok(None),
+            _ if self.set.as_ref().is_some_and(|set| set.is_undone()) => return Ok(None),
             Failure::Yes(_) => return Ok(None),
             Failure::No => return Ok(Some(new)),
             Failure::If(faults) => faults,
@@ -189,6 +189,6 @@ impl Protection {
 
     pub fn journal(&self, target: &Tensor, old: &Value, new: &Value) {
         let holder = Arc::downgrade(target.storage());
-        target.device().journal(holder, old, new, self.batch.as_ref());
+        target.device().journal(holder, old, new, self.set.as_ref());
     }
 }

@@ -10,7 +10,7 @@ use crate::ops::PadMode;
 use crate::tensor::{Tensor, TensorOptions, op};
 
 /// How a texture's texels lie in a buffer.
-struct Rows {
+struct TexelRows {
     dtype: DType,
     channels: usize,
     is_bgra: bool,
@@ -20,8 +20,8 @@ struct Rows {
     stride: usize,
 }
 
-impl Rows {
-    fn of(texture: &wgpu::Texture) -> Result<Rows> {
+impl TexelRows {
+    fn of(texture: &wgpu::Texture) -> Result<TexelRows> {
         let format = texture.format().remove_srgb_suffix();
         let (dtype, channels) = match format {
             Format::Rgba8Unorm | Format::Bgra8Unorm => (DType::U8, 4),
@@ -39,7 +39,7 @@ impl Rows {
         );
         let (height, width) = (texture.height() as usize, texture.width() as usize);
         let stride = width.next_multiple_of(wgpu::COPY_BYTES_PER_ROW_ALIGNMENT as usize / (channels * dtype.size()));
-        Ok(Rows { dtype, channels, is_bgra: format == Format::Bgra8Unorm, height, width, stride })
+        Ok(TexelRows { dtype, channels, is_bgra: format == Format::Bgra8Unorm, height, width, stride })
     }
 
     fn pitch(&self) -> u32 {
@@ -68,7 +68,7 @@ impl Rows {
 #[track_caller]
 pub fn to_texture(tensor: &Tensor, texture: &wgpu::Texture) -> Result<()> {
     op("to_texture", || {
-        let (device, rows) = (tensor.device(), Rows::of(texture)?);
+        let (device, rows) = (tensor.device(), TexelRows::of(texture)?);
         let backend = backend(device)?;
         rows.check_dtype(tensor.dtype())?;
         let picture = if tensor.ndim() == 2 { tensor.detach().unsqueeze(2)? } else { tensor.detach() };
@@ -83,7 +83,7 @@ pub fn to_texture(tensor: &Tensor, texture: &wgpu::Texture) -> Result<()> {
     })
 }
 
-fn encode(mut picture: Tensor, rows: &Rows) -> Result<Tensor> {
+fn encode(mut picture: Tensor, rows: &TexelRows) -> Result<Tensor> {
     let is_bytes = rows.dtype == DType::U8;
     if is_bytes && picture.dtype().is_float() {
         picture = (picture.to_dtype(DType::F32)?.nan_to_num()?.clamp(0.0, 1.0)? * 255.0)?.round()?;
@@ -105,7 +105,7 @@ fn encode(mut picture: Tensor, rows: &Rows) -> Result<Tensor> {
 #[track_caller]
 pub fn from_texture<'a>(texture: &wgpu::Texture, options: impl Into<TensorOptions<'a>>) -> Result<Tensor> {
     op("from_texture", || {
-        let (TensorOptions { device, dtype, .. }, rows) = (options.into(), Rows::of(texture)?);
+        let (TensorOptions { device, dtype, .. }, rows) = (options.into(), TexelRows::of(texture)?);
         let (backend, dtype) = (backend(device)?, dtype.unwrap_or(DType::F32));
         rows.check_dtype(dtype)?;
         let shape = [rows.height, rows.stride, rows.channels];

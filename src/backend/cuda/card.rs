@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::Cuda;
 use super::blas::Blas;
-use super::command::{Kernel, Routine};
+use super::command::{Kernel, Launchable};
 use super::context::{Context, call, check};
 use super::cubins::Cubins;
 use super::nvrtc::{Compiler, OLDEST_VERSION};
@@ -131,7 +131,7 @@ fn open_card(request: &Request) -> Result<Opened> {
         limits: Limits { library, ..if request.default_limits { DEFAULT_LIMITS } else { LIMITS } },
         cubins: Cubins::new(compiler, request.cache.as_deref(), &info),
         blas,
-        copy: Arc::new(Routine::Copy),
+        copy: Arc::new(Launchable::Copy),
         downloads: Arc::default(),
         waiter: Arc::default(),
         queue: Mutex::default(),

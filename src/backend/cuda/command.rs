@@ -16,7 +16,7 @@ use crate::backend::Dispatch;
 use crate::error::Result;
 
 /// What a [`Pipeline`](crate::backend::Pipeline) of this back end is.
-pub(super) enum Routine {
+pub(super) enum Launchable {
     Kernel(Kernel),
     Product(Gemm),
     Copy,
@@ -33,7 +33,7 @@ pub(super) struct Kernel {
 
 #[derive(Clone)]
 pub(super) struct Command {
-    pub routine: Arc<Routine>,
+    pub routine: Arc<Launchable>,
     pub inputs: Inputs,
 }
 
@@ -101,7 +101,7 @@ impl Drop for Kernel {
 
 impl Command {
     pub fn dispatch(dispatch: &Dispatch<'_>) -> Result<Command> {
-        let routine: Arc<Routine> =
+        let routine: Arc<Launchable> =
             dispatch.pipeline.clone().downcast().map_err(|_| backend_error("a kernel belongs to another back end"))?;
         let buffer = |binding: u32| {
             let index = (binding as usize).wrapping_sub(1);
@@ -110,8 +110,8 @@ impl Command {
             downcast::<Allocation>(*memory).map(|memory| (memory.address, *size.unwrap_or(&memory.bytes) as u32))
         };
         let (bindings, words) = match &*routine {
-            Routine::Kernel(kernel) => (&kernel.bindings[..], kernel.argument_bytes.div_ceil(4)),
-            Routine::Product(_) | Routine::Copy => (&[1, 2, 3][..], 3),
+            Launchable::Kernel(kernel) => (&kernel.bindings[..], kernel.argument_bytes.div_ceil(4)),
+            Launchable::Product(_) | Launchable::Copy => (&[1, 2, 3][..], 3),
         };
         let buffers = bindings.iter().map(|&binding| buffer(binding)).collect::<Result<_>>()?;
         let mut inputs = Inputs { words: SmallVec::from_slice(dispatch.words), buffers, grid: dispatch.grid };
@@ -119,7 +119,7 @@ impl Command {
         Ok(Command { routine, inputs })
     }
 
-    pub fn copy(routine: &Arc<Routine>, from: &Allocation, to: &Allocation, bytes: u64) -> Result<Command> {
+    pub fn copy(routine: &Arc<Launchable>, from: &Allocation, to: &Allocation, bytes: u64) -> Result<Command> {
         let bytes = bytes.next_multiple_of(4);
         let buffers = [from, to].into_iter().map(|memory| Ok((memory.range(0..bytes)?, bytes as u32)));
         let inputs = Inputs { buffers: buffers.collect::<Result<_>>()?, ..Inputs::default() };
@@ -131,7 +131,7 @@ impl Command {
         let Inputs { words, buffers, .. } = &self.inputs;
         match &*self.routine {
             // SAFETY: the parameters are those that the translator declared, and our kernels stay within their buffers.
-            Routine::Kernel(kernel) => kernel.describe(&self.inputs, |launch| unsafe {
+            Launchable::Kernel(kernel) => kernel.describe(&self.inputs, |launch| unsafe {
                 call!(cuLaunchKernel(
                     launch.func,
                     launch.gridDimX,
@@ -146,9 +146,9 @@ impl Command {
                     launch.extra,
                 ))
             }),
-            Routine::Product(gemm) => gemm.issue(stream, buffers, words),
+            Launchable::Product(gemm) => gemm.issue(stream, buffers, words),
             // SAFETY: `copy` has checked both ranges.
-            Routine::Copy => unsafe {
+            Launchable::Copy => unsafe {
                 call!(cuMemcpyDtoDAsync_v2(buffers[1].0, buffers[0].0, buffers[0].1 as usize, stream))
             },
         }

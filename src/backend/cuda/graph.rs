@@ -10,7 +10,7 @@ use std::sync::Arc;
 use cudarc::driver::sys;
 use parking_lot::Mutex;
 
-use super::command::{Command, Routine};
+use super::command::{Command, Launchable};
 use super::context::{Context, Handle, call};
 use crate::cache::Cache;
 use crate::error::Result;
@@ -23,14 +23,14 @@ pub(super) struct Graphs(Cache<Vec<usize>, Mutex<Entry>>);
 
 enum Entry {
     SeenOnce,
-    Built(Executable),
+    Built(GraphExec),
     /// The driver would not build it.
     Refused,
 }
 
 struct Graph(Handle<sys::CUgraph_st>, Arc<Context>);
 
-struct Executable {
+struct GraphExec {
     handle: Handle<sys::CUgraphExec_st>,
     /// Each with the command that it runs now.
     nodes: Vec<(Handle<sys::CUgraphNode_st>, Command)>,
@@ -71,7 +71,7 @@ impl Entry {
             Entry::Refused => return None,
         };
         if !is_ready {
-            *self = Executable::new(commands, context).map_or(Entry::Refused, Entry::Built);
+            *self = GraphExec::new(commands, context).map_or(Entry::Refused, Entry::Built);
         }
         let Entry::Built(executable) = self else { return None };
         // SAFETY: each node now does what its command would.
@@ -109,8 +109,8 @@ impl Drop for Graph {
     }
 }
 
-impl Executable {
-    fn new(commands: &[Command], context: &Arc<Context>) -> Result<Executable> {
+impl GraphExec {
+    fn new(commands: &[Command], context: &Arc<Context>) -> Result<GraphExec> {
         let (source, mut nodes) = (Graph::empty(context)?, Vec::with_capacity(commands.len()));
         let mut previous = None;
         for command in commands {
@@ -119,10 +119,10 @@ impl Executable {
             // SAFETY: `after` is a node of this graph, and the driver copies what it is given.
             unsafe {
                 match &*command.routine {
-                    Routine::Kernel(kernel) => kernel.describe(&command.inputs, |launch| {
+                    Launchable::Kernel(kernel) => kernel.describe(&command.inputs, |launch| {
                         call!(cuGraphAddKernelNode_v2(&mut node, graph, after, count, launch))
                     })?,
-                    Routine::Product(_) | Routine::Copy => {
+                    Launchable::Product(_) | Launchable::Copy => {
                         let child = Graph::capture(command, context)?;
                         call!(cuGraphAddChildGraphNode(&mut node, graph, after, count, child.0.0))?;
                     }
@@ -134,7 +134,7 @@ impl Executable {
         let mut handle = null_mut();
         // SAFETY: the driver writes one handle.
         unsafe { call!(cuGraphInstantiateWithFlags(&mut handle, source.0.0, 0)) }?;
-        Ok(Executable { handle: Handle(handle), nodes, source })
+        Ok(GraphExec { handle: Handle(handle), nodes, source })
     }
 
     /// Launches that are already on the stream keep the arguments that they had.
@@ -144,10 +144,10 @@ impl Executable {
             // SAFETY: the node is one of `source`, made from the same routine, and the driver copies what it is given.
             unsafe {
                 match &*new.routine {
-                    Routine::Kernel(kernel) => kernel.describe(&new.inputs, |launch| {
+                    Launchable::Kernel(kernel) => kernel.describe(&new.inputs, |launch| {
                         call!(cuGraphExecKernelNodeSetParams_v2(self.handle.0, node.0, launch))
                     })?,
-                    Routine::Product(_) | Routine::Copy => {
+                    Launchable::Product(_) | Launchable::Copy => {
                         let child = Graph::capture(new, &self.source.1)?;
                         call!(cuGraphExecChildGraphNodeSetParams(self.handle.0, node.0, child.0.0))?;
                     }
@@ -159,7 +159,7 @@ impl Executable {
     }
 }
 
-impl Drop for Executable {
+impl Drop for GraphExec {
     fn drop(&mut self) {
         // SAFETY: nothing else holds it, and the driver lets its launches finish.
         self.source.1.clean_up(|| unsafe { sys::cuGraphExecDestroy(self.handle.0) });

@@ -27,7 +27,7 @@ use parking_lot::{Mutex, MutexGuard};
 pub(crate) use self::card::open;
 
 use self::blas::{Blas, Gemm};
-use self::command::{Command, Kernel, Routine};
+use self::command::{Command, Kernel, Launchable};
 use self::context::{Context, Current};
 use self::cubins::Cubins;
 use self::event::{Awaited, Event, Waiter};
@@ -47,7 +47,7 @@ pub(crate) struct Cuda {
     limits: Limits,
     cubins: Cubins,
     blas: Option<Arc<Blas>>,
-    copy: Arc<Routine>,
+    copy: Arc<Launchable>,
     downloads: Arc<Downloads>,
     waiter: Arc<Waiter>,
     queue: Mutex<Queue>,
@@ -156,11 +156,11 @@ impl Backend for Cuda {
         let trusted = module.trust != Trust::Foreign;
         let translation = translate::translate(module.name, module.source, trusted).map_err(backend_error)?;
         let kernel = self.cubins.with(&translation.code, |cubin| Kernel::load(&self.context, cubin, &translation))?;
-        Ok(Arc::new(Routine::Kernel(kernel)))
+        Ok(Arc::new(Launchable::Kernel(kernel)))
     }
 
     fn library_product(&self, product: &Product) -> Option<Pipeline> {
-        Some(Arc::new(Routine::Product(Gemm::new(self.blas.as_ref()?, product)?)))
+        Some(Arc::new(Launchable::Product(Gemm::new(self.blas.as_ref()?, product)?)))
     }
 
     fn launch(&self, dispatch: &Dispatch<'_>) -> Result<()> {

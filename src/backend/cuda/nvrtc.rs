@@ -42,10 +42,10 @@ pub(crate) struct Compiler {
 pub(crate) struct Compiled {
     /// What the driver loads: a cubin, or PTX that ends in zero.
     pub image: Vec<u8>,
-    pub program: Program,
+    pub program: Compilation,
 }
 
-pub(crate) struct Program {
+pub(crate) struct Compilation {
     handle: nvrtcProgram,
     nvrtc: Nvrtc,
 }
@@ -122,7 +122,7 @@ impl Compiler {
         check(unsafe {
             (nvrtc.nvrtcCreateProgram)(&mut handle, code.as_ptr(), c"kernel.cu".as_ptr(), 0, null(), null())
         })?;
-        let program = Program { handle, nvrtc };
+        let program = Compilation { handle, nvrtc };
         // SAFETY: `addresses` points into `options`, which outlives the call.
         match unsafe { (nvrtc.nvrtcCompileProgram)(handle, addresses.len() as i32, addresses.as_ptr()) } {
             nvrtcResult::NVRTC_SUCCESS if self.gives_ptx => Ok(Compiled { image: program.ptx()?, program }),
@@ -137,7 +137,7 @@ impl Compiler {
     }
 }
 
-impl Program {
+impl Compilation {
     pub fn log(&self) -> String {
         let log = self.output(self.nvrtc.nvrtcGetProgramLogSize, self.nvrtc.nvrtcGetProgramLog).unwrap_or_default();
         String::from_utf8_lossy(&log).trim_end_matches(['\0', '\n']).into()
@@ -164,7 +164,7 @@ impl Program {
     }
 }
 
-impl Drop for Program {
+impl Drop for Compilation {
     fn drop(&mut self) {
         // SAFETY: nothing else holds the program.
         unsafe { (self.nvrtc.nvrtcDestroyProgram)(&mut self.handle) };

@@ -11,12 +11,12 @@ const MAX_KNOWN: usize = 8192;
 
 /// A pipeline, and an amount of work for it.
 #[derive(Clone, Copy)]
-pub(super) struct Task {
+pub(super) struct Load {
     pub kind: u64,
     pub work: u64,
 }
 
-impl Task {
+impl Load {
     fn class(self) -> (u64, u32) {
         (self.kind, self.work.max(1).ilog2())
     }
@@ -33,16 +33,16 @@ impl Costs {
         Costs { known: FxHashMap::default(), guess: if software { 5e-10 } else { 1e-11 } }
     }
 
-    pub fn seconds(&self, task: Task) -> f64 {
+    pub fn seconds(&self, task: Load) -> f64 {
         task.work as f64 * self.known.get(&task.class()).map_or(self.guess, |known| known.0)
     }
 
-    pub fn is_new(&self, task: Task) -> bool {
+    pub fn is_new(&self, task: Load) -> bool {
         self.known.get(&task.class()).is_none_or(|known| known.1 < LONE_RUNS)
     }
 
     /// Takes in that `tasks` took `seconds` together. Each gets a share of the error in proportion to its estimate.
-    pub fn learn(&mut self, tasks: &[Task], seconds: f64) {
+    pub fn learn(&mut self, tasks: &[Load], seconds: f64) {
         if let &[task] = tasks
             && self.is_new(task)
         {
@@ -66,18 +66,18 @@ impl Costs {
 
 #[cfg(test)]
 mod tests {
-    use super::{Costs, Task};
+    use super::{Costs, Load};
 
     #[test]
     fn estimates_follow_the_times_of_mixed_submits() {
-        let tasks: Vec<Task> = (1..=5).map(|kind| Task { kind, work: 1000 }).collect();
-        let time = |tasks: &[Task]| tasks.iter().map(|task| 1e-4 * task.kind.pow(2) as f64).sum::<f64>();
+        let tasks: Vec<Load> = (1..=5).map(|kind| Load { kind, work: 1000 }).collect();
+        let time = |tasks: &[Load]| tasks.iter().map(|task| 1e-4 * task.kind.pow(2) as f64).sum::<f64>();
         let mut costs = Costs::new(false);
         for overhead in [1.0, 3e-4] {
             assert!(tasks.iter().all(|&task| costs.is_new(task)));
             tasks.iter().for_each(|&task| costs.learn(&[task], time(&[task]) + overhead));
         }
-        let stream: Vec<Task> = tasks.iter().copied().cycle().take(1500).collect();
+        let stream: Vec<Load> = tasks.iter().copied().cycle().take(1500).collect();
         stream.chunks(3).for_each(|submit| costs.learn(submit, time(submit)));
         for submit in stream[..15].chunks(3) {
             let estimate: f64 = submit.iter().map(|&task| costs.seconds(task)).sum();

@@ -13,7 +13,7 @@ use wgpu::BufferUsages as Usages;
 
 use super::batch::BufferOffset;
 use super::health::Health;
-use super::readback::Readback;
+use super::readback::ReadBuffer;
 use crate::backend::Download;
 use crate::error::Result;
 
@@ -92,9 +92,9 @@ impl Ledger {
 
 /// A download that gives its bytes only with a good receipt.
 pub(super) struct Proven {
-    pub data: Readback,
+    pub data: ReadBuffer,
     /// Until it has been checked.
-    pub receipt: Option<(Readback, Expected)>,
+    pub receipt: Option<(ReadBuffer, Expected)>,
     pub health: Health,
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::Wgpu;
 use super::batch::{Batch, Entry};
-use super::costs::{Costs, Task};
+use super::costs::{Costs, Load};
 use super::poller::End;
 use super::speed::Speed;
 use super::stream::{Stream, Submissions};
@@ -33,15 +33,15 @@ pub(super) struct Pace {
 
 /// A submit whose time has not been taken in.
 struct Flight {
-    tasks: Vec<Task>,
+    tasks: Vec<Load>,
     estimate: f64,
     submitted: Instant,
     /// The ends of the work before it, which may be the application's, and of its own.
     ends: [End; 2],
 }
 
-fn task(entry: &Entry) -> Option<Task> {
-    (entry.work > 0).then_some(Task { kind: entry.kind, work: entry.work })
+fn task(entry: &Entry) -> Option<Load> {
+    (entry.work > 0).then_some(Load { kind: entry.kind, work: entry.work })
 }
 
 impl Pace {
@@ -66,7 +66,7 @@ impl Pace {
         }
     }
 
-    fn charge(&self, task: Task) -> f64 {
+    fn charge(&self, task: Load) -> f64 {
         self.costs.seconds(task).max(if self.costs.is_new(task) { NEW_SHARE * self.budget } else { 0.0 })
     }
 
@@ -99,7 +99,7 @@ impl Stream {
         while let Some(pace) = &state.pace
             && let count @ 1.. = pace.choose(&state.batch, &self.speed, allowance - spent, pace.flights.is_empty())
         {
-            let tasks: Vec<Task> = state.batch.entries().iter().take(count).filter_map(task).collect();
+            let tasks: Vec<Load> = state.batch.entries().iter().take(count).filter_map(task).collect();
             let estimate = tasks.iter().map(|&task| pace.charge(task)).sum();
             let ends = [End::default(), End::default()];
             self.note_end(&ends[0]);

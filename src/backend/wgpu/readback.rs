@@ -16,7 +16,7 @@ use crate::error::Result;
 
 type Mapped = Result<(), wgpu::BufferAsyncError>;
 
-pub(super) struct Readback {
+pub(super) struct ReadBuffer {
     staging: Sheltered<wgpu::Buffer>,
     bytes: usize,
     receiver: oneshot::Receiver<Mapped>,
@@ -33,8 +33,8 @@ impl Stream {
         let total = sources.iter().map(|(_, bytes)| bytes).sum::<u64>();
         // Even an empty download must wait for the work before it, so it takes a word from the arena.
         sources.extend((total == 0).then(|| ((self.arena.clone(), 0), 4)));
-        let (data, map) = Readback::new(self, total)?;
-        let receipt = self.gives_receipts.then(|| Readback::new(self, 4)).transpose()?;
+        let (data, map) = ReadBuffer::new(self, total)?;
+        let receipt = self.gives_receipts.then(|| ReadBuffer::new(self, 4)).transpose()?;
         let receipt = self.enqueue(|batch| {
             let mut offset = 0;
             for (from, bytes) in sources {
@@ -59,20 +59,20 @@ impl Stream {
     }
 }
 
-impl Readback {
+impl ReadBuffer {
     /// The read of a staging buffer for `bytes`, and the command that must follow the copies into it.
-    fn new(stream: &Arc<Stream>, bytes: u64) -> Result<(Readback, Command)> {
+    fn new(stream: &Arc<Stream>, bytes: u64) -> Result<(ReadBuffer, Command)> {
         let usage = wgpu::BufferUsages::MAP_READ | wgpu::BufferUsages::COPY_DST;
         let staging = stream.staging(&stream.downloads, bytes.max(4), usage)?;
         let ((mapped, receiver), submission) = (oneshot::channel(), Arc::default());
         let map = After::Map { staging: staging.clone(), mapped, submission: Arc::clone(&submission) };
         let (staging, bytes, stream) = (staging.into(), bytes as usize, stream.clone());
-        let readback = Readback { staging, bytes, receiver, received: None, submission, is_watched: false, stream };
+        let readback = ReadBuffer { staging, bytes, receiver, received: None, submission, is_watched: false, stream };
         Ok((readback, Command::After(map)))
     }
 }
 
-impl Download for Readback {
+impl Download for ReadBuffer {
     fn wait(&mut self) {
         if self.stream.state.lock().is_worker() {
             self.received.get_or_insert_with(|| pollster::block_on(&mut self.receiver));

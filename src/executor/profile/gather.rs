@@ -7,7 +7,7 @@ use std::time::Duration;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::listing::{self, dims};
-use super::{Call, KernelProfile, Profile, Run, Span};
+use super::{KernelProfile, Profile, Run, Span, Timing};
 use crate::backend::Moment;
 use crate::compiler::{Action, Lowered};
 use crate::executor::Device;
@@ -45,7 +45,7 @@ pub(super) fn profile(device: &Device, runs: &[Run], times: &[Moment]) -> Profil
             let (call, identities) = plan.call(run, span, edges[0].until(edges[1]));
             let row = *row_of.entry((call.source.clone(), call.shapes.clone(), identities)).or_insert(kernels.len());
             plan.rows[span.action].get_or_insert(row);
-            calls.extend(edges[0].0.filter(|_| call.untimed == 0).map(|start| Call {
+            calls.extend(edges[0].0.filter(|_| call.untimed == 0).map(|start| Timing {
                 kernel: row,
                 start,
                 time: call.time,

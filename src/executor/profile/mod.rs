@@ -29,7 +29,7 @@ pub struct Profile {
     adapter: AdapterInfo,
     timestamps: bool,
     kernels: Vec<KernelProfile>,
-    calls: Vec<Call>,
+    calls: Vec<Timing>,
     plans: Vec<String>,
 }
 
@@ -60,7 +60,7 @@ pub struct KernelProfile {
 
 /// One timed call of a kernel, by its place in the table.
 #[derive(Clone, Debug)]
-struct Call {
+struct Timing {
     kernel: usize,
     start: Duration,
     time: Duration,

@@ -47,7 +47,7 @@ pub(super) struct Contest {
     run_time: Duration,
     repeats: Option<usize>,
     untimed_rounds: usize,
-    awaited: Option<Awaited>,
+    awaited: Option<Expected>,
     scratch: Option<Scratch>,
     pub rejected: u64,
 }
@@ -65,7 +65,7 @@ struct Challenger {
     losses: usize,
 }
 
-enum Awaited {
+enum Expected {
     /// The end of the rule's run.
     Reference(Box<dyn Download>),
     Counts(Box<dyn Download>),
@@ -75,7 +75,7 @@ enum Awaited {
     },
 }
 
-pub(super) enum Progress {
+pub(super) enum ContestStatus {
     /// There is more to do. [`Contest::wait`] blocks until the next step can get on.
     Going,
     Won(Candidate),
@@ -125,8 +125,8 @@ impl Contest {
 
     pub fn wait(&mut self) {
         match &mut self.awaited {
-            Some(Awaited::Reference(download) | Awaited::Counts(download)) => download.wait(),
-            Some(Awaited::Time { marks, .. }) => marks.wait(),
+            Some(Expected::Reference(download) | Expected::Counts(download)) => download.wait(),
+            Some(Expected::Time { marks, .. }) => marks.wait(),
             None => {}
         }
     }
@@ -137,46 +137,46 @@ impl Contest {
         self.challenger.iter_mut().for_each(|challenger| challenger.has_reference = false);
     }
 
-    pub fn step(&mut self, device: &Device) -> Result<Progress> {
+    pub fn step(&mut self, device: &Device) -> Result<ContestStatus> {
         let context = &mut Context::from_waker(Waker::noop());
         match &mut self.awaited {
-            Some(Awaited::Reference(end)) => {
+            Some(Expected::Reference(end)) => {
                 if let Poll::Ready(outcome) = end.poll(context) {
                     self.awaited = None;
                     outcome?;
                 }
             }
-            Some(Awaited::Counts(counts)) => {
+            Some(Expected::Counts(counts)) => {
                 if let Poll::Ready(bytes) = counts.poll(context) {
                     self.awaited = None;
                     return Ok(self.judge_results(Tally::of(&bytemuck::pod_collect_to_vec(&bytes?))));
                 }
             }
-            Some(Awaited::Time { marks, side }) => {
+            Some(Expected::Time { marks, side }) => {
                 // Reading timestamps takes a second submit.
                 if let Poll::Ready(marks) = device.aside(|| marks.poll(context)) {
                     let (marks, side) = (marks?, *side);
                     self.awaited = None;
                     match marks[0].until(marks[1]) {
                         Some(time) => self.judge_time(side, time),
-                        None if self.untimed_rounds == UNTIMED_ROUNDS => return Ok(Progress::Void),
+                        None if self.untimed_rounds == UNTIMED_ROUNDS => return Ok(ContestStatus::Void),
                         None => self.untimed_rounds += 1,
                     }
                 }
             }
             None if self.challenger.is_some() => self.awaited = device.aside(|| self.start(device))?,
             None => {
-                let Some(candidate) = self.untried.pop() else { return Ok(Progress::Won(self.champion.clone())) };
+                let Some(candidate) = self.untried.pop() else { return Ok(ContestStatus::Won(self.champion.clone())) };
                 let (is_told, has_reference, times) = (false, false, [None; 2]);
                 self.challenger =
                     Some(Challenger { candidate, checks: 0, is_told, has_reference, times, wins: 0, losses: 0 });
             }
         }
-        Ok(Progress::Going)
+        Ok(ContestStatus::Going)
     }
 
     /// Starts one run, for the challenger's check or for a round.
-    fn start(&mut self, device: &Device) -> Result<Option<Awaited>> {
+    fn start(&mut self, device: &Device) -> Result<Option<Expected>> {
         let Some(challenger) = &mut self.challenger else { return Ok(None) };
         let scratch = match &mut self.scratch {
             Some(scratch) => scratch,
@@ -189,8 +189,8 @@ impl Contest {
             scratch.run([&self.rule, instance][side], side, &self.words)?;
             challenger.has_reference = side == 0;
             return Ok(Some(match side {
-                0 => Awaited::Reference(device.backend().download(&[])?),
-                _ => Awaited::Counts(scratch.compare(device, gentle, instance.kernel().tolerance)?),
+                0 => Expected::Reference(device.backend().download(&[])?),
+                _ => Expected::Counts(scratch.compare(device, gentle, instance.kernel().tolerance)?),
             }));
         }
         // Whoever runs second may find the device warmer, so they take turns. Fresh data keeps work in place from drifting
@@ -200,20 +200,20 @@ impl Contest {
         scratch.fill(device, side, true)?;
         let runner = [&self.champion.instance, instance][side];
         let marks = scratch.time(device, runner, side, &self.words, self.repeats.unwrap_or(1))?;
-        Ok(Some(Awaited::Time { marks: device.read_marks(&marks)?, side }))
+        Ok(Some(Expected::Time { marks: device.read_marks(&marks)?, side }))
     }
 
-    fn judge_results(&mut self, tally: Tally) -> Progress {
-        let Some(challenger) = &mut self.challenger else { return Progress::Going };
+    fn judge_results(&mut self, tally: Tally) -> ContestStatus {
+        let Some(challenger) = &mut self.challenger else { return ContestStatus::Going };
         challenger.checks += 1;
         challenger.is_told |= tally.telling > 0 && tally.telling * TELLING >= tally.written;
         if tally.wrong > 0 {
             self.challenger = None;
             self.rejected += 1;
         } else if challenger.checks == 2 && !challenger.is_told {
-            return Progress::Void;
+            return ContestStatus::Void;
         }
-        Progress::Going
+        ContestStatus::Going
     }
 
     fn judge_time(&mut self, side: usize, time: Duration) {

@@ -19,7 +19,7 @@ use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-use self::contest::{Contest, Progress};
+use self::contest::{Contest, ContestStatus};
 use self::entrants::{Entrants, Outcome, Subject};
 use self::queue::{Entry, Queue};
 use self::trial::Trials;
@@ -85,17 +85,17 @@ struct Search {
 /// The tuning of one kernel.
 struct Job {
     entry: Entry,
-    phase: Phase,
+    activity: Activity,
 }
 
-enum Phase {
+enum Activity {
     Compiling(Task<Entrants>),
     Contest(Key, Box<Contest>),
 }
 
 impl Job {
     fn contest(&mut self) -> Option<&mut Contest> {
-        if let Phase::Contest(_, contest) = &mut self.phase { Some(contest) } else { None }
+        if let Activity::Contest(_, contest) = &mut self.activity { Some(contest) } else { None }
     }
 }
 
@@ -229,14 +229,14 @@ impl Device {
 
     /// Takes one step, and returns whether there was one to take. Only without an `allowance` does it wait for a compiler.
     fn step(&self, slot: &mut Option<Job>, allowance: Option<Duration>) -> bool {
-        let Some(Job { entry, phase }) = slot else {
+        let Some(Job { entry, activity }) = slot else {
             let Some(entry) = self.0.tuner.state.lock().queue.take(allowance.is_none()) else { return false };
             *slot = self.start_job(entry);
             return true;
         };
-        let winner = match phase {
-            Phase::Compiling(task) if allowance.is_some() && !task.is_finished() => return false,
-            Phase::Compiling(task) => {
+        let winner = match activity {
+            Activity::Compiling(task) if allowance.is_some() && !task.is_finished() => return false,
+            Activity::Compiling(task) => {
                 let Entrants { outcome, pipelines_compiled, rejected } = task.wait().unwrap_or_default();
                 self.0.tuner.count(|stats| {
                     stats.pipelines_compiled += pipelines_compiled;
@@ -248,7 +248,7 @@ impl Device {
                         let run_time = allowance.unwrap_or(Duration::MAX);
                         let contest = Contest::new(rule, candidates, buffers, entry.words.clone(), run_time);
                         if self.0.pool.make_room(contest.scratch_bytes() as u64) {
-                            *phase = Phase::Contest(key, Box::new(contest));
+                            *activity = Activity::Contest(key, Box::new(contest));
                             return true;
                         }
                         None
@@ -257,10 +257,10 @@ impl Device {
                     Outcome::Unfit => None,
                 }
             }
-            Phase::Contest(key, contest) => {
+            Activity::Contest(key, contest) => {
                 let progress = contest.step(self);
                 self.0.tuner.count(|stats| stats.rejected += std::mem::take(&mut contest.rejected));
-                if let Ok(Progress::Going) = progress {
+                if let Ok(ContestStatus::Going) = progress {
                     return true;
                 }
                 self.give_verdict(*key, progress)
@@ -283,13 +283,13 @@ impl Device {
             values: entry.values.clone(),
             limits: self.trusted_limits(),
         };
-        Some(Job { entry, phase: Phase::Compiling(Task::start(|| subject.prepare())) })
+        Some(Job { entry, activity: Activity::Compiling(Task::start(|| subject.prepare())) })
     }
 
     /// Notes how a contest has ended, and returns its winner.
-    fn give_verdict(&self, key: Key, end: Result<Progress>) -> Option<Arc<Built>> {
+    fn give_verdict(&self, key: Key, end: Result<ContestStatus>) -> Option<Arc<Built>> {
         let verdicts = &self.0.planner.verdicts;
-        let Ok(Progress::Won(winner)) = end else {
+        let Ok(ContestStatus::Won(winner)) = end else {
             // Memory may be short only now, and other scalars may make a check tell more, so another run may try again.
             // A lost device is for the program's own next read to report.
             verdicts.remember(key, Verdict { candidate: 0, source: 0 });

@@ -28,9 +28,9 @@ fn hold(device: &Device, rule: Kernel, others: Vec<(Kernel, f32)>) -> Result<(Op
         Contest::new(device.build_aside(rule)?, candidates, vec![buffer(0), buffer(1)], [].into(), Duration::MAX);
     loop {
         match contest.step(device)? {
-            Progress::Going => contest.wait(),
-            Progress::Won(winner) => return Ok((Some(winner.number), contest.rejected)),
-            Progress::Void => return Ok((None, contest.rejected)),
+            ContestStatus::Going => contest.wait(),
+            ContestStatus::Won(winner) => return Ok((Some(winner.number), contest.rejected)),
+            ContestStatus::Void => return Ok((None, contest.rejected)),
         }
         if !contest.needs_scratch() {
             contest.release_memory();

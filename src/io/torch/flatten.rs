@@ -24,9 +24,18 @@ const MAX_ITEMS: usize = 1 << 21;
 
 pub(super) fn flatten(source: &Source, pickle: &Pickle<'_>, storages: &Storages<'_>) -> Result<StateDict> {
     let dict = StateDict { path: source.path.clone(), ..StateDict::new() };
-    let extents = FxHashMap::default();
-    let mut walk =
-        Walk { source, pickle, storages, extents, dict, items: 0, name_bytes: 0, note_bytes: 0, first_skipped: None };
+    let footprints = FxHashMap::default();
+    let mut walk = Walk {
+        source,
+        pickle,
+        storages,
+        footprints,
+        dict,
+        items: 0,
+        name_bytes: 0,
+        note_bytes: 0,
+        first_skipped: None,
+    };
     walk.visit(pickle.root, "", &mut Vec::new())?;
     if let Some(reason) = walk.first_skipped.filter(|_| walk.dict.entries.is_empty()) {
         return Err(source.fault(reason));
@@ -41,7 +50,7 @@ struct Walk<'p, 'a> {
     pickle: &'p Pickle<'a>,
     storages: &'p Storages<'p>,
     /// For each object that has been measured.
-    extents: FxHashMap<usize, Extent>,
+    footprints: FxHashMap<usize, Footprint>,
     dict: StateDict,
     items: usize,
     name_bytes: usize,
@@ -52,12 +61,12 @@ struct Walk<'p, 'a> {
 
 /// What a value unfolds to.
 #[derive(Clone, Copy)]
-struct Extent {
+struct Footprint {
     items: usize,
     has_tensor: bool,
 }
 
-const LEAF: Extent = Extent { items: 1, has_tensor: false };
+const LEAF: Footprint = Footprint { items: 1, has_tensor: false };
 
 enum Contents<'p, 'a> {
     Tensor(Rebuild<'p, 'a>),
@@ -107,34 +116,37 @@ impl<'p, 'a> Walk<'p, 'a> {
         }
     }
 
-    fn extent(&mut self, value: Value<'a>, depth: usize) -> Extent {
+    fn footprint(&mut self, value: Value<'a>, depth: usize) -> Footprint {
         let (Value::Object(place), true) = (value, depth <= MAX_DEPTH) else { return LEAF };
-        if let Some(&known) = self.extents.get(&place) {
+        if let Some(&known) = self.footprints.get(&place) {
             return known;
         }
         // This is what a circle finds when it comes back here.
-        self.extents.insert(place, LEAF);
-        let mut extent = LEAF;
+        self.footprints.insert(place, LEAF);
+        let mut footprint = LEAF;
         let (children, step): (Cow<'_, [Value<'a>]>, _) = match self.contents(value) {
             Contents::List(items) => (items.into(), 1),
             Contents::Dict(items) => (items, 2),
             other => {
-                extent.has_tensor = matches!(other, Contents::Tensor(_));
+                footprint.has_tensor = matches!(other, Contents::Tensor(_));
                 (Cow::default(), 1)
             }
         };
         for &child in children.iter().skip(step - 1).step_by(step) {
-            let Extent { items, has_tensor } = self.extent(child, depth + 1);
-            extent = Extent { items: extent.items.saturating_add(items), has_tensor: extent.has_tensor || has_tensor };
+            let Footprint { items, has_tensor } = self.footprint(child, depth + 1);
+            footprint = Footprint {
+                items: footprint.items.saturating_add(items),
+                has_tensor: footprint.has_tensor || has_tensor,
+            };
         }
-        self.extents.insert(place, extent);
-        extent
+        self.footprints.insert(place, footprint);
+        footprint
     }
 
     /// `path` holds the containers that `value` lies in.
     fn visit(&mut self, value: Value<'a>, name: &str, path: &mut Vec<usize>) -> Result<()> {
         self.spend(1, name.len())?;
-        let Extent { items, has_tensor } = self.extent(value, path.len());
+        let Footprint { items, has_tensor } = self.footprint(value, path.len());
         let place = if let Value::Object(place) = value { place } else { usize::MAX };
         if path.len() > MAX_DEPTH || path.contains(&place) {
             let reason = || format!("its containers are nested more than {MAX_DEPTH} deep, or in a circle");

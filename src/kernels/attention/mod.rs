@@ -9,8 +9,8 @@ mod split;
 use self::schedule::Problem;
 use super::binding::Touch;
 use super::hooks::Width;
-use super::shader::{Launch, Shader};
-use super::{Anchor, Argument, Heavy, Kernel, Offset, Prologue, Request, Rewriter};
+use super::shader::{Extent, Shader};
+use super::{Anchor, Argument, Heavy, Kernel, Offset, Prologue, Proposal, Rewriter};
 use crate::graph::{Flash, FlashOperand, FlashPass, Id, Inst, Size, Sizes};
 
 /// The queries of a workgroup that only summarises them.
@@ -21,8 +21,8 @@ const LEAST_RANK: usize = 3;
 const SOFTMAX: &str = include_str!("../../../shaders/attention/softmax.wgsl");
 
 impl Heavy for Flash {
-    fn is_offered(&self, request: &Request<'_>) -> bool {
-        split::is_offered(self, request)
+    fn is_offered(&self, proposal: &Proposal<'_>) -> bool {
+        split::is_offered(self, proposal)
     }
 
     /// A pass stores up to three results, none much larger than another or than an operand.
@@ -105,7 +105,7 @@ fn stream(mut shader: Shader<'_>, flash: &Flash, problem: &Problem) -> Kernel {
     shader.constant("tile", tile);
     let columns = problem.widths.iter().sum::<usize>();
     let work = rows * columns * (problem.others * sums.len()).max(1);
-    let launch = Launch { name, workgroups: flash.parts * problem.batch * tiles, work };
+    let launch = Extent { name, workgroups: flash.parts * problem.batch * tiles, work };
     shader.finish(&[SOFTMAX, include_str!("../../../shaders/attention/job.wgsl"), template], launch)
 }
 

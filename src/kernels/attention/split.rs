@@ -8,7 +8,7 @@ use smallvec::smallvec;
 use super::schedule::Problem;
 use crate::dtype::DType;
 use crate::graph::{Flash, FlashOperand, FlashPass, Id, Inst, Op, Operand, Size, Sizes, Source, View, sizes};
-use crate::kernels::{Request, Rewriter, Variant};
+use crate::kernels::{Proposal, Rewriter, Variant};
 use crate::layout::{MAX_ELEMENTS, numel};
 
 /// The buffers that the queries' gradient and their summaries take in one kernel, with a mask.
@@ -18,7 +18,7 @@ const TOTALS: usize = 2;
 const SUMMARY: usize = 4;
 
 /// Whether it has a variant for these widths, and one binding holds each result in all the parts that it must have.
-pub(super) fn is_offered(flash: &Flash, &Request { operands, results, limits, forced }: &Request<'_>) -> bool {
+pub(super) fn is_offered(flash: &Flash, &Proposal { operands, results, limits, forced }: &Proposal<'_>) -> bool {
     let shape = |role| match flash.operands().zip(operands).find(|(own, _)| *own == role) {
         Some((_, Operand::Read(_, layout) | Operand::Position(layout))) => sizes(&layout.shape),
         Some((_, Operand::Scalar(..))) | None => Sizes::new(),

@@ -12,17 +12,17 @@ const PADDING: usize = 8;
 
 /// Sizes, counted in matrices.
 #[derive(Clone, Copy, PartialEq)]
-struct Shape {
+struct Tiling {
     tile: [usize; 2],
     slab: usize,
 }
 
-const SHAPES: [Shape; 5] = [
-    Shape { tile: [8, 8], slab: 2 },
-    Shape { tile: [8, 8], slab: 1 },
-    Shape { tile: [8, 4], slab: 2 },
-    Shape { tile: [4, 4], slab: 2 },
-    Shape { tile: [4, 4], slab: 1 },
+const SHAPES: [Tiling; 5] = [
+    Tiling { tile: [8, 8], slab: 2 },
+    Tiling { tile: [8, 8], slab: 1 },
+    Tiling { tile: [8, 4], slab: 2 },
+    Tiling { tile: [4, 4], slab: 2 },
+    Tiling { tile: [4, 4], slab: 1 },
 ];
 
 /// `None` if the device has no matrices, or no room for them.
@@ -36,11 +36,11 @@ pub(super) fn schedule(shader: &mut Shader<'_>, problem: &Problem, sides: &[Side
     let (shares, may_be_wide) = (MAX_WORKGROUP.checked_div(width).filter(|&count| count >= 4)?.min(8), widest > width);
     let grid = [2, shares / 2];
     // The rows of an operand's slab, and the distance between them.
-    let layout = |shape: &Shape, index: usize| match sides[index].fastest {
+    let layout = |shape: &Tiling, index: usize| match sides[index].fastest {
         Along::Depth => (shape.tile[index] * side, shape.slab * side + PADDING),
         Along::Outer => (shape.slab * side, shape.tile[index] * side + PADDING),
     };
-    let fits = |shape: &Shape| {
+    let fits = |shape: &Tiling| {
         let halves: usize = [0, 1].map(|index| layout(shape, index)).iter().map(|(rows, pitch)| rows * pitch).sum();
         let sums = shape.tile[0] * shape.tile[1] / shares;
         sums <= 16 && 2 * 2 * halves + 4 * shares * side * side <= limits.workgroup_bytes

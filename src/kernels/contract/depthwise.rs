@@ -8,7 +8,7 @@ use crate::backend::Limits;
 use crate::graph::{ConvPass, Form, Size, Window};
 use crate::kernels::Kernel;
 use crate::kernels::hooks::Width;
-use crate::kernels::shader::{Launch, Shader};
+use crate::kernels::shader::{Extent, Shader};
 
 /// The widest window and the longest stride that are unrolled.
 const MAX_WIDTH: usize = 31;
@@ -116,6 +116,6 @@ impl Depthwise {
         };
         shader.constant("workgroup", workgroup);
         let sources = [include_str!("../../../shaders/depthwise/row.wgsl"), source];
-        shader.finish(&sources, Launch { name: "conv_depthwise", workgroups, work })
+        shader.finish(&sources, Extent { name: "conv_depthwise", workgroups, work })
     }
 }

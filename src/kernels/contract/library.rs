@@ -14,7 +14,9 @@ use crate::kernels::{Routine, Stage, Step, Variant, elementwise};
 
 /// Adds the library's candidate to those of `own`, where it has one, and returns the kernel that is asked for.
 pub(super) fn offer(mut own: Kernel, group: &Group, context: Context<'_>) -> Kernel {
-    let Some(job) = context.options.limits.library.and_then(|library| Job::of(group, library)) else { return own };
+    let Some(job) = context.options.limits.library.and_then(|library| LibraryGroup::of(group, library)) else {
+        return own;
+    };
     if job.library.always || context.options.candidate == own.candidates {
         return Kernel { work: own.work, ..job.build(context) };
     }
@@ -23,7 +25,7 @@ pub(super) fn offer(mut own: Kernel, group: &Group, context: Context<'_>) -> Ker
 }
 
 /// A group that the library can run.
-struct Job<'a> {
+struct LibraryGroup<'a> {
     group: &'a Group,
     operands: &'a [Prologue],
     library: Library,
@@ -43,8 +45,8 @@ struct Builder<'a> {
     bytes_written: Size,
 }
 
-impl<'a> Job<'a> {
-    fn of(group: &'a Group, library: Library) -> Option<Job<'a>> {
+impl<'a> LibraryGroup<'a> {
+    fn of(group: &'a Group, library: Library) -> Option<LibraryGroup<'a>> {
         let Anchor { op: Op::Contract(Contract { form: Form::Matmul, parts }), operands, .. } =
             group.anchor.as_ref()?
         else {
@@ -62,7 +64,7 @@ impl<'a> Job<'a> {
             && Variant::among(Variant::MATMUL, group.forced).is_none();
         let (batch, columns, a, b) = (count(batch), *b.shape.last()?, matrices(a)?, matrices(b)?);
         let product = Product { batch, rows, columns, depth, a, b, operands: dtype, result: DType::F32 };
-        suits.then_some(Job { group, operands, library, product, parts: *parts, part_depth })
+        suits.then_some(LibraryGroup { group, operands, library, product, parts: *parts, part_depth })
     }
 
     fn build(mut self, context: Context<'_>) -> Kernel {

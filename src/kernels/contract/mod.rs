@@ -21,7 +21,7 @@ mod workgroup;
 use self::form::{Along, Problem};
 use self::rule::Schedule;
 use super::hooks::Width;
-use super::shader::{Launch, Shader, wgsl_type};
+use super::shader::{Extent, Shader, wgsl_type};
 use super::{Anchor, Heavy, Kernel, Output, Rewriter};
 use crate::dtype::DType;
 use crate::graph::{Contract, ConvPass, Form, Id, Inst, Op, Size, count};
@@ -129,7 +129,7 @@ fn build(mut shader: Shader<'_>, anchor: &Anchor, &Contract { form, parts }: &Co
 
     let workgroups = (parts * problem.tiles(tile)).div_ceil(scheduled.jobs_per_workgroup);
     let sources = [&[include_str!("../../../shaders/contract.wgsl"), presented.source], scheduled.sources].concat();
-    shader.finish(&sources, Launch { name, workgroups, work: problem.work() })
+    shader.finish(&sources, Extent { name, workgroups, work: problem.work() })
 }
 
 /// The depth of each partial sum but the last.

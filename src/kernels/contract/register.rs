@@ -9,7 +9,7 @@ use crate::kernels::shader::Shader;
 const LANES: usize = 8;
 
 #[derive(Clone, Copy, PartialEq)]
-struct Shape {
+struct Tiling {
     /// The operand whose rows the lanes share.
     shared: usize,
     /// How many of those rows a patch has, and how many of the other operand's.
@@ -19,7 +19,7 @@ struct Shape {
     unroll: usize,
 }
 
-impl Shape {
+impl Tiling {
     fn patch(&self) -> [usize; 2] {
         if self.shared == 0 { [self.rows, self.own] } else { [self.own, self.rows] }
     }
@@ -56,7 +56,7 @@ fn most_sums(problem: &Problem, sides: &[Side; 2]) -> usize {
 }
 
 /// The cheapest shapes for sizes that are constants, the best first.
-fn fitted(problem: &Problem, sides: &[Side; 2]) -> Vec<Shape> {
+fn fitted(problem: &Problem, sides: &[Side; 2]) -> Vec<Tiling> {
     let unroll = if !problem.depth.is_multiple_of(4) && problem.depth.is_multiple_of(3) { 3 } else { 4 };
     let mut shapes = Vec::new();
     for shared in [0, 1] {
@@ -64,7 +64,7 @@ fn fitted(problem: &Problem, sides: &[Side; 2]) -> Vec<Shape> {
         for (most_rows, own) in [(32, 4), (16, 4), (32, 2), (16, 2), (16, 1)] {
             let rows = count.div_ceil(count.div_ceil(most_rows));
             let rows = if count.is_multiple_of(4) { rows.next_multiple_of(4) } else { rows };
-            let shape = Shape { shared, rows, own, unroll };
+            let shape = Tiling { shared, rows, own, unroll };
             if !shapes.contains(&shape) {
                 shapes.push(shape);
             }
@@ -75,12 +75,12 @@ fn fitted(problem: &Problem, sides: &[Side; 2]) -> Vec<Shape> {
 }
 
 /// A shape that suits most sizes, for those that come at run time.
-fn general(problem: &Problem, sides: &[Side; 2]) -> Shape {
+fn general(problem: &Problem, sides: &[Side; 2]) -> Tiling {
     let shared = usize::from(problem.columns < LANES);
     let own = if problem.counts()[1 - shared] <= 2 * LANES && shared == 0 { 2 } else { 4 };
     // One row is every step of a language model's decoding, and deserves its own source.
     let rows = if problem.counts()[shared] == 1 { 1 } else { most_sums(problem, sides) / 4 };
-    Shape { shared, rows, own, unroll: 4 }
+    Tiling { shared, rows, own, unroll: 4 }
 }
 
 pub(super) fn workgroups(problem: &Problem) -> Size {

@@ -9,7 +9,7 @@ use crate::kernels::shader::Shader;
 pub(super) const ENOUGH_TILES: usize = 96;
 
 #[derive(Clone, Copy, PartialEq)]
-struct Shape {
+struct Tiling {
     /// The rows and columns that a workgroup computes.
     tile: [usize; 2],
     /// Those that an invocation computes.
@@ -20,23 +20,23 @@ struct Shape {
     slices: usize,
 }
 
-const fn whole(tile: [usize; 2], patch: [usize; 2], slab: usize) -> Shape {
-    Shape { tile, patch, slab, slices: 1 }
+const fn whole(tile: [usize; 2], patch: [usize; 2], slab: usize) -> Tiling {
+    Tiling { tile, patch, slab, slices: 1 }
 }
 
-const fn sliced(tile: [usize; 2], slab: usize) -> Shape {
-    Shape { tile, patch: [4, 4], slab, slices: 4 }
+const fn sliced(tile: [usize; 2], slab: usize) -> Tiling {
+    Tiling { tile, patch: [4, 4], slab, slices: 4 }
 }
 
 // The rule takes the first of a list that fits the device. The last fits any.
-const LARGE: &[Shape] = &[whole([128, 128], [8, 8], 16), whole([128, 128], [8, 8], 8), whole([128, 64], [8, 8], 8)];
-const MEDIUM: &[Shape] = &[whole([64, 64], [8, 4], 16), whole([64, 64], [4, 4], 16), whole([64, 64], [8, 4], 8)];
-const FLAT: &[Shape] = &[whole([32, 128], [8, 4], 16), whole([32, 128], [8, 4], 8)];
-const FLATTEST: &[Shape] = &[whole([16, 128], [4, 4], 16), whole([16, 128], [4, 4], 8)];
-const NARROW: &[Shape] = &[whole([128, 32], [8, 4], 16), whole([128, 32], [8, 4], 8)];
-const SMALL: &[Shape] = &[sliced([32, 32], 32), sliced([16, 32], 32), sliced([32, 32], 16)];
+const LARGE: &[Tiling] = &[whole([128, 128], [8, 8], 16), whole([128, 128], [8, 8], 8), whole([128, 64], [8, 8], 8)];
+const MEDIUM: &[Tiling] = &[whole([64, 64], [8, 4], 16), whole([64, 64], [4, 4], 16), whole([64, 64], [8, 4], 8)];
+const FLAT: &[Tiling] = &[whole([32, 128], [8, 4], 16), whole([32, 128], [8, 4], 8)];
+const FLATTEST: &[Tiling] = &[whole([16, 128], [4, 4], 16), whole([16, 128], [4, 4], 8)];
+const NARROW: &[Tiling] = &[whole([128, 32], [8, 4], 16), whole([128, 32], [8, 4], 8)];
+const SMALL: &[Tiling] = &[sliced([32, 32], 32), sliced([16, 32], 32), sliced([32, 32], 16)];
 
-impl Shape {
+impl Tiling {
     fn threads(&self) -> [usize; 2] {
         [0, 1].map(|index| self.tile[index] / self.patch[index])
     }
@@ -64,7 +64,7 @@ pub(super) fn is_large(problem: &Problem) -> bool {
 }
 
 /// Larger patches do more arithmetic for each load, as long as there are tiles enough.
-fn shapes(problem: &Problem) -> &'static [Shape] {
+fn shapes(problem: &Problem) -> &'static [Tiling] {
     let shapes = match (problem.rows <= 32, problem.columns <= 32) {
         _ if is_large(problem) => return LARGE,
         (true, true) => return SMALL,
@@ -82,7 +82,7 @@ pub(super) fn workgroups(problem: &Problem) -> Size {
 
 pub(super) fn schedule(shader: &mut Shader<'_>, problem: &Problem, sides: &[Side; 2]) -> Scheduled {
     let (shapes, bytes) = (shapes(problem), shader.limits.workgroup_bytes);
-    let fits = |shape: &Shape| 16 * shape.memory(sides) <= bytes;
+    let fits = |shape: &Tiling| 16 * shape.memory(sides) <= bytes;
     let chosen = shapes.iter().copied().find(fits).unwrap_or(shapes[shapes.len() - 1]);
     let neighbours = match shapes {
         LARGE => &MEDIUM[..1],

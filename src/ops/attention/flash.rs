@@ -5,7 +5,7 @@ use smallvec::{SmallVec, smallvec};
 use super::Attention;
 use crate::dtype::DType;
 use crate::error::Result;
-use crate::graph::{CheckSet, Flash, FlashOperand, FlashPass, Op, Operand, Part, Size};
+use crate::graph::{CheckSet, Flash, FlashOperand, FlashPass, Op, Operand, ResultSpec, Size};
 use crate::layout::{Layout, Shape, numel};
 use crate::ops::dropout::survivor_scale;
 use crate::tensor::Tensor;
@@ -20,10 +20,10 @@ struct Rows {
 
 impl Rows {
     /// A result with `columns`, whose dimensions are in their order in memory.
-    fn part(&self, number: usize, columns: usize, dtype: DType) -> Part {
+    fn part(&self, number: usize, columns: usize, dtype: DType) -> ResultSpec {
         let mut shape: Shape = self.order.iter().map(|&dim| self.shape[dim]).collect();
         shape[self.shape.len() - 1] = columns;
-        Part { number, shape, dtype }
+        ResultSpec { number, shape, dtype }
     }
 
     /// Where each row lies among the others.
@@ -68,12 +68,12 @@ impl Attention {
             let is_whole = input.numel() == numel(&rows[index].shape) * columns;
             rows[index].part(index, columns, if is_whole { input.dtype() } else { DType::F32 })
         };
-        let parts: Vec<Part> = (0..3).filter(|&index| wanted[index]).map(part).collect();
+        let parts: Vec<ResultSpec> = (0..3).filter(|&index| wanted[index]).map(part).collect();
         let Some(results) = self.call(FlashPass::Backward, &tensors, [&queries, &keys], &parts)? else {
             return Ok(None);
         };
         let mut gradients = vec![None; 3];
-        for (Part { number, .. }, result) in parts.into_iter().zip(results) {
+        for (ResultSpec { number, .. }, result) in parts.into_iter().zip(results) {
             gradients[number] = Some(self.sum_heads(result.unpermute(&rows[number].order)?, inputs[number])?);
         }
         Ok(Some(gradients))
@@ -123,7 +123,7 @@ impl Attention {
         pass: FlashPass,
         tensors: &[(FlashOperand, &Tensor)],
         [queries, keys]: [&Rows; 2],
-        parts: &[Part],
+        parts: &[ResultSpec],
     ) -> Result<Option<Vec<Tensor>>> {
         let tensor = |role| tensors.iter().find(|(theirs, _)| *theirs == role).map(|(_, tensor)| *tensor);
         let (masked, dropout) = (tensor(FlashOperand::Mask).is_some(), self.dropout.is_some());
@@ -149,7 +149,8 @@ impl Attention {
             return Ok(None);
         }
         let call = device.record_call(op, operands, parts)?;
-        let result = |part: &Part| Tensor::from_value(device, call.result(part, CheckSet::default()), &part.shape);
+        let result =
+            |part: &ResultSpec| Tensor::from_value(device, call.result(part, CheckSet::default()), &part.shape);
         Ok(Some(parts.iter().map(result).collect()))
     }
 }

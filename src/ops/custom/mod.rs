@@ -12,7 +12,7 @@ use crate::autograd::{BackwardContext, ForwardContext, Function};
 use crate::dtype::{DType, Scalar};
 use crate::error::{Result, ensure, invalid};
 use crate::executor::Device;
-use crate::graph::{CheckSet, Custom, Op, Operand, Part, Size, Wgsl};
+use crate::graph::{CheckSet, Custom, Op, Operand, ResultSpec, Size, Wgsl};
 use crate::layout::{Layout, Shape, check_shape};
 use crate::tensor::{Tensor, TensorOptions, op};
 
@@ -74,7 +74,7 @@ enum Argument {
 }
 
 /// A call that has passed its checks. It holds no tensor, since the tape keeps it.
-struct Launch {
+struct Checked {
     call: Custom,
     words: Vec<u32>,
     backward: Option<(Vec<usize>, Box<Rule>)>,
@@ -146,7 +146,7 @@ impl KernelCall {
             self.check(&tensors, N)?;
             let call = Custom { wgsl: self.kernel.wgsl.clone(), grid: grid(workgroups.as_ref(), &tensors[0])? };
             let is_new = self.arguments.iter().map(|argument| matches!(argument, Argument::Output { .. })).collect();
-            let launch = Launch { call, words: self.words()?, backward: self.backward, is_new };
+            let launch = Checked { call, words: self.words()?, backward: self.backward, is_new };
             tensors[0].device().compile_custom(&self.kernel.wgsl)?;
             let results = launch.apply(&tensors)?;
             let written = self.arguments.iter().filter(|argument| !matches!(argument, Argument::Input(_)));
@@ -251,7 +251,7 @@ impl Declared {
     }
 }
 
-impl Function for Launch {
+impl Function for Checked {
     fn forward(&self, context: &mut ForwardContext, tensors: &[&Tensor]) -> Result<Vec<Tensor>> {
         let device = tensors[0].device();
         let whole = |value: crate::graph::Value| {
@@ -266,12 +266,12 @@ impl Function for Launch {
         operands.extend(self.words.iter().map(|&word| Operand::Scalar(word, DType::I32)));
         let mut after: Vec<Tensor> = tensors.iter().map(|&tensor| tensor.clone()).collect();
         if !self.call.grid.contains(&Size::ZERO) {
-            let part = |number: usize| Part {
+            let part = |number: usize| ResultSpec {
                 number,
                 shape: smallvec![tensors[number].numel()],
                 dtype: tensors[number].dtype(),
             };
-            let parts: Vec<Part> = self.call.wgsl.written().map(part).collect();
+            let parts: Vec<ResultSpec> = self.call.wgsl.written().map(part).collect();
             let call = device.record_call(Op::Custom(self.call.clone()), operands, &parts)?;
             for part in &parts {
                 let value = call.result(part, CheckSet::default());

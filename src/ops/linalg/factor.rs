@@ -1,9 +1,11 @@
 //! Records a factorisation as one call.
 
+use std::array;
+
 use smallvec::smallvec;
 
 use crate::error::{Error, Result};
-use crate::graph::{Check, CheckSet, Method, Op, Part};
+use crate::graph::{Check, CheckSet, Method, Op, ResultSpec};
 use crate::site::Site;
 use crate::tensor::Tensor;
 
@@ -11,36 +13,31 @@ impl Tensor {
     /// The first `N` results of `method` on these `f32` matrices, unrecorded. With a `failure`, which says what is
     /// wrong with a matrix that the method rejects, they can be read only if it rejects none.
     pub(super) fn factor<const N: usize>(&self, method: Method, failure: Option<&'static str>) -> Result<[Tensor; N]> {
-        self.factors(method, N, failure).map(|results| std::array::from_fn(|index| results[index].clone()))
-    }
-
-    fn factors(&self, method: Method, wanted: usize, failure: Option<&'static str>) -> Result<Vec<Tensor>> {
         let (device, (batch, [m, n])) = (self.device(), self.matrix_shape()?);
         let parts = method.results(m, n);
         let shape = |part: usize| [batch, &parts[part].shape].concat();
-        let mut results = Vec::with_capacity(wanted);
         if self.numel() == 0 {
-            for (index, part) in parts.iter().enumerate().take(wanted) {
+            let mut results = Vec::with_capacity(N);
+            for (index, part) in parts.iter().enumerate().take(N) {
                 results.push(match part.shape[..] {
                     [rows, columns] => self.diagonal_mask(rows, columns)?.expand(shape(index))?.cast(part.dtype)?,
                     // The determinant of an empty matrix is an empty product.
                     _ => Tensor::full(shape(index), i32::from(part.name != "logarithm"), (device, part.dtype))?,
                 });
             }
-            return Ok(results);
+            return Ok(array::from_fn(|index| results[index].clone()));
         }
 
-        let part = |number: usize| Part { number, shape: shape(number).into(), dtype: parts[number].dtype };
-        let (verdict, wanted) = (part(parts.len() - 1), (0..wanted).map(part).collect::<Vec<_>>());
+        let part = |number: usize| ResultSpec { number, shape: shape(number).into(), dtype: parts[number].dtype };
+        let (verdict, wanted) = (part(parts.len() - 1), array::from_fn(part));
         let call = device.record_call(Op::Factor(method), smallvec![self.operand()], &wanted)?;
         let check = failure.map(|reason| {
             let error = Error::Factorization { site: Site::current(), reason: reason.into(), matrix: 0 };
             Check::new(call.result(&verdict, CheckSet::default()), error)
         });
         let checks = check.clone().map(CheckSet::of).unwrap_or_default();
-        for part in &wanted {
-            results.push(Tensor::from_value(device, call.result(part, checks.clone()), &part.shape));
-        }
+        let result = |part: &ResultSpec| Tensor::from_value(device, call.result(part, checks.clone()), &part.shape);
+        let results = wanted.each_ref().map(result);
         check.into_iter().for_each(|check| device.watch(check));
         Ok(results)
     }
