@@ -39,6 +39,6 @@ fn emit(_k: u32) {
         store_factor(matrix * $n * $n + i, select(0.0, cell($work + i), i % $n <= i / $n));
     }
     if lane == 0u {
-        store_verdict(matrix, i32(cell($failed)));
+        store_finding(matrix, i32(cell($failed)));
     }
 }

@@ -78,6 +78,6 @@ fn emit(_k: u32) {
     #end
     if lane == 0u {
         // Up to 2 x 2, PyTorch has nothing to iterate, and gives NaN for NaN.
-        store_verdict(matrix, i32((is_nan(cell($peak)) && $n > 2u) || ran_out_of_sweeps()));
+        store_finding(matrix, i32((is_nan(cell($peak)) && $n > 2u) || ran_out_of_sweeps()));
     }
 }

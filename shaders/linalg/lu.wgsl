@@ -86,5 +86,5 @@ fn emit_determinant() {
     store_determinant(matrix, halfway * from_bits(u32(bounded - low + 127) << 23u));
     store_sign(matrix, signs);
     store_logarithm(matrix, log_f32(abs(product)) + 0.693147181 * f32(exponent));
-    store_verdict(matrix, i32(singular));
+    store_finding(matrix, i32(singular));
 }

@@ -72,7 +72,7 @@ fn emit(_k: u32) {
     }
     #end
     if lane == 0u {
-        store_verdict(matrix, i32(is_nan(cell($peak)) || ran_out_of_sweeps()));
+        store_finding(matrix, i32(is_nan(cell($peak)) || ran_out_of_sweeps()));
     }
 }
 

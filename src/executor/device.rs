@@ -39,7 +39,8 @@ pub(super) struct Shared {
     pub backend: Arc<dyn Backend>,
     pub pool: Arc<Pool>,
     pub limits: Limits,
-    /// Held while pending values are captured and their plan is run, and never while a plan is made or waited for.
+    /// Held while pending values are captured and their plan is run, and never while a plan is made or a result is awaited.
+    /// docs/architecture.md gives the order of all locks.
     pub graph: Mutex<Capture>,
     pub plans: Plans,
     pub planner: Arc<Planner>,

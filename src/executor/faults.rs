@@ -29,10 +29,10 @@ impl Faults {
     /// Drops the checks that have nothing left to tell. Of those that have failed, each thread needs only its first.
     fn prune(&mut self) {
         let mut with_a_failure = Vec::new();
-        self.checks.retain(|(thread, check)| match check.verdict() {
+        self.checks.retain(|(thread, check)| match check.finding() {
             _ if check.is_reported() => false,
-            // A verdict that could not be computed has been reported as a lack of memory.
-            Ok(verdict) => verdict.is_some_and(|verdict| !verdict.has_failed()),
+            // A finding that could not be computed has been reported as a lack of memory.
+            Ok(finding) => finding.is_some_and(|finding| !finding.has_failed()),
             Err(_) if with_a_failure.contains(thread) => false,
             Err(_) => {
                 with_a_failure.push(*thread);
@@ -90,7 +90,7 @@ impl Device {
         }
         faults.prune();
         let older = &faults.checks[..faults.checks.len().saturating_sub(LEFT_OPEN)];
-        let computed = |check: &Arc<Check>| matches!(check.verdict(), Ok(Some(verdict)) if verdict.outcome().is_some());
+        let computed = |check: &Arc<Check>| matches!(check.finding(), Ok(Some(finding)) if finding.outcome().is_some());
         let open: Vec<_> = older.iter().map(|(_, check)| check.clone()).filter(computed).collect();
         drop(faults);
         if open.len() >= SURVEY_AT / 2 {

@@ -1,4 +1,4 @@
-//! Reads values back, together with the verdicts of the checks that are still open.
+//! Reads values back, together with the findings of the checks that are still open.
 
 use std::ops::Range;
 use std::panic::Location;
@@ -37,12 +37,12 @@ pub(crate) struct Reading {
     device: Weak<Shared>,
 }
 
-/// A download of data and verdicts.
+/// A download of data and findings.
 pub(super) struct Transfer {
     download: Box<dyn Download>,
-    /// That of the verdicts, if the data may leave no room for them in one buffer.
+    /// That of the findings, if the data may leave no room for them in one buffer.
     before: Option<Box<Transfer>>,
-    /// Each with the bytes that its verdict takes at the end of the download.
+    /// Each with the bytes that its finding takes at the end of the download.
     checks: Vec<(Arc<Check>, usize)>,
     wanted: Range<usize>,
 }
@@ -74,7 +74,7 @@ impl Reading {
     pub(super) fn poll(&mut self, context: &mut Context<'_>) -> Poll<Result<Vec<u8>>> {
         let transfer = self.transfer.as_mut().map_err(|error| error.clone())?;
         let bytes = ready!(transfer.poll(context))?;
-        self.needed.iter().try_for_each(|check| check.verdict().map(drop))?;
+        self.needed.iter().try_for_each(|check| check.finding().map(drop))?;
         Poll::Ready(Ok(bytes))
     }
 
@@ -82,7 +82,7 @@ impl Reading {
     pub(super) fn hand_over<T>(self, outcome: Result<T>) -> Result<T> {
         let mut first = None;
         for check in self.unheard.iter().filter(|check| !check.is_reported()) {
-            let Err(error) = check.verdict() else { continue };
+            let Err(error) = check.finding() else { continue };
             let is_own = outcome.as_ref().is_err_and(|own| check.failed_with(own));
             if self.reports == Reports::AllFaults || (self.reports == Reports::OwnFaults && is_own) {
                 check.mark_reported();
@@ -102,8 +102,8 @@ impl Transfer {
         }
         let mut bytes = ready!(self.download.poll(context))?;
         for (check, len) in self.checks.iter().rev() {
-            let verdict = bytes.drain(bytes.len() - len..);
-            check.settle(verdict.as_slice().chunks_exact(4).position(|word| word != [0; 4]));
+            let finding = bytes.drain(bytes.len() - len..);
+            check.settle(finding.as_slice().chunks_exact(4).position(|word| word != [0; 4]));
         }
         bytes.truncate(self.wanted.end);
         bytes.drain(..self.wanted.start);
@@ -162,10 +162,10 @@ impl Device {
         Reading { transfer, needed, unheard, reports, device: Arc::downgrade(&self.0) }
     }
 
-    /// Runs this thread's pending work, and waits for the verdicts of `checks`. It reports none of them.
-    pub(crate) fn await_verdicts(&self, checks: &CheckSet) -> Result<()> {
+    /// Runs this thread's pending work, and waits for the findings of `checks`. It reports none of them.
+    pub(crate) fn await_findings(&self, checks: &CheckSet) -> Result<()> {
         pending::flush();
-        let is_open = |check: &&Arc<Check>| matches!(check.verdict(), Ok(Some(verdict)) if !verdict.has_failed());
+        let is_open = |check: &&Arc<Check>| matches!(check.finding(), Ok(Some(finding)) if !finding.has_failed());
         let open: Vec<_> = checks.iter().filter(is_open).cloned().collect();
         if !open.is_empty() {
             check_can_block()?;
@@ -191,18 +191,18 @@ impl Device {
             let before = Some(Box::new(self.download(&[], checks)?));
             return Ok(Transfer { before, ..self.download(data, Vec::new())? });
         }
-        // The verdicts are held until their copies are queued, so that no plan takes their buffers over.
-        let (mut open, mut verdicts) = (Vec::new(), Vec::new());
+        // The findings are held until their copies are queued, so that no plan takes their buffers over.
+        let (mut open, mut findings) = (Vec::new(), Vec::new());
         for check in checks {
-            if self.0.limits.runs_nothing && check.verdict().is_ok() {
-                // No kernel has written its verdict.
+            if self.0.limits.runs_nothing && check.finding().is_ok() {
+                // No kernel has written its finding.
                 check.settle(None);
-            } else if let Ok(Some(verdict)) = check.verdict() {
-                open.push((check, 4 * verdict.len()));
-                verdicts.push((self.force(&verdict)?, verdict));
+            } else if let Ok(Some(finding)) = check.finding() {
+                open.push((check, 4 * finding.len()));
+                findings.push((self.force(&finding)?, finding));
             }
         }
-        let mut ranges = Vec::with_capacity(verdicts.len() + 1);
+        let mut ranges = Vec::with_capacity(findings.len() + 1);
         let mut wanted = data.first().map_or(0, |(_, bytes)| bytes.start % 4)..0;
         for (buffer, bytes) in data.iter().filter(|(_, bytes)| !bytes.is_empty()) {
             let start = bytes.start / 4 * 4;
@@ -210,7 +210,7 @@ impl Device {
             wanted.end = wanted.end.next_multiple_of(4) + bytes.end - start;
         }
         wanted.start = wanted.start.min(wanted.end);
-        ranges.extend(verdicts.iter().map(|(buffer, verdict)| (buffer.memory(), 0..4 * verdict.len() as u64)));
+        ranges.extend(findings.iter().map(|(buffer, finding)| (buffer.memory(), 0..4 * finding.len() as u64)));
         let download = self.0.backend.download(&ranges).map_err(|error| self.0.pool.explain(error))?;
         self.0.counters.lock().readbacks += 1;
         Ok(Transfer { download, before: None, checks: open, wanted })

@@ -104,10 +104,10 @@ impl Device {
     /// Compiles the kernels and the plans that `body` needs, and runs none of them. Call it on any thread, while a
     /// program loads.
     ///
-    /// Write the closure as the real work is written, with the same shapes and the same `compile` calls. It may train a
-    /// model or write to a cache from outside, and only it sees those changes. Tensors, gradients, optimizers, schedules,
-    /// scalers, generators, loaders and modes stay as they were, also if it fails or panics. Take two steps of training,
-    /// since the first may differ from the rest.
+    /// Write the closure as the real work is written, with the same `compile` calls. What is compiled is also prepared for
+    /// similar sizes. The closure may train a model or write to a cache from outside, and only it sees those changes.
+    /// Tensors, gradients, optimizers, schedules, scalers, generators, loaders and modes stay as they were, also if it fails
+    /// or panics. Take two steps of training, since the first may differ from the rest.
     ///
     /// What it computes can't be read. Your own variables are not put back, so keep no tensor that it makes.
     ///

@@ -14,12 +14,12 @@ pub(crate) struct Check {
     /// Its bit in the page's masks.
     bit: u64,
     error: Error,
-    state: Mutex<Finding>,
+    state: Mutex<Resolution>,
     /// Whether a caller has been given its failure.
     is_reported: AtomicBool,
 }
 
-enum Finding {
+enum Resolution {
     Open(Value),
     Passed,
     Failed(Error),
@@ -45,18 +45,18 @@ fn next_place() -> (Arc<Page>, u64) {
 }
 
 impl Check {
-    pub fn new(verdict: Value, error: Error) -> Arc<Check> {
-        Check::in_state(Finding::Open(verdict), error)
+    pub fn new(finding: Value, error: Error) -> Arc<Check> {
+        Check::in_state(Resolution::Open(finding), error)
     }
 
     /// A fault that the host has found.
     pub fn failed(error: Error) -> Arc<Check> {
-        let check = Check::in_state(Finding::Failed(error.clone()), error);
+        let check = Check::in_state(Resolution::Failed(error.clone()), error);
         check.page.failed.fetch_or(check.bit, Relaxed);
         check
     }
 
-    fn in_state(state: Finding, error: Error) -> Arc<Check> {
+    fn in_state(state: Resolution, error: Error) -> Arc<Check> {
         let (page, bit) = next_place();
         Arc::new(Check { page, bit, error, state: Mutex::new(state), is_reported: AtomicBool::new(false) })
     }
@@ -71,30 +71,30 @@ impl Check {
 
     /// Whether it has failed, with an error that reads like `error`.
     pub fn failed_with(&self, error: &Error) -> bool {
-        self.verdict().is_err_and(|own| own.to_string() == error.to_string())
+        self.finding().is_err_and(|own| own.to_string() == error.to_string())
     }
 
     /// The value to read in order to settle it, `None` if it has passed, or its error.
-    pub fn verdict(&self) -> Result<Option<Value>> {
+    pub fn finding(&self) -> Result<Option<Value>> {
         match &*self.state.lock() {
-            Finding::Open(verdict) => Ok(Some(verdict.clone())),
-            Finding::Passed => Ok(None),
-            Finding::Failed(error) => Err(error.clone()),
+            Resolution::Open(finding) => Ok(Some(finding.clone())),
+            Resolution::Passed => Ok(None),
+            Resolution::Failed(error) => Err(error.clone()),
         }
     }
 
-    /// `failure` is the verdict's first element that is not zero.
+    /// `failure` is the finding's first element that is not zero.
     pub fn settle(&self, failure: Option<usize>) {
         let state = match (failure, self.error.clone()) {
-            (None, _) => Finding::Passed,
+            (None, _) => Resolution::Passed,
             (Some(matrix), Error::Factorization { site, reason, .. }) => {
-                Finding::Failed(Error::Factorization { site, reason, matrix })
+                Resolution::Failed(Error::Factorization { site, reason, matrix })
             }
-            (Some(_), error) => Finding::Failed(error),
+            (Some(_), error) => Resolution::Failed(error),
         };
-        let verdict = std::mem::replace(&mut *self.state.lock(), state);
+        let finding = std::mem::replace(&mut *self.state.lock(), state);
         if failure.is_none() { &self.page.passed } else { &self.page.failed }.fetch_or(self.bit, Relaxed);
-        drop(verdict);
+        drop(finding);
     }
 }
 

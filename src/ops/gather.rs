@@ -141,8 +141,8 @@ impl Tensor {
 
     /// An unrecorded copy that can be read only if none of `faults` is true. Otherwise the next read gives `error`.
     pub(super) fn unless_any(&self, faults: &Tensor, error: Error) -> Result<Tensor> {
-        let verdict = faults.fold(Fold::Sum, &Reduced::new(&.., faults.shape())?, DType::I32)?;
-        let check = Check::new(verdict.value(), error);
+        let finding = faults.fold(Fold::Sum, &Reduced::new(&.., faults.shape())?, DType::I32)?;
+        let check = Check::new(finding.value(), error);
         self.device().watch(check.clone());
         let (copy, operands) = (Op::Map(Function::Cast), smallvec![self.operand()]);
         let value = self.device().record_checked(copy, self.shape(), self.dtype(), operands, CheckSet::of(check))?;

@@ -83,8 +83,8 @@ impl Transaction {
     pub fn fate(&self) -> Fate {
         let mut is_open = Arc::strong_count(&self.set) > 1;
         for check in self.checks.iter() {
-            match check.verdict() {
-                Ok(verdict) => is_open |= verdict.is_some(),
+            match check.finding() {
+                Ok(finding) => is_open |= finding.is_some(),
                 Err(_) => return Fate::Cancelled,
             }
         }
@@ -97,7 +97,7 @@ impl Transaction {
 
     /// Waits until its fate is known.
     pub fn conclude(&self) -> Result<()> {
-        self.device.await_verdicts(&self.checks)
+        self.device.await_findings(&self.checks)
     }
 
     /// An `i32` scalar that is 1 if a check cancels it, and otherwise 0. There is none if all have passed.
@@ -114,24 +114,24 @@ impl Failure {
     fn of(checks: &CheckSet, device: &Device) -> Result<Failure> {
         let mut failure = Failure::No;
         for check in checks.iter() {
-            let verdict = match check.verdict() {
+            let finding = match check.finding() {
                 Ok(None) => continue,
-                Ok(Some(verdict)) => verdict,
+                Ok(Some(finding)) => finding,
                 Err(error) => return Ok(Failure::Yes(error)),
             };
             // It may be another thread's, and this one must hear why its write did nothing.
             device.watch(check.clone());
-            let faults = count_faults(verdict, device)?;
+            let faults = count_faults(finding, device)?;
             failure = Failure::If(if let Failure::If(earlier) = failure { earlier.maximum(faults)? } else { faults });
         }
         Ok(failure)
     }
 }
 
-/// A scalar that is positive unless all of `verdict` is zero. It can be read even if the verdict's own inputs are faulty.
-fn count_faults(verdict: Value, device: &Device) -> Result<Tensor> {
-    let len = verdict.len();
-    let operands = smallvec![Operand::Read(verdict, Layout::dense(&[len]))];
+/// A scalar that is positive unless all of `finding` is zero. It can be read even if the finding's own inputs are faulty.
+fn count_faults(finding: Value, device: &Device) -> Result<Tensor> {
+    let len = finding.len();
+    let operands = smallvec![Operand::Read(finding, Layout::dense(&[len]))];
     let copy = device.record_vouched(Op::Map(Function::Cast), &[len], DType::I32, operands, CheckSet::default())?;
     match len {
         1 => Ok(Tensor::from_value(device, copy, &[])),

@@ -83,6 +83,25 @@ fn verdicts_outlast_a_device_and_a_damaged_cache_is_harmless() -> Result<()> {
 }
 
 #[test]
+fn the_drivers_pipeline_cache_is_kept_and_a_damaged_one_is_replaced() -> Result<()> {
+    let folder = folder("pipelines");
+    let compute = || (Tensor::new([1.0, 2.0], &open(Some(&folder)))? * 3.0)?.to_vec::<f32>();
+    assert_eq!(compute()?, [3.0, 6.0]);
+    let files = fs::read_dir(folder.join("pipelines"));
+    assert_eq!(files.is_ok(), open(None).info().backend == "vulkan");
+    for file in files.into_iter().flatten() {
+        let file = file.unwrap().path();
+        let good = fs::read(&file).unwrap();
+        for damaged in [&good[..7], &good[..good.len() - 1], &vec![0xff; good.len()]] {
+            fs::write(&file, damaged).unwrap();
+            assert_eq!(compute()?, [3.0, 6.0]);
+            assert_ne!(fs::read(&file).unwrap(), damaged);
+        }
+    }
+    Ok(())
+}
+
+#[test]
 fn a_loop_that_reads_is_tuned_in_time_but_not_at_first_nor_while_it_is_timed() -> Result<()> {
     let device = open(None);
     let (step, start) = (step(&device)?, Instant::now());

@@ -29,11 +29,11 @@ impl Tensor {
         }
 
         let part = |number: usize| ResultSpec { number, shape: shape(number).into(), dtype: parts[number].dtype };
-        let (verdict, wanted) = (part(parts.len() - 1), array::from_fn(part));
+        let (finding, wanted) = (part(parts.len() - 1), array::from_fn(part));
         let call = device.record_call(Op::Factor(method), smallvec![self.operand()], &wanted)?;
         let check = failure.map(|reason| {
             let error = Error::Factorization { site: Site::current(), reason: reason.into(), matrix: 0 };
-            Check::new(call.result(&verdict, CheckSet::default()), error)
+            Check::new(call.result(&finding, CheckSet::default()), error)
         });
         let checks = check.clone().map(CheckSet::of).unwrap_or_default();
         let result = |part: &ResultSpec| Tensor::from_value(device, call.result(part, checks.clone()), &part.shape);
