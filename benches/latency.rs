@@ -29,7 +29,7 @@ fn block(inputs: usize, outputs: usize, device: &Device) -> Result<Sequential> {
     let mut block = Sequential::new();
     for inputs in [inputs, outputs] {
         let conv = Conv2d::builder(inputs, outputs, 3).padding(1).build(device)?;
-        block = block.push(conv).push(BatchNorm2d::new(outputs, device)?).push(Relu);
+        block = block.push(conv).push(BatchNorm::new(outputs, device)?).push(Relu);
     }
     Ok(block)
 }
