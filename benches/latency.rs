@@ -7,7 +7,7 @@ use rushlight::prelude::*;
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Part {
-    /// The first training step of a small U-Net, which compiles its kernels. Turn the driver's own cache off for it.
+    /// The first training step of a small U-Net, which compiles its kernels. Empty the driver's own cache before it.
     Start,
     /// The calls of a small inference, in rounds with the autotuner and without it.
     Tuning,

@@ -76,7 +76,15 @@ pub(crate) struct Module<'a> {
     pub trust: Trust,
 }
 
-/// Which of WGSL's guards a kernel can do without.
+impl Module<'_> {
+    /// For each binding after the uniform, whether it is written.
+    pub fn bindings(&self) -> impl Iterator<Item = bool> {
+        let windows = self.windows.iter().copied().chain(std::iter::repeat(1));
+        self.writable.iter().zip(windows).flat_map(|(&writes, windows)| std::iter::repeat_n(writes, windows))
+    }
+}
+
+/// Which of WGSL's safety checks a kernel can do without.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(crate) enum Trust {
     /// A user's kernel, which keeps them all.
@@ -117,6 +125,8 @@ pub(crate) trait Backend: Any + Send + Sync {
     fn upload(&self, to: &Memory, offset: u64, bytes: &[u8]) -> Result<()>;
     fn copy(&self, from: &Memory, to: &Memory, bytes: u64) -> Result<()>;
     fn compile(&self, module: &Module<'_>) -> Result<Pipeline>;
+    /// Does now what the driver would otherwise leave until a module's first dispatch. That takes a little longer in all.
+    fn prime(&self, _: &Module<'_>) {}
     /// Tells that no more is compiled for now, which is the time to save what is kept between runs.
     fn after_compiling(&self) {}
     /// The routine of [`Limits::library`] for a product. See [`Product`] for how it is launched.

@@ -20,6 +20,7 @@
 //! | any GPU | a watchdog ends work that takes about two seconds | `wgpu/speed.rs` sizes submits, and `executor/launch.rs` cuts long dispatches |
 //! | browsers | a laptop gives its integrated GPU by default | `wgpu/adapter.rs` asks for high performance |
 //! | SwiftShader | compiling a large unrolled kernel takes minutes and gigabytes | [`Quirks::needs_short_kernels`] |
+//! | lavapipe | a kernel is mostly compiled at its first dispatch, and holds up the queue | [`Quirks::compiles_late`], for `wgpu/primer.rs` |
 //! | Mesa | `0 * x` and `x - x` become 0, which loses NaN | `hide` in `kernels/hooks.rs` |
 //! | Mesa 22.3 | a loop silently ends after 65,535 iterations | each op splits its long axes (`kernels/mod.rs`) |
 //! | Mesa 22.3 with AVX-512 | merging bits with two masks is miscompiled | `copysign_f32` in `shaders/math.wgsl` |
@@ -41,6 +42,7 @@ pub(super) struct Quirks {
     pub subgroup_widths: [usize; 2],
     pub matrices_forbid_atomics: bool,
     pub needs_short_kernels: bool,
+    pub compiles_late: bool,
     pub runs_nothing: bool,
 }
 
@@ -57,6 +59,7 @@ impl Quirks {
             // A browser may keep its adapter's name to itself.
             needs_short_kernels: is_software
                 && (info.backend == Backend::BrowserWebGpu || info.name.contains("SwiftShader")),
+            compiles_late: info.backend == Backend::Vulkan && info.name.starts_with("llvmpipe"),
             runs_nothing,
         }
     }
@@ -73,6 +76,7 @@ impl Quirks {
             subgroup_widths: [narrowest, widest.max(self.subgroup_widths[1])],
             matrices_forbid_atomics: self.matrices_forbid_atomics || platform.matrices_forbid_atomics,
             needs_short_kernels: self.needs_short_kernels || platform.needs_short_kernels,
+            compiles_late: self.compiles_late,
             runs_nothing: false,
         }
     }

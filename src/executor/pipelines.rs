@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use super::is_warming_up;
 use crate::backend::{Backend, Module, Pipeline};
 use crate::cache::Cache;
 use crate::error::Result;
@@ -104,24 +105,31 @@ impl Pipelines {
             return Ok(Vec::new());
         }
         let results: Vec<OnceLock<Result<Pipeline>>> = modules.iter().map(|_| OnceLock::new()).collect();
+        let wants_help = cores == Cores::All && modules.len() > 1;
+        let threads = if wants_help { thread::available_parallelism().map_or(1, usize::from) } else { 1 };
+        // Priming pays if it is done in parallel, or ahead of the call that would wait for it.
+        let primes = threads > 1 || cores == Cores::One || is_warming_up();
         let next = AtomicUsize::new(0);
         let work = || {
             while let index = next.fetch_add(1, Relaxed)
                 && index < modules.len()
             {
+                if primes {
+                    self.backend.prime(&modules[index]);
+                }
                 results[index].get_or_init(|| self.backend.compile(&modules[index]));
             }
         };
-        let wants_help = cores == Cores::All && modules.len() > 1;
-        match wants_help.then(thread::available_parallelism) {
-            Some(Ok(cores)) => thread::scope(|scope| {
-                for _ in 1..modules.len().min(cores.get()) {
+        if threads == 1 {
+            work();
+        } else {
+            thread::scope(|scope| {
+                for _ in 1..modules.len().min(threads) {
                     // If the system has no thread to spare, the others do its share.
                     let _ = thread::Builder::new().name("rushlight compiler".into()).spawn_scoped(scope, work);
                 }
                 work();
-            }),
-            Some(Err(_)) | None => work(),
+            });
         }
         self.backend.after_compiling();
         results.into_iter().filter_map(OnceLock::into_inner).collect()

@@ -87,17 +87,8 @@ pub(crate) async fn open(request: &Request) -> Result<(AdapterInfo, Wgpu)> {
         limits.max_storage_buffer_binding_size = bytes;
     }
     check_limits(&info, &limits)?;
-    let descriptor = wgpu::DeviceDescriptor {
-        label: Some("rushlight"),
-        required_features: features,
-        required_limits: limits,
-        // SAFETY: the only experimental feature asked for is cooperative matrices, of a shape that the adapter lists,
-        // and kernels load and store them within workgroup arrays of a fixed size.
-        experimental_features: unsafe { wgpu::ExperimentalFeatures::enabled() },
-        ..Default::default()
-    };
     let (device, queue) = adapter
-        .request_device(&descriptor)
+        .request_device(&descriptor(features, limits))
         .await
         .map_err(|error| Error::NoAdapter { reason: format!("{info} could not be opened: {error}") })?;
     let kind = request.platform.map_or_else(|| adapter.get_info(), Platform::info).device_type;
@@ -107,6 +98,18 @@ pub(crate) async fn open(request: &Request) -> Result<(AdapterInfo, Wgpu)> {
     let backend = Wgpu::new(device, queue, Some(adapter), limits, quirks, request.cache.as_deref())?;
     backend.stream.health.own_handlers();
     Ok((info, backend))
+}
+
+pub(super) fn descriptor(features: Features, limits: wgpu::Limits) -> wgpu::DeviceDescriptor<'static> {
+    wgpu::DeviceDescriptor {
+        label: Some("rushlight"),
+        required_features: features,
+        required_limits: limits,
+        // SAFETY: the only experimental feature that kernels use is cooperative matrices, of a shape that the adapter
+        // lists, and they load and store them within workgroup arrays of a fixed size.
+        experimental_features: unsafe { wgpu::ExperimentalFeatures::enabled() },
+        ..Default::default()
+    }
 }
 
 pub(crate) fn adopt(Adopted { device, queue, adapter }: Adopted, cache: Option<&Path>) -> Result<(AdapterInfo, Wgpu)> {

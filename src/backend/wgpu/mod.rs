@@ -16,6 +16,7 @@ mod pace;
 mod pipeline;
 pub(crate) mod platforms;
 mod poller;
+mod primer;
 mod readback;
 mod share;
 mod speed;
@@ -43,6 +44,7 @@ use self::health::Health;
 use self::kept::KeptPipelines;
 use self::ledger::Ledger;
 use self::pipeline::Compiled;
+use self::primer::Primer;
 use self::stream::Stream;
 use super::quirks::Quirks;
 use super::{Backend, Clock, Dispatch, Download, Limits, Memory, Module, Pacing, Pipeline};
@@ -57,6 +59,7 @@ const TENSOR_USAGE: Usages = Usages::STORAGE.union(Usages::COPY_SRC).union(Usage
 
 pub(crate) struct Wgpu {
     kept: Option<Sheltered<KeptPipelines>>,
+    primer: Option<Sheltered<Primer>>,
     stream: Arc<Stream>,
     /// Unless the device was adopted without it.
     adapter: Option<wgpu::Adapter>,
@@ -120,6 +123,7 @@ impl Wgpu {
         let ledger = ledger.map_err(|error| health.explain(error))?;
         Ok(Wgpu {
             kept: cache.and_then(|folder| KeptPipelines::open(&device, &health, folder)).map(Sheltered::from),
+            primer: quirks.compiles_late.then(|| Primer::new(&device, adapter.as_ref())).flatten().map(Sheltered::from),
             stream: Arc::new(Stream::new(device, queue, arena, health, ledger)),
             adapter,
             limits,
@@ -218,7 +222,12 @@ impl Backend for Wgpu {
         Ok(Arc::new(health.scoped(compile).map_err(|error| health.explain(error))?))
     }
 
+    fn prime(&self, module: &Module<'_>) {
+        self.primer.iter().for_each(|primer| ending::sheltered(|| primer.prime(module)));
+    }
+
     fn after_compiling(&self) {
+        self.primer.iter().for_each(|primer| ending::sheltered(|| primer.close_spare_devices()));
         self.kept.iter().for_each(|kept| ending::sheltered(|| kept.after_compiling()));
     }
 

@@ -18,10 +18,7 @@ impl Compiled {
     pub fn new(device: &wgpu::Device, module: &Module<'_>, cache: Option<&wgpu::PipelineCache>, id: u64) -> Compiled {
         let label = Some(module.name);
         let uniform_bytes = NonZeroU64::new((4 * module.words).max(1).next_multiple_of(ALIGNMENT) as u64);
-        let buffers = module.writable.iter().enumerate().flat_map(|(index, &writable)| {
-            let windows = module.windows.get(index).copied().unwrap_or(1);
-            std::iter::repeat_n(wgpu::BufferBindingType::Storage { read_only: !writable }, windows)
-        });
+        let buffers = module.bindings().map(|writes| wgpu::BufferBindingType::Storage { read_only: !writes });
         let entries: Vec<_> = (0..)
             .zip([wgpu::BufferBindingType::Uniform].into_iter().chain(buffers))
             .map(|(binding, ty)| layout_entry(binding, ty))
