@@ -101,7 +101,6 @@ impl Device {
         })
     }
 
-    #[expect(clippy::result_large_err, reason = "its one caller boxes it")]
     fn find_in_family(&self, capture: &Capture, compiled: bool, caches: &mut Caches) -> Result<Arc<Executable>, Lack> {
         let (structure, sizes) = (capture.structure(), capture.sizes());
         let Some(family) = caches.families.get(structure) else {

@@ -41,10 +41,13 @@ impl Stored {
     }
 }
 
+/// The key of a capture, and what came of planning it.
+type Prepared = (Box<[u32]>, Result<Arc<Executable>>);
+
 impl Device {
     /// Computes those of `roots` that are still wanted and pending, and returns the plan that did so.
     pub(super) fn run(&self, roots: &[WeakValue], compiled: bool) -> Option<Arc<Executable>> {
-        let mut prepared: Option<(Box<[u32]>, Result<Arc<Executable>>)> = None;
+        let mut prepared: Option<Prepared> = None;
         let plan = loop {
             self.undo_failed_writes();
             let mut capture = self.0.graph.lock();

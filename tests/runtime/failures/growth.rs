@@ -69,7 +69,8 @@ fn a_new_size_in_every_batch_needs_no_more_plans_and_no_more_memory() -> Result<
 fn a_new_structure_in_every_step_fills_the_caches_and_no_more() -> Result<()> {
     // The number's bits say where the chain has a view, which changes the structure and not the kernel.
     let step = |number: usize, device: &Device| {
-        let link = |x: Tensor, bit| if number >> bit & 1 == 1 { x.unsqueeze(0)?.neg()?.squeeze(0) } else { x.neg() };
+        let link =
+            |x: Tensor, bit: usize| if number >> bit & 1 == 1 { x.unsqueeze(0)?.neg()?.squeeze(0) } else { x.neg() };
         (0..14).try_fold(Tensor::ones([4], device)?, link)
     };
     assert_eq!(plans_once_the_caches_are_full(5000, step)?, 5000);
