@@ -57,12 +57,17 @@ enum Lack {
 
 impl Default for Plans {
     fn default() -> Plans {
-        let caches = |most| Caches {
-            executables: Cache::growing(INSTRUCTIONS, most),
-            families: Cache::growing(INSTRUCTIONS, most),
+        Plans([INSTRUCTIONS, MOST_INSTRUCTIONS].map(|most| Mutex::new(Caches::new(INSTRUCTIONS, most))))
+    }
+}
+
+impl Caches {
+    fn new(capacity: usize, most: usize) -> Caches {
+        Caches {
+            executables: Cache::growing(capacity, most),
+            families: Cache::growing(capacity, most),
             specializing: None,
-        };
-        Plans([INSTRUCTIONS, MOST_INSTRUCTIONS].map(|most| Mutex::new(caches(most))))
+        }
     }
 }
 
@@ -179,5 +184,29 @@ impl Device {
         });
         let weight = executable.plan.weight();
         caches.executables.insert(key, executable, weight);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Tensor, compile};
+
+    #[test]
+    fn a_new_structure_in_every_step_fills_the_caches_and_no_more() -> Result<()> {
+        const CAPACITY: usize = 400;
+        let device = Device::new()?;
+        let caches = &device.0.plans.0[1];
+        *caches.lock() = Caches::new(CAPACITY, 100 * CAPACITY);
+        // The number's bits say where the chain has a view, which changes the structure and not the kernel.
+        for number in 0..1000 {
+            let link =
+                |x: Tensor, bit| if number >> bit & 1 == 1 { x.unsqueeze(0)?.neg()?.squeeze(0) } else { x.neg() };
+            let _result = compile(|| (0..10).try_fold(Tensor::ones([4], &device)?, link))?;
+            let caches = caches.lock();
+            assert!(caches.executables.len() <= CAPACITY / 10 && caches.families.len() <= CAPACITY / 4);
+        }
+        assert_eq!((device.stats().plans_built, device.stats().pipelines_compiled), (1000, 1));
+        Ok(())
     }
 }

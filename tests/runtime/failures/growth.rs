@@ -44,36 +44,18 @@ fn a_loop_that_never_calls_backward_holds_no_more_as_it_goes() -> Result<()> {
     Ok(())
 }
 
-/// Runs `step` for three times `steps` numbers. Returns the plans of the last third, which must hold no more than the second.
-fn plans_once_the_caches_are_full(steps: usize, step: impl Fn(usize, &Device) -> Result<Tensor>) -> Result<u64> {
-    let device = device();
-    let phase = |number: usize| {
-        Heap::reset_peak();
-        (0..steps).try_for_each(|index| compile(|| step(3 * index + number, &device)).map(drop))?;
-        device.synchronize().map(|()| (Heap::now().peak, device.stats()))
-    };
-    let [_, (early, before), (late, after)] = [phase(0)?, phase(1)?, phase(2)?];
-    assert_eq!(after.since(&before).pipelines_compiled, 0);
-    assert!(late < early + early / 20 && after.cached_bytes <= before.cached_bytes, "{early}, then {late}: {after:?}");
-    Ok(after.since(&before).plans_built)
-}
-
 #[test]
 fn a_new_size_in_every_batch_needs_no_more_plans_and_no_more_memory() -> Result<()> {
-    let step = |number, device: &Device| (0..8).try_fold(Tensor::ones([number + 1], device)?, |x, _| x + 1.0);
-    assert_eq!(plans_once_the_caches_are_full(4000, step)?, 0);
-    Ok(())
-}
-
-#[test]
-fn a_new_structure_in_every_step_fills_the_caches_and_no_more() -> Result<()> {
-    // The number's bits say where the chain has a view, which changes the structure and not the kernel.
-    let step = |number: usize, device: &Device| {
-        let link =
-            |x: Tensor, bit: usize| if number >> bit & 1 == 1 { x.unsqueeze(0)?.neg()?.squeeze(0) } else { x.neg() };
-        (0..14).try_fold(Tensor::ones([4], device)?, link)
+    let device = device();
+    let step = |len: usize| compile(|| (0..8).try_fold(Tensor::ones([len], &device)?, |x, _| x + 1.0)).map(drop);
+    let phase = |number: usize| {
+        Heap::reset_peak();
+        (0..4000).try_for_each(|index| step(3 * index + number))?;
+        device.synchronize().map(|()| (Heap::now().peak, device.stats()))
     };
-    assert_eq!(plans_once_the_caches_are_full(5000, step)?, 5000);
+    let [_, (early, before), (late, after)] = [phase(1)?, phase(2)?, phase(3)?];
+    assert_eq!((after.since(&before).pipelines_compiled, after.since(&before).plans_built), (0, 0));
+    assert!(late < early + early / 20 && after.cached_bytes <= before.cached_bytes, "{early}, then {late}: {after:?}");
     Ok(())
 }
 
