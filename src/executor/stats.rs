@@ -16,7 +16,7 @@ pub struct Stats {
     pub bytes_read: u64,
     /// Bytes that kernels and copies on the device have written.
     pub bytes_written: u64,
-    /// Kernels that the driver has compiled.
+    /// Kernels that work has waited for the driver to compile. [`TuningStats`](crate::TuningStats) counts the others.
     pub pipelines_compiled: u64,
     /// Plans made for pending work that matched no cached plan.
     pub plans_built: u64,

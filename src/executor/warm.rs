@@ -105,7 +105,7 @@ impl Device {
     /// program loads.
     ///
     /// Write the closure as the real work is written, with the same `compile` calls. What is compiled is also prepared for
-    /// similar sizes. The closure may train a model or write to a cache from outside, and only it sees those changes.
+    /// other sizes, as far as they pick the same kernels. The closure may train a model or write to a cache from outside, and only it sees those changes.
     /// Tensors, gradients, optimizers, schedules, scalers, generators, loaders and modes stay as they were, also if it fails
     /// or panics. Take two steps of training, since the first may differ from the rest.
     ///
