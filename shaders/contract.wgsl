@@ -2,14 +2,18 @@
 //
 // A form presents two operands as matrices, `a` with `$a_count` rows and `b` with `$b_count` columns. It defines:
 //   begin(batch) -> u32      selects one product of the batch, and returns the length of its sums
-//   a_outer(m), a_step(k)    two cursors, whose sum locates a[m, k]; likewise b_outer(n) and b_step(k)
+//   radices()                a step `k` has three digits, such as a channel, a row and a column. These count the last two
+//   a_outer(m), a_move(k)    two cursors, whose sum locates a[m, k], from k's digits; likewise b_outer(n) and b_move(k)
 //   a_inside(cursor)         false where the element is padding; likewise b_inside
 //   destination(m, n)        the result's index for that output, or NOWHERE
-// Splitting a location in two lets a schedule work each half out once, outside its inner loop.
-#flags floats store_quads *_quads *_quads_depth *_quads_outer
+// Splitting a location in two lets a schedule work each half out once, outside its inner loop. With digits it can
+// walk along the sum without dividing. Sums are `$T`, and factors `$F`.
+#flags floats has_digits store_quads *_quads *_quads_depth *_quads_outer
 
 // A position in the operand, and for an image its row and column. All three wrap around below zero.
 alias Cursor = vec3<u32>;
+
+alias Digits = vec3<u32>;
 
 const NOWHERE = 0xffffffffu;
 
@@ -44,6 +48,24 @@ fn take_job(number: u32) -> Job {
     return Job(row * $a_tile, column * $b_tile, k_first, k_end, part * $results, part < $parts);
 }
 
+#if has_digits
+fn digits_of(k: u32) -> Digits {
+    let rest = k / radices().y;
+    let first = rest / radices().x;
+    return Digits(first, rest - first * radices().x, k - rest * radices().y);
+}
+
+fn add_digits(a: Digits, b: Digits) -> Digits {
+    let last = a.z + b.z;
+    let middle = a.y + b.y + u32(last >= radices().y);
+    // A difference below zero wraps around, and so is not the minimum.
+    return Digits(a.x + b.x + u32(middle >= radices().x), min(middle, middle - radices().x), min(last, last - radices().y));
+}
+#else
+fn digits_of(k: u32) -> Digits { return Digits(k, 0u, 0u); }
+fn add_digits(a: Digits, b: Digits) -> Digits { return Digits(a.x + b.x, 0u, 0u); }
+#end
+
 // A step of a sum is this for integers, and `fma` for floats: a product and a sum might be fused in one candidate and
 // not in another.
 fn add_product(x: $T, y: $T, sum: $T) -> $T { return x * y + sum; }
@@ -55,7 +77,7 @@ fn add_products(x: i32, y: vec4<i32>, sums: vec4<i32>) -> vec4<i32> { return x *
 #end
 
 // A block of four rows by four columns.
-alias Block = array<vec4<$T>, 4>;
+alias Block = array<vec4<$F>, 4>;
 
 fn transposed(x: Block) -> Block {
     return Block(
@@ -74,22 +96,17 @@ fn {s}_cursor(index: u32) -> Cursor {
     return {s}_outer(min(index, ${s}_count - 1u));
     #end
 }
-#end
 
-#if a_quads
-fn a_four(c: Cursor) -> vec4<$T> { return load0_4(c.x); }
-#else
-fn a_load(i: u32) -> $T { return load0(i); }
-#end
-#if b_quads
-fn b_four(c: Cursor) -> vec4<$T> { return load1_4(c.x); }
-#else
-fn b_load(i: u32) -> $T { return load1(i); }
-#end
+fn {s}_step(k: u32) -> Cursor { return {s}_move(digits_of(k)); }
 
-#for s in a b
-#if !{s}_quads
-fn {s}_one(c: Cursor) -> $T { return select($T(0), {s}_load(select(0u, c.x, {s}_inside(c))), {s}_inside(c)); }
+// Padding reads the operand's first element instead.
+fn {s}_position(c: Cursor) -> u32 { return select(0u, c.x, {s}_inside(c)); }
+
+#if {s}_quads
+fn {s}_four(c: Cursor) -> vec4<$F> { return select(vec4<$F>(), vec4<$F>(${s}_read({s}_position(c))), {s}_inside(c)); }
+#else
+fn {s}_load(i: u32) -> $F { return $F(${s}_read(i)); }
+fn {s}_one(c: Cursor) -> $F { return select($F(), {s}_load({s}_position(c)), {s}_inside(c)); }
 #end
 #end
 

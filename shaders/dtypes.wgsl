@@ -14,6 +14,7 @@ fn unpack_bf16(bits: u32) -> f32 { return bitcast<f32>(bits << 16u); }
 fn pack_bf16(x: f32) -> u32 { return select(shift_rounding(bitcast<u32>(x), 16u), 0x7fc0u, is_nan(x)); }
 
 // WGSL's own f16 conversions leave rounding, overflow and subnormals to the driver, so these work on the bits.
+// They serve a device without `f16`, and are what the conversions of any other are tried against.
 fn unpack_f16(bits: u32) -> f32 {
     let magnitude = bits & 0x7fffu;
     let rebias = select(112u, 224u, magnitude >= 0x7c00u) << 23u;
@@ -32,6 +33,9 @@ fn pack_f16(x: f32) -> u32 {
 
 // The nearest number of a small dtype, as an op's result that stays in a register must be.
 fn round_to_bf16(x: f32) -> f32 { return unpack_bf16(opaque(pack_bf16(x))); }
+
+// For the dtype that `f16` stands for. Mesa 26 drops a conversion that is undone at once, so something must come between.
+fn round_to_half(x: f32) -> f32 { return settled(f32(f16(x) * f16(settled(1.0)))); }
 
 // Adding a large power of two drops the bits that an f16 of this size lacks.
 fn round_to_f16(x: f32) -> f32 {

@@ -2,7 +2,10 @@
 //
 // A team of `$lanes` invocations shares a chunk, each taking every `$lanes`-th element, and then merges its totals: by
 // subgroup shuffles, or in a tree in workgroup memory. With one lane there is no merging and no barrier.
-#flags candidates indexed_* last_* merges_* rows subgroups team unrolled vectors
+//
+// Loads are quads where they can be: of four elements along a row (`vectors`), or of four neighbouring `columns`, each with
+// a total of its own.
+#flags candidates columns indexed_* last_* merges_* rows shifted_* subgroups team unrolled vectors
 
 // Neighbouring invocations read neighbouring elements, so the lanes of a team lie `PITCH` apart in the workgroup.
 const TEAMS = $workgroup / $lanes;
@@ -28,17 +31,50 @@ fn merge_{f}(a: Total{f}, b: Total{f}) -> Total{f} {
     return select(a, b, $combine_{f}(second, first) || (b.y < a.y && !$combine_{f}(first, second)));
 }
 #else
+#if columns
+alias Total{f} = vec4<$T_{f}>;
+
+fn start_{f}() -> Total{f} { return vec4($identity_{f}()); }
+fn result_{f}() -> $T_{f} { return total_{f}.x; }
+fn take_{f}(k: u32, x: $T_{f}, y: $T_{f}, z: $T_{f}, w: $T_{f}) { total_{f} = merge_{f}(total_{f}, vec4(x, y, z, w)); }
+
+fn merge_{f}(a: Total{f}, b: Total{f}) -> Total{f} {
+    return vec4($combine_{f}(a.x, b.x), $combine_{f}(a.y, b.y), $combine_{f}(a.z, b.z), $combine_{f}(a.w, b.w));
+}
+#else
+#if shifted_{f}
+// The largest element so far, and the sum of the exponentials relative to it. It starts at the least finite number, so that
+// minus infinity never meets itself.
+alias Total{f} = vec2<f32>;
+
+fn start_{f}() -> Total{f} { return vec2(settled(-0x1.fffffep127f), 0.0); }
+fn result_{f}() -> f32 { return select(nan(), total_{f}.y, is_finite(total_{f}.x)); }
+fn single_{f}(x: f32) -> Total{f} { return vec2(x, 1.0); }
+
+fn merge_{f}(a: Total{f}, b: Total{f}) -> Total{f} {
+    let fade = exp_f32(-abs(a.x - b.x));
+    return select(vec2(a.x, a.y + b.y * fade), vec2(b.x, b.y + a.y * fade), b.x > a.x);
+}
+#else
 alias Total{f} = $T_{f};
 
 fn start_{f}() -> Total{f} { return $identity_{f}(); }
 fn result_{f}() -> Total{f} { return total_{f}; }
+fn single_{f}(x: Total{f}) -> Total{f} { return x; }
 fn merge_{f}(a: Total{f}, b: Total{f}) -> Total{f} { return $combine_{f}(a, b); }
+#end
 #if vectors
-fn take_{f}(k: u32, x: Total{f}, y: Total{f}, z: Total{f}, w: Total{f}) {
+fn take_{f}(k: u32, x: $T_{f}, y: $T_{f}, z: $T_{f}, w: $T_{f}) {
+    #if shifted_{f}
+    total_{f} = merge_{f}(merge_{f}(total_{f}, single_{f}(x)), single_{f}(y));
+    total_{f} = merge_{f}(merge_{f}(total_{f}, single_{f}(z)), single_{f}(w));
+    #else
     total_{f} = merge_{f}(total_{f}, merge_{f}(merge_{f}(x, y), merge_{f}(z, w)));
+    #end
 }
 #else
-fn take_{f}(k: u32, x: Total{f}) { total_{f} = merge_{f}(total_{f}, x); }
+fn take_{f}(k: u32, x: $T_{f}) { total_{f} = merge_{f}(total_{f}, single_{f}(x)); }
+#end
 #end
 #end
 
@@ -121,7 +157,7 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     #if rows
     let result = workgroup_number(group) * TEAMS + local / $lanes;
     #else
-    let result = workgroup_number(group) * TEAMS + local % TEAMS;
+    let result = (workgroup_number(group) * TEAMS + local % TEAMS) * $spread;
     #end
     let inner = result % $inner;
     let part = result / $inner % $parts;
@@ -161,6 +197,16 @@ fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index
     #end
     #end
     if lane == 0u && result < $results {
+        #if columns
+        // A loop, so that a fused epilogue is compiled once.
+        for (var column = 0u; column < 4u; column++) {
+            store(result + column);
+            #for f in 0..$folds
+            total_{f} = total_{f}.yzwx;
+            #end
+        }
+        #else
         store(result);
+        #end
     }
 }

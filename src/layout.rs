@@ -221,6 +221,18 @@ impl Layout {
     }
 }
 
+/// Whether layouts that differ only in evenly spaced offsets hold each of `len` elements once, as the parts that `chunk`
+/// makes of a dense tensor do.
+pub(crate) fn are_parts_of(len: usize, parts: &[&Layout]) -> bool {
+    let [first, second, ..] = parts else { return false };
+    let is_in_step = |(index, part): (usize, &&Layout)| {
+        part.shape == first.shape && part.strides == first.strides && part.offset == index * second.offset
+    };
+    let mut all = (*first).clone().unsqueeze(0);
+    (all.shape[0], all.strides[0]) = (parts.len(), second.offset as isize);
+    parts.iter().enumerate().all(is_in_step) && all.permute(&all.memory_order()).is_whole(len)
+}
+
 /// The elements before dimension `dim`, along it, and after it.
 pub(crate) fn around(shape: &[usize], dim: usize) -> [usize; 3] {
     [numel(&shape[..dim]), shape[dim], numel(&shape[dim + 1..])]

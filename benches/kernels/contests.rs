@@ -1,7 +1,8 @@
 //! The jobs that are timed, each at a small size and at one that fills a large GPU.
 
-use rushlight::Variant;
+use rushlight::DType::{BF16, F16, F32};
 use rushlight::prelude::*;
+use rushlight::{Variant, with_variants};
 
 use crate::measure::Amount::{Bytes, Flops};
 use crate::measure::Contest;
@@ -9,29 +10,51 @@ use crate::measure::Contest;
 pub type Maker = fn(&Device, bool) -> Result<Contest>;
 
 pub const ALL: &[(&str, Maker)] = &[
-    ("matmul", |device, large| matmul(device, large, DType::F32, [false, false])),
-    ("matmul_nt", |device, large| matmul(device, large, DType::F32, [false, true])),
-    ("matmul_tn", |device, large| matmul(device, large, DType::F32, [true, false])),
-    ("matmul_f16", |device, large| matmul(device, large, DType::F16, [false, false])),
+    ("matmul", |device, large| matmul(device, large, F32, [false, false])),
+    ("matmul_nt", |device, large| matmul(device, large, F32, [false, true])),
+    ("matmul_tn", |device, large| matmul(device, large, F32, [true, false])),
+    ("matmul_f16", |device, large| matmul(device, large, F16, [false, false])),
+    ("matmul_bf16", |device, large| matmul(device, large, BF16, [false, false])),
     ("matvec", matvec),
-    ("conv_forward", |device, large| conv(device, large, false, None)),
-    ("conv_input_gradient", |device, large| conv(device, large, false, Some(0))),
-    ("conv_weight_gradient", |device, large| conv(device, large, false, Some(1))),
-    ("conv_depthwise", |device, large| conv(device, large, true, None)),
+    ("conv_forward", |device, large| conv(device, large, F32, false, None)),
+    ("conv_input_gradient", |device, large| conv(device, large, F32, false, Some(0))),
+    ("conv_weight_gradient", |device, large| conv(device, large, F32, false, Some(1))),
+    ("conv_depthwise", |device, large| conv(device, large, F32, true, None)),
+    ("conv_forward_f16", |device, large| conv(device, large, F16, false, None)),
+    ("conv_input_gradient_f16", |device, large| conv(device, large, F16, false, Some(0))),
+    ("conv_weight_gradient_f16", |device, large| conv(device, large, F16, false, Some(1))),
     ("interpolate_forward", |device, large| interpolate(device, large, false)),
     ("interpolate_backward", |device, large| interpolate(device, large, true)),
     ("sum_rows", |device, large| reduction(device, large, 1, |x| x.sum(1))),
     ("sum_columns", |device, large| reduction(device, large, 1, |x| x.sum(0))),
     ("sum_all", |device, large| reduction(device, large, 1, |x| x.sum(..))),
     ("softmax", |device, large| reduction(device, large, 2, |x| x.softmax(1))),
-    ("attention_forward", |device, large| attention(device, large, false)),
-    ("attention_backward", |device, large| attention(device, large, true)),
+    ("cross_entropy", |device, large| {
+        reduction(device, large, 1, |x| x.cross_entropy(&Tensor::zeros([x.shape()[0]], (x.device(), DType::I32))?))
+    }),
+    ("cumsum", |device, large| reduction(device, large, 2, |x| x.cumsum(1))),
+    ("topk", |device, large| ordering(device, large, Some(40))),
+    ("sort", |device, large| ordering(device, large, None)),
+    ("attention_forward", |device, large| attention(device, large, F32, false)),
+    ("attention_backward", |device, large| attention(device, large, F32, true)),
+    ("attention_forward_f16", |device, large| attention(device, large, F16, false)),
+    ("attention_backward_f16", |device, large| attention(device, large, F16, true)),
     ("chain", chain),
     ("chain_of_rows", chain_of_rows),
 ];
 
 fn uniform(shape: impl AsRef<[usize]>, device: &Device) -> Result<Tensor> {
     (Tensor::rand(shape, device)? * 2.0)? - 1.0
+}
+
+/// Those of `kind` that the device has, without cooperative ones if they would be the workgroup tiles again.
+fn variants_for(dtype: DType, kind: &[Variant], device: &Device) -> Result<Vec<Variant>> {
+    let (x, mut variants) = (Tensor::zeros([8, 8], (device, dtype))?, device.variants(kind));
+    let (_, profile) = device.profile(|| with_variants(&[Variant::MatmulCooperative], || x.matmul(&x)))?;
+    if profile.kernels().iter().all(|kernel| kernel.name != "contract_cooperative") {
+        variants.retain(|variant| ![Variant::MatmulCooperative, Variant::AttentionCooperative].contains(variant));
+    }
+    Ok(variants)
 }
 
 /// Multiply-adds that touch almost no memory: two chains for each element of an outer sum, folded into one number a row.
@@ -59,9 +82,7 @@ fn matmul(device: &Device, large: bool, dtype: DType, transposed: [bool; 2]) -> 
         if transposed { x.t() } else { Ok(x) }
     };
     let (a, b) = (operand(transposed[0])?, operand(transposed[1])?);
-    // For f32, cooperative matrices would be the workgroup tiles again.
-    let mut variants = device.variants(Variant::MATMUL);
-    variants.retain(|&variant| variant != Variant::MatmulCooperative || dtype == DType::F16);
+    let variants = variants_for(dtype, Variant::MATMUL, device)?;
     Contest::of_variants(format!("{side}³, {dtype}"), Flops(2 * side.pow(3)), variants, move || {
         Ok(vec![a.matmul(&b)?])
     })
@@ -76,14 +97,14 @@ fn matvec(device: &Device, large: bool) -> Result<Contest> {
 }
 
 /// A 3x3 convolution, or the gradient of its input (0) or its weight (1).
-fn conv(device: &Device, large: bool, depthwise: bool, gradient: Option<usize>) -> Result<Contest> {
+fn conv(device: &Device, large: bool, dtype: DType, depthwise: bool, gradient: Option<usize>) -> Result<Contest> {
     let [batch, inputs, outputs, side] = if large { [64, 128, 128, 56] } else { [64, 16, 32, 14] };
     let (inputs, groups) = if depthwise { (outputs, outputs) } else { (inputs, 1) };
-    let leaf = |shape: [usize; 4]| uniform(shape, device)?.requires_grad_(gradient.is_some());
+    let leaf = |shape: [usize; 4]| uniform(shape, device)?.to_dtype(dtype)?.requires_grad_(gradient.is_some());
     let operands = [leaf([batch, inputs, side, side])?, leaf([outputs, inputs / groups, 3, 3])?];
-    let upstream = uniform([batch, outputs, side, side], device)?;
+    let upstream = uniform([batch, outputs, side, side], device)?.to_dtype(dtype)?;
     let amount = if depthwise { Bytes(8 * upstream.numel()) } else { Flops(2 * 9 * inputs * upstream.numel()) };
-    let shapes = format!("{:?} by {:?}", operands[0].shape(), operands[1].shape());
+    let shapes = format!("{:?} by {:?}, {dtype}", operands[0].shape(), operands[1].shape());
     let mut variants = device.variants(Variant::CONV);
     variants.retain(|&variant| depthwise || variant != Variant::ConvDepthwise);
     Contest::of_variants(shapes, amount, variants, move || {
@@ -117,14 +138,22 @@ fn reduction(device: &Device, large: bool, times: usize, op: fn(&Tensor) -> Resu
     Contest::of_variants(shapes, amount, device.variants(Variant::REDUCE), move || Ok(vec![op(&x)?]))
 }
 
+/// The `k` largest of each row, or the order of all.
+fn ordering(device: &Device, large: bool, k: Option<usize>) -> Result<Contest> {
+    let x = uniform([if large { 256 } else { 4 }, 50_257], device)?;
+    Contest::of_variants(format!("{:?}", x.shape()), Bytes(4 * x.numel()), vec![], move || {
+        Ok(vec![k.map_or_else(|| x.argsort(1), |k| Ok(x.topk(k, 1)?.1))?])
+    })
+}
+
 /// Without a mask. The backward contest includes the forward pass: six products in all, not counting any done twice.
-fn attention(device: &Device, large: bool, backward: bool) -> Result<Contest> {
+fn attention(device: &Device, large: bool, dtype: DType, backward: bool) -> Result<Contest> {
     let shape = if large { [4, 16, 2048, 64] } else { [2, 4, 256, 32] };
-    let leaf = || uniform(shape, device)?.requires_grad_(backward);
-    let (q, k, v, upstream) = (leaf()?, leaf()?, leaf()?, uniform(shape, device)?);
+    let leaf = || uniform(shape, device)?.to_dtype(dtype)?.requires_grad_(backward);
+    let (q, k, v, upstream) = (leaf()?, leaf()?, leaf()?, leaf()?.detach());
     let amount = Flops(if backward { 12 } else { 4 } * q.numel() * shape[2]);
-    let shapes = format!("{shape:?}{}", if backward { ", with the forward pass" } else { "" });
-    Contest::of_variants(shapes, amount, device.variants(Variant::ATTENTION), move || {
+    let shapes = format!("{shape:?}, {dtype}{}", if backward { ", with the forward pass" } else { "" });
+    Contest::of_variants(shapes, amount, variants_for(dtype, Variant::ATTENTION, device)?, move || {
         let y = q.scaled_dot_product_attention(&k, &v)?;
         if backward { grad_with(&y, [&q, &k, &v], BackwardOptions::new().gradient(&upstream)) } else { Ok(vec![y]) }
     })

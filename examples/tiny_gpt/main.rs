@@ -58,9 +58,11 @@ enum Algorithm {
     Shampoo,
 }
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
+#[derive(Clone, Copy, ValueEnum)]
 enum Precision {
     F32,
+    /// Whichever of the other two is faster on this device
+    Half,
     Bf16,
     F16,
 }
@@ -74,9 +76,10 @@ impl Arguments {
         Saves::new(self.checkpoint.clone(), self.resume)
     }
 
-    fn dtype(&self) -> DType {
+    fn dtype(&self, device: &Device) -> DType {
         match self.precision {
             Precision::F32 => DType::F32,
+            Precision::Half => device.fast_half(),
             Precision::Bf16 => DType::BF16,
             Precision::F16 => DType::F16,
         }
@@ -166,7 +169,8 @@ fn train(arguments: &Arguments, saves: &Saves) -> Result<Option<f32>> {
     let warmup = arguments.steps / 20;
     let schedule = Schedule::cosine(arguments.steps - warmup, LEARNING_RATE / 10.0).warmup(warmup);
     let scheduler = Scheduler::new(schedule, &mut *optimizer)?;
-    let scaler = (arguments.precision == Precision::F16).then(|| GradScaler::new(&device)).transpose()?;
+    let dtype = arguments.dtype(&device);
+    let scaler = (dtype == DType::F16).then(|| GradScaler::new(&device)).transpose()?;
     let loader = DataLoader::new(Windows(corpus.ids.clone()), BATCH, &device)?.shuffle(arguments.seed);
     let mut training = Training { optimizer, scheduler, scaler, loader, total: 0.0, count: 0, mean: f32::NAN };
     if saves.start(training.parts(&model, &device))? {
@@ -179,8 +183,7 @@ fn train(arguments: &Arguments, saves: &Saves) -> Result<Option<f32>> {
             let batch = batch?;
             let loss = arguments.run(|| {
                 let (inputs, targets) = (batch.slice(s![.., ..-1])?, batch.slice(s![.., 1..])?.flatten(0, 1)?);
-                let loss =
-                    autocast(arguments.dtype(), || model.forward(&inputs)?.flatten(0, 1)?.cross_entropy(&targets))?;
+                let loss = autocast(dtype, || model.forward(&inputs)?.flatten(0, 1)?.cross_entropy(&targets))?;
                 training.descend(&model, &loss)?;
                 Ok(loss)
             })?;

@@ -5,8 +5,8 @@
 // as a value: a key and its value, or a query and the gradient of its result. For each pair of rows:
 //   - the halves in `$products` are multiplied: `k` gives the score, and `v` the gradient of the weight;
 //   - from those comes a factor for each half in `$sums`, with which the other row is added to the own row's output.
-// Rows are read and written in quads of four columns, padded with zeros.
-#flags additive by_key causal dropout forward masked
+// Rows are read and written in quads of four columns, padded with zeros. They are read as `$F`.
+#flags additive by_key causal dropout forward joined masked
 #flags multiplies_* summarizes_v stores_summary stores_totals sums_* *_aligned *_whole_quads
 
 struct Job {
@@ -57,15 +57,15 @@ fn take_job(id: vec3<u32>) -> Job {
 
 // Both the row and the quad must exist.
 #for m in $halves
-fn {m}(job: Job, row: u32, quad: u32) -> vec4<f32> {
+fn {m}(job: Job, row: u32, quad: u32) -> vec4<$F> {
     let start = job.{m} + row * ${m}_row;
     #if {m}_aligned
-    return ${m}_read(start + 4u * quad);
+    return vec4<$F>(${m}_read(start + 4u * quad));
     #else
     let columns = vec4(0u, 1u, 2u, 3u) + 4u * quad;
     let at = start + min(columns, vec4(${m}_width - 1u)) * ${m}_column;
     let four = vec4(${m}_read(at.x), ${m}_read(at.y), ${m}_read(at.z), ${m}_read(at.w));
-    return select(vec4(0.0), four, columns < vec4(${m}_width));
+    return select(vec4<$F>(), vec4<$F>(four), columns < vec4(${m}_width));
     #end
 }
 #end
@@ -77,10 +77,18 @@ fn existing_other(row: u32) -> u32 { return min(row, $other_count - 1u); }
 fn is_stored(job: Job, own: u32) -> bool { return own < $own_count && job.part < $parts; }
 fn output_row(job: Job, own: u32) -> u32 { return job.part * $part_rows + job.rows + own * $rows_row; }
 
+fn k_row(row: u32) -> u32 { return row; }
+#if joined
+// In one result, a value's row lies as far past its key's as the keys' lie past the start.
+fn v_row(row: u32) -> u32 { return row + $rows_offset; }
+#else
+fn v_row(row: u32) -> u32 { return row; }
+#end
+
 #for s in k v
 #if sums_{s}
 fn put_{s}(row: u32, quad: u32, x: vec4<f32>) {
-    let at = row * ${s}_width + 4u * quad;
+    let at = {s}_row(row) * ${s}_width + 4u * quad;
     #if {s}_whole_quads
     ${s}_write(at, x);
     #else
@@ -151,20 +159,29 @@ fn score(job: Job, own: u32, other: u32, product: f32) -> f32 {
     return select(lowest_f32(), x, visible);
 }
 
-// Dropout's factor on a weight.
-fn kept(job: Job, own: u32, other: u32) -> f32 {
-    #if dropout
+// Whether dropout leaves a weight, and its factor on those that it leaves.
+#if dropout
+fn survives(job: Job, own: u32, other: u32) -> bool {
     let at = pair(own, other);
     let place = bitcast<i32>(job.places + at.x * $places_row + at.y);
-    return select(0.0, $boost, uniform_i32(place, $draw_0, $draw_1, $draw_2, $draw_3, 24) >= $probability);
-    #else
-    return 1.0;
-    #end
+    return uniform_i32(place, $draw_0, $draw_1, $draw_2, $draw_3, 24) >= $probability;
 }
 
-// Backward's factors for the `k` and `v` halves: the gradient of the pair's product, and its weight.
-fn factors(job: Job, own: u32, other: u32, k: f32, v: f32, query: vec4<f32>) -> vec2<f32> {
+fn boost() -> f32 { return $boost; }
+#else
+fn survives(job: Job, own: u32, other: u32) -> bool { return true; }
+fn boost() -> f32 { return 1.0; }
+#end
+
+fn kept(job: Job, own: u32, other: u32) -> f32 { return select(0.0, boost(), survives(job, own, other)); }
+
+// Backward's factors for the `k` and `v` halves: the gradient of the pair's score times `scale`, and its weight.
+fn scaled_factors(job: Job, own: u32, other: u32, k: f32, v: f32, query: vec4<f32>, scale: f32) -> vec2<f32> {
     let weight = decay(score(job, own, other, k), query.x) * query.y;
     let dropout = kept(job, own, other);
-    return weight * vec2((v * dropout - query.z) * $scale, dropout);
+    return weight * vec2((v * dropout - query.z) * scale, dropout);
+}
+
+fn factors(job: Job, own: u32, other: u32, k: f32, v: f32, query: vec4<f32>) -> vec2<f32> {
+    return scaled_factors(job, own, other, k, v, query, $scale);
 }

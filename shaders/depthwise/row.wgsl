@@ -1,6 +1,8 @@
 // What the passes of a depthwise convolution share. A run of `$run` neighbours meets `$columns` elements in a row of
 // `b`: at column `t` of the window, member `j` meets the one numbered `$met_j_t`, if `meets_j_t`.
-#flags meets_* strided
+#flags meets_*
+// The form sets these, and they change nothing here.
+#flags channels_last has_digits pointwise strided
 
 alias Row = array<f32, $columns>;
 

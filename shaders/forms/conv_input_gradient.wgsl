@@ -3,7 +3,7 @@
 //
 // With a stride, only every `$step`-th place in the window falls on a given pixel, and which ones depends on the pixel's
 // phase: its coordinates modulo the stride. Each phase is a product of its own, so no time goes on zeros.
-#flags strided
+#flags channels_last pointwise strided
 
 var<private> conv_group: u32;
 // As (row, column): the phase, the first place in the window that falls on it, and how many do.
@@ -36,13 +36,14 @@ fn begin(batch: u32) -> u32 {
     return $outputs * count.x * count.y;
 }
 
-// The output channel of a tap, and which of the phase's rows and columns of the window it is.
-fn split_tap(k: u32) -> vec3<u32> {
-    let count = max(places, vec2(1u));
-    let row = k / count.y;
-    let channel = row / count.x;
-    return vec3(channel, row - channel * count.x, k - row * count.y);
-}
+// `tap_of` gives the output channel of a tap, and which of the phase's rows and columns of the window it is.
+#if channels_last
+fn radices() -> vec2<u32> { return vec2(max(places.y, 1u), $outputs); }
+fn tap_of(k: Digits) -> vec3<u32> { return k.zxy; }
+#else
+fn radices() -> vec2<u32> { return max(places, vec2(1u)); }
+fn tap_of(k: Digits) -> vec3<u32> { return k; }
+#end
 
 // The image, row and column of one of the phase's pixels.
 fn split_pixel(n: u32) -> vec3<u32> {
@@ -53,8 +54,8 @@ fn a_outer(m: u32) -> Cursor {
     return Cursor($a_offset + conv_group * $outputs * $a_n + m * $a_c + first_place.x * $a_y + first_place.y * $a_x, 0u, 0u);
 }
 
-fn a_step(k: u32) -> Cursor {
-    let tap = split_tap(k);
+fn a_move(k: Digits) -> Cursor {
+    let tap = tap_of(k);
     return Cursor(tap.x * $a_n + tap.y * $step_y * $a_y + tap.z * $step_x * $a_x, 0u, 0u);
 }
 
@@ -67,14 +68,14 @@ fn b_outer(n: u32) -> Cursor {
     return Cursor($b_offset + pixel.x * $b_n + conv_group * $outputs * $b_c + y * $b_y + x * $b_x, y, x);
 }
 
-fn b_step(k: u32) -> Cursor {
-    let tap = split_tap(k);
+fn b_move(k: Digits) -> Cursor {
+    let tap = tap_of(k);
     let y = 0u - tap.y * ($step_y * $dilation_y / $stride_y);
     let x = 0u - tap.z * ($step_x * $dilation_x / $stride_x);
     return Cursor(tap.x * $b_c + y * $b_y + x * $b_x, y, x);
 }
 
-fn b_inside(c: Cursor) -> bool { return c.y < $output_y && c.z < $output_x; }
+fn b_inside(c: Cursor) -> bool { return $pointwise || (c.y < $output_y && c.z < $output_x); }
 
 fn destination(m: u32, n: u32) -> u32 {
     let pixel = split_pixel(n);

@@ -18,7 +18,7 @@ fn {s}_outer(index: u32) -> Cursor {
     return Cursor(position, 0u, 0u);
 }
 
-fn {s}_step(k: u32) -> Cursor { return Cursor(k * ${s}_depth_stride, 0u, 0u); }
+fn {s}_move(k: Digits) -> Cursor { return Cursor(k.x * ${s}_depth_stride, 0u, 0u); }
 fn {s}_inside(c: Cursor) -> bool { return true; }
 #end
 

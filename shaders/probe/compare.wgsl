@@ -11,9 +11,8 @@ fn is_finite(bits: u32) -> bool {
     return args.exponent == 0u || (bits & args.exponent) != args.exponent;
 }
 
-// One of the two halves of a word, as the bits of an f32.
-fn widened(word: u32, half: u32) -> u32 {
-    let bits = (word >> (16u * half)) & 0xffffu;
+// The 16 bits of a half, as those of an f32.
+fn widened(bits: u32) -> u32 {
     return select(bits << 16u, bitcast<u32>(unpack2x16float(bits).x), args.exponent == F16_EXPONENT);
 }
 
@@ -21,10 +20,15 @@ fn agree(a: u32, b: u32) -> bool {
     if args.exponent == F32_EXPONENT {
         return floats_agree(a, b);
     }
-    if a == b || args.exponent == 0u || args.tolerance == 0.0 {
+    if a == b || args.exponent == 0u {
         return a == b;
     }
-    return floats_agree(widened(a, 0u), widened(b, 0u)) && floats_agree(widened(a, 1u), widened(b, 1u));
+    return halves_agree(a & 0xffffu, b & 0xffffu) && halves_agree(a >> 16u, b >> 16u);
+}
+
+fn halves_agree(a: u32, b: u32) -> bool {
+    let are_nan = min(a & 0x7fffu, b & 0x7fffu) > args.exponent;
+    return a == b || are_nan || (args.tolerance > 0.0 && floats_agree(widened(a), widened(b)));
 }
 
 fn floats_agree(a: u32, b: u32) -> bool {

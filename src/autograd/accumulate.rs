@@ -1,21 +1,49 @@
 //! Sums the gradients that arrive for one result, by regions of its gradient space.
 
+use super::is_grad_enabled;
 use super::tape::Frame;
 use crate::error::{Result, ensure};
-use crate::layout::Layout;
+use crate::layout::{Layout, are_parts_of};
 use crate::tensor::Tensor;
 
-/// Holds at most one of its two forms.
+/// The most parts that wait for the rest.
+const MAX_PARTS: usize = 8;
+
+/// Holds at most one of the two forms of the sum.
 #[derive(Default)]
 pub(super) struct Accumulator {
     /// The sum while every gradient has covered the whole result, in its shape and any layout.
     whole: Option<Tensor>,
     /// The sum as the flat gradient space, which takes a region at the region's cost.
     space: Option<Tensor>,
+    /// Gradients that lie in one storage just as their regions lie in the result. If the rest come too, that storage is the
+    /// whole gradient, and nothing need be copied.
+    parts: Vec<Tensor>,
 }
 
 impl Accumulator {
     pub fn add(&mut self, frame: &Frame, region: &Layout, grad: Tensor) -> Result<()> {
+        let len = frame.layout.numel();
+        let is_part = region.numel() < len
+            && grad.layout() == region
+            && grad.dtype() == frame.dtype
+            && self.parts.len() < MAX_PARTS
+            && self.parts.iter().all(|part| part.shares_storage(&grad))
+            && frame.layout.is_whole(grad.value().len())
+            && !is_grad_enabled();
+        if !is_part {
+            return self.add_now(frame, region, grad);
+        }
+        self.parts.push(grad.clone());
+        self.parts.sort_by_key(|part| part.layout().offset);
+        if !are_parts_of(len, &Vec::from_iter(self.parts.iter().map(Tensor::layout))) {
+            return Ok(());
+        }
+        self.parts.clear();
+        self.add_now(frame, &frame.layout, grad.strided(&frame.layout)?)
+    }
+
+    fn add_now(&mut self, frame: &Frame, region: &Layout, grad: Tensor) -> Result<()> {
         let fits = grad.shape() == &region.shape[..] && grad.dtype() == frame.dtype;
         let mut grad = if fits { grad } else { grad.sum_to_size(&region.shape[..])?.to_dtype(frame.dtype)? };
         let (frame, mut region) = (&frame.layout, region.clone());
@@ -45,7 +73,10 @@ impl Accumulator {
         Ok(())
     }
 
-    pub fn finish(self, frame: &Frame) -> Result<Option<Tensor>> {
+    pub fn finish(mut self, frame: &Frame) -> Result<Option<Tensor>> {
+        for part in std::mem::take(&mut self.parts) {
+            self.add_now(frame, part.layout(), part.clone())?;
+        }
         self.space.map_or(Ok(self.whole), |space| space.strided(&frame.layout).map(Some))
     }
 

@@ -81,7 +81,11 @@ impl Tensor {
 
     /// This operand of an op that needs range or accuracy: `f32` under `autocast`.
     pub(crate) fn widened(&self) -> Result<Tensor> {
-        self.to_dtype(if autocast_dtype().is_some() && self.dtype().is_float() { DType::F32 } else { self.dtype() })
+        self.to_dtype(self.widened_dtype())
+    }
+
+    pub(crate) fn widened_dtype(&self) -> DType {
+        if autocast_dtype().is_some() && self.dtype().is_float() { DType::F32 } else { self.dtype() }
     }
 }
 

@@ -5,6 +5,7 @@
 
 #[cfg(feature = "cuda")]
 mod cuda;
+mod limits;
 mod open;
 mod pool;
 mod product;
@@ -20,6 +21,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 pub use self::wgpu::platforms::Platform;
+pub(crate) use limits::{DTypes, Limits, MatrixUnits};
 pub(crate) use open::{Api, Opened, open};
 pub(crate) use pool::{Buffer, Pool};
 pub(crate) use product::{Library, Matrices, Product};
@@ -57,10 +59,10 @@ pub(crate) struct Request {
     pub adjust: Option<fn(Limits) -> Limits>,
     /// The folder for what is kept between runs, if there is one. It need not exist, or be writable.
     pub cache: Option<PathBuf>,
-    /// Whether a library may round the operands of `f32` products to TF32.
+    /// Whether the operands of `f32` products may be rounded to TF32.
     #[cfg(feature = "cuda")]
     pub tf32: bool,
-    /// Whether products always go to the library or never do, if that is not left to the autotuner.
+    /// Whether products always go to the library or never do, if that is not left to the rule.
     #[cfg(feature = "cuda")]
     pub library: Option<bool>,
 }
@@ -213,57 +215,6 @@ pub(crate) trait Download<T = u8>: Send {
     /// Asks the driver, without waiting, so that a `poll` that can't be woken learns of it.
     fn look(&mut self) {}
     fn poll(&mut self, context: &mut Context<'_>) -> Poll<Result<Vec<T>>>;
-}
-
-/// What the compiler knows of a device.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Limits {
-    /// Whether a CPU runs the kernels.
-    pub software: bool,
-    /// Whether its compiler takes minutes and gigabytes over a large unrolled kernel.
-    pub needs_short_kernels: bool,
-    /// Whether kernels are only validated, so that a result is whatever its buffer held before.
-    pub runs_nothing: bool,
-    pub bindings: usize,
-    pub binding_bytes: u64,
-    /// The size of the largest buffer. One that is larger than a binding is bound in [windows](Limits::windows).
-    pub buffer_bytes: u64,
-    pub workgroup_bytes: usize,
-    pub grid_axis: usize,
-    /// A kernel with more work than this may have to be launched in pieces, to stay clear of a driver's watchdog.
-    pub long_work: u64,
-    /// Whether kernels may use subgroup operations.
-    pub subgroups: bool,
-    /// The fewest and the most invocations in a subgroup.
-    pub subgroup_widths: [usize; 2],
-    /// The side of the square cooperative matrices that multiply `f16` into `f32`, if there are any.
-    pub matrix_side: Option<usize>,
-    /// Whether a kernel with those may use atomics.
-    pub matrices_allow_atomics: bool,
-    /// Whether kernels should move elements two at a time, as 64-bit integers. A software adapter pays by the access.
-    pub pairs: bool,
-    /// Its library of matrix products, if it has one that may be used.
-    pub library: Option<Library>,
-}
-
-impl Limits {
-    pub fn window_bytes(&self) -> u64 {
-        1 << self.binding_bytes.ilog2().min(31)
-    }
-
-    /// The bindings that a buffer of `bytes` takes: one, or one for each window.
-    #[inline]
-    pub fn windows(&self, bytes: u64) -> usize {
-        if bytes <= self.binding_bytes { 1 } else { bytes.div_ceil(self.window_bytes()) as usize }
-    }
-
-    /// The size up to which a buffer for `bytes` may be rounded, and still be bound in the same way.
-    pub fn room_for(&self, bytes: u64) -> u64 {
-        match self.windows(bytes) {
-            1 => self.binding_bytes,
-            windows => (windows as u64 * self.window_bytes()).min(self.buffer_bytes),
-        }
-    }
 }
 
 /// An adapter that a [`Device`](crate::Device) can be opened on.

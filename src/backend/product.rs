@@ -5,16 +5,15 @@ use crate::dtype::DType;
 /// What a device's library of products does, and when it is used.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Library {
-    /// Whether it takes every product that it can, and not only those at which the autotuner finds it faster.
+    /// Whether it takes every product that it can, and not only the large ones.
     pub always: bool,
     pub has_bf16: bool,
-    /// The bits of mantissa that it keeps of `f32` operands.
-    pub mantissa: i32,
 }
 
 /// `batch` products of `[rows, depth]` by `[depth, columns]`, summed in `f32`, into a dense row-major result.
 ///
-/// Its pipeline is launched with the buffers of `a`, `b` and the result, and a word for the first element of each.
+/// Its pipeline is launched with the buffers of `a`, `b`, the result and any bias, and a word for the first element of `a`
+/// and of `b`.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Product<N = usize> {
     pub batch: N,
@@ -23,9 +22,9 @@ pub(crate) struct Product<N = usize> {
     pub depth: N,
     pub a: Matrices<N>,
     pub b: Matrices<N>,
-    pub operands: DType,
-    /// That of the operands, or `f32`.
-    pub result: DType,
+    pub dtype: DType,
+    /// Whether a number is added to each column before the result is rounded. There is then no batch.
+    pub has_bias: bool,
 }
 
 /// How an operand lies in memory: in runs of neighbouring elements, which don't overlap within a matrix.
@@ -41,13 +40,13 @@ pub(crate) struct Matrices<N = usize> {
 impl<N: Copy> Product<N> {
     /// With each size in another form.
     pub fn map<M>(&self, convert: impl Fn(N) -> M) -> Product<M> {
-        let Product { batch, rows, columns, depth, a, b, operands, result } = *self;
+        let Product { batch, rows, columns, depth, a, b, dtype, has_bias } = *self;
         let [batch, rows, columns, depth] = [batch, rows, columns, depth].map(&convert);
         let [a, b] = [a, b].map(|Matrices { transposed, pitch, stride }| Matrices {
             transposed,
             pitch: convert(pitch),
             stride: convert(stride),
         });
-        Product { batch, rows, columns, depth, a, b, operands, result }
+        Product { batch, rows, columns, depth, a, b, dtype, has_bias }
     }
 }

@@ -9,6 +9,7 @@
 //! | Metal | wgpu takes a command buffer that failed for one that finished | [`Quirks::hides_failures`] |
 //! | Metal | bounds checks count a binding's bytes in 32 bits, and clamp good indices past 4 GiB | [`Quirks::binding_bytes`] |
 //! | Metal | wgpu reports subgroups of 4 to 64, where Apple's GPUs have 32 | [`Quirks::subgroup_widths`] |
+//! | Metal | naga loads a cooperative matrix only from an array of scalars | [`Quirks::matrices_need_scalars`] |
 //! | Metal | a pass without a dispatch writes no timestamp | the seal of `wgpu/ledger.rs` is a dispatch in every pass |
 //! | Metal | a resolve can overtake the timestamps before it | `wgpu/clock.rs` resolves once they are written, and refuses a missing one |
 //! | Metal, DirectX, browsers | fast math drops constant infinities and NaN, and regroups products | `opaque` in `shaders/common.wgsl` |
@@ -16,12 +17,14 @@
 //! | DirectX with FXC | a loop around a barrier is refused if its bound has also ended a loop that differs between invocations | `shaders/linalg/team.wgsl` gives such loops copies of their bounds |
 //! | Vulkan | naga writes invalid SPIR-V for atomics beside cooperative matrices | [`Quirks::matrices_forbid_atomics`] |
 //! | Vulkan | cooperative matrices need Vulkan's memory model, under which naga's barriers promise nothing | `executor/tune/trial.rs` checks them, and subgroups, before their first use |
-//! | AMD, Intel | the driver picks each kernel's subgroup width | `shaders/schedules/cooperative.wgsl` fills its workgroup at either of two |
+//! | AMD, Intel | the driver picks each kernel's subgroup width | `shaders/matrices.wgsl` fills its workgroup at either of two |
+//! | Vulkan, DirectX | a conversion to `f16` may round towards zero, and flush subnormals | `executor/tune/trial.rs` checks it against `shaders/dtypes.wgsl` |
 //! | any GPU | a watchdog ends work that takes about two seconds | `wgpu/speed.rs` sizes submits, and `executor/launch.rs` cuts long dispatches |
 //! | browsers | a laptop gives its integrated GPU by default | `wgpu/adapter.rs` asks for high performance |
 //! | SwiftShader | compiling a large unrolled kernel takes minutes and gigabytes | [`Quirks::needs_short_kernels`] |
 //! | lavapipe | a kernel is mostly compiled at its first dispatch, and holds up the queue | [`Quirks::compiles_late`], for `wgpu/primer.rs` |
 //! | Mesa | `0 * x` and `x - x` become 0, which loses NaN | `hide` in `kernels/hooks.rs` |
+//! | Mesa 26 | `f32(f16(x))` becomes `x` | `round_to_half` in `shaders/dtypes.wgsl` |
 //! | Mesa 22.3 | a loop silently ends after 65,535 iterations | each op splits its long axes (`kernels/mod.rs`) |
 //! | Mesa 22.3 with AVX-512 | merging bits with two masks is miscompiled | `copysign_f32` in `shaders/math.wgsl` |
 //! | wgpu in a debug build | a call from a thread that is ending aborts the process | `wgpu/ending.rs` makes it on another thread |
@@ -41,6 +44,7 @@ pub(super) struct Quirks {
     /// The fewest and the most invocations that a subgroup really has.
     pub subgroup_widths: [usize; 2],
     pub matrices_forbid_atomics: bool,
+    pub matrices_need_scalars: bool,
     pub needs_short_kernels: bool,
     pub compiles_late: bool,
     pub runs_nothing: bool,
@@ -56,6 +60,7 @@ impl Quirks {
             binding_bytes: if is_metal { u32::MAX.into() } else { u64::MAX },
             subgroup_widths: if is_metal && info.name.starts_with("Apple") { [32, 32] } else { reported_widths },
             matrices_forbid_atomics: info.backend == Backend::Vulkan,
+            matrices_need_scalars: is_metal,
             // A browser may keep its adapter's name to itself.
             needs_short_kernels: is_software
                 && (info.backend == Backend::BrowserWebGpu || info.name.contains("SwiftShader")),
@@ -75,6 +80,7 @@ impl Quirks {
             binding_bytes: self.binding_bytes.min(platform.binding_bytes),
             subgroup_widths: [narrowest, widest.max(self.subgroup_widths[1])],
             matrices_forbid_atomics: self.matrices_forbid_atomics || platform.matrices_forbid_atomics,
+            matrices_need_scalars: self.matrices_need_scalars || platform.matrices_need_scalars,
             needs_short_kernels: self.needs_short_kernels || platform.needs_short_kernels,
             compiles_late: self.compiles_late,
             runs_nothing: false,

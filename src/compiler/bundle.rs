@@ -38,8 +38,12 @@ pub(super) fn bundle(
             && others.iter().all(|other| !disturbs(other, last) && !disturbs(last, other))
     };
 
+    // Until something is freed, allocating early holds no more.
+    let has_freed = |open: Option<usize>, bundled: &Actions| {
+        open.is_none_or(|at| bundled[at..].iter().any(|action| matches!(action, Action::Free(_))))
+    };
     let mut bundled = Actions::with_capacity(actions.len());
-    // Where the last launch stands, while only frees and small allocations follow it.
+    // Where the last launch stands, while only frees and harmless allocations follow it.
     let mut open: Option<usize> = None;
     for action in actions {
         match (&action, open.map(|at| (at, &bundled[at]))) {
@@ -54,7 +58,8 @@ pub(super) fn bundle(
                 continue;
             }
             (Action::Launch(_), _) => open = Some(bundled.len()),
-            (Action::Allocate { bytes, .. }, _) if memory::may_allocate_early(*bytes) => {}
+            (Action::Allocate { bytes, .. }, _) if !has_freed(open, &bundled) || memory::may_allocate_early(*bytes) => {
+            }
             (Action::Free(_), _) => {}
             (Action::Allocate { .. } | Action::Copy { .. }, _) => open = None,
         }

@@ -13,7 +13,7 @@ use super::memory;
 use super::uses::Use;
 use crate::backend::Limits;
 use crate::dtype::DType;
-use crate::graph::{Function, Id, Inst, Op, Program, Reduce, Size, Source, View};
+use crate::graph::{Function, Id, Inst, Op, Primitive, Program, Reduce, Size, Source, View};
 use crate::kernels::{Access, Anchor, Expr, Group, Output, Prologue, Step, Term, heavy};
 
 /// Bounds on a kernel's size, which keep its compilation quick. A contraction repeats its epilogue many times.
@@ -213,8 +213,13 @@ impl Fuser<'_> {
             (Function::Apply(primitive), sources) => {
                 Step::Apply(primitive, sources.iter().map(|s| self.read(&mut expr, s)).collect())
             }
-            (Function::Cast | Function::Take, sources) => {
-                let term = self.read(&mut expr, &sources[0]);
+            (Function::Cast | Function::Take | Function::SumParts, sources) => {
+                let term = match (function, &sources[0]) {
+                    (Function::SumParts, Source::Read(id, view)) => {
+                        sum_parts(&mut expr, *id, view, self.insts[*id].dtype)
+                    }
+                    (_, source) => self.read(&mut expr, source),
+                };
                 if expr.steps()[term].1 == inst.dtype {
                     return expr;
                 }
@@ -372,6 +377,15 @@ impl Fuser<'_> {
     fn can_bind(&self, values: impl Iterator<Item = Id>) -> bool {
         can_bind(values, MAX_BINDINGS, self.insts, self.limits)
     }
+}
+
+fn sum_parts(expr: &mut Expr, value: Id, view: &View, dtype: DType) -> Term {
+    let mut sum = expr.push(Step::Load(value, Access::of_part(view, 0)), dtype);
+    for part in 1..view.shape[0].fixed() {
+        let next = expr.push(Step::Load(value, Access::of_part(view, part)), dtype);
+        sum = expr.push(Step::Apply(Primitive::Add, vec![sum, next]), dtype);
+    }
+    sum
 }
 
 fn is_product(op: &Op) -> bool {

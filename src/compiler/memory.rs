@@ -31,9 +31,16 @@ pub(super) fn may_hold(extra: Size, inputs: Size) -> bool {
     extra <= (inputs / 16).max(NEGLIGIBLE_BYTES)
 }
 
+/// Whether a group may run later, though the values that it frees stay until then. Partial sums don't count, being a sliver of
+/// what was summed.
+pub(super) fn may_wait<'a>(freed: impl Iterator<Item = &'a Inst>, written: Size) -> bool {
+    let is_partial = |inst: &&Inst| matches!(inst.op, Op::Reduce(reduce) if reduce.axis.parts() > 1);
+    freed.filter(|inst| !is_partial(inst)).map(Inst::bytes).sum::<Size>() <= written
+}
+
 /// Whether a buffer may be allocated a launch early, so that two launches become one.
 pub(super) fn may_allocate_early(bytes: Size) -> bool {
-    bytes.is_surely_at_most(NEGLIGIBLE_BYTES / 8)
+    bytes.is_surely_at_most(NEGLIGIBLE_BYTES / 4)
 }
 
 /// Whether computing `new` as `old` dies leaves no more memory in use than before.

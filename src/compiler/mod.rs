@@ -6,6 +6,7 @@
 mod bundle;
 mod fuse;
 mod memory;
+mod order;
 mod rows;
 mod share;
 mod simplify;
@@ -58,7 +59,7 @@ pub(crate) fn lower(original: &Program, limits: &Limits) -> Lowered {
     let split::Split { program, renumbered, owners } = split::split(simplified, limits);
     let uses = uses::find(&program);
     let groups = fuse::fuse(&program, uses.clone(), limits, fuses);
-    let groups = if fuses { rows::merge(groups, &program, &uses, limits) } else { groups };
+    let groups = if fuses { order::order(rows::merge(groups, &program, &uses, limits), &program) } else { groups };
     let (actions, buffers) = memory::assign(&program, &groups);
     let actions = if fuses { bundle::bundle(actions, &program, &groups, &buffers, limits) } else { actions };
 

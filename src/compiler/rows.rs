@@ -53,7 +53,7 @@ struct Merger<'a> {
     done: Vec<(usize, Group)>,
 }
 
-fn inputs(group: &Group) -> Ids {
+pub(super) fn inputs(group: &Group) -> Ids {
     distinct(group.reads().map(|(id, _)| id).chain(group.outputs.iter().filter_map(|output| output.base)))
 }
 

@@ -17,6 +17,7 @@ use super::tune::{Tuner, Verdicts};
 use crate::backend::wgpu::adapter::{self, Adopted};
 use crate::backend::{self, AdapterInfo, Api, Backend, Limits, Opened, Platform, Pool, Request};
 use crate::disk;
+use crate::dtype::DType;
 use crate::error::{Error, Result};
 use crate::generator::Generator;
 use crate::graph::Capture;
@@ -109,10 +110,13 @@ impl Device {
     /// or cooperative matrices once they have failed the check that comes before their first use.
     pub fn fallbacks(&self) -> Vec<String> {
         let mut all = self.0.fallbacks.clone();
-        for (feature, name) in [(Feature::Subgroups, "subgroups"), (Feature::Matrices, "cooperative matrices")] {
-            if self.has_failed(feature) {
-                all.push(format!("{name} are not used: a kernel with them did not give the plain kernel's results"));
-            }
+        for feature in Feature::ALL.into_iter().filter(|&feature| self.has_failed(feature)) {
+            let unused = match feature {
+                Feature::Subgroups => "subgroups are not used".into(),
+                Feature::Halves(dtype) => format!("the device's own conversions are not used for {dtype}"),
+                Feature::Matrices(dtype) => format!("cooperative matrices are not used for {dtype}"),
+            };
+            all.push(format!("{unused}: a kernel with them did not give the plain kernel's results"));
         }
         all
     }
@@ -172,11 +176,28 @@ impl Device {
     pub fn variants(&self, variants: &[Variant]) -> Vec<Variant> {
         let limits = self.trusted_limits();
         let is_supported = |variant: &Variant| match variant {
-            Variant::MatmulCooperative => limits.matrix_side.is_some(),
+            Variant::MatmulCooperative | Variant::AttentionCooperative => limits.matrices.dtypes.contains(DType::F16),
             Variant::ReduceSubgroup => limits.subgroups,
             _ => true,
         };
         variants.iter().copied().filter(is_supported).collect()
+    }
+
+    /// The 16-bit float in which this device trains fastest, for [`autocast`](crate::autocast).
+    ///
+    /// It is `bf16`, which needs no [`GradScaler`](crate::optim::GradScaler), unless the device has hardware for `f16`
+    /// alone. Most GPUs have through wgpu, which has no `bf16` matrices.
+    ///
+    /// ```
+    /// # use rushlight::prelude::*;
+    /// let modest = Device::builder().default_limits(true).build()?;
+    /// assert_eq!(modest.fast_half(), DType::BF16);
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn fast_half(&self) -> DType {
+        let limits = &self.0.limits;
+        let is_fast = |dtype| limits.matrices.dtypes.contains(dtype) || limits.halves.contains(dtype);
+        if is_fast(DType::F16) && !is_fast(DType::BF16) { DType::F16 } else { DType::BF16 }
     }
 }
 
@@ -332,14 +353,13 @@ impl DeviceBuilder {
 
     /// Gives cuBLAS every matrix product that it can take, or none.
     ///
-    /// By default, and unless `RUSHLIGHT_CUBLAS` is `always` or `never`, the autotuner chooses for each product. cuBLAS
-    /// sums in another order than our kernels, so pin the choice if every run must give the same bits.
+    /// By default, and unless `RUSHLIGHT_CUBLAS` is `always` or `never`, it takes the large ones.
     pub fn cublas(mut self, always: bool) -> Self {
         self.request.library = Some(always);
         self
     }
 
-    /// Lets cuBLAS round the operands of `f32` products to 10 bits of mantissa, to run them on tensor cores. It is off
+    /// Lets CUDA round the operands of `f32` products to 10 bits of mantissa, to run them on tensor cores. It is off
     /// by default, and changes nothing on other back ends.
     pub fn allow_tf32(mut self, allow: bool) -> Self {
         self.request.tf32 = allow;

@@ -87,7 +87,7 @@ impl Device {
         let planner = &self.0.planner;
         let drafts = 'drafting: loop {
             let drafts = planner.draft_missing(&unfinished, self.trusted_limits());
-            for feature in drafts.iter().filter_map(|draft| draft.traced.result.0.relies_on) {
+            for &feature in drafts.iter().flat_map(|draft| &draft.traced.result.0.relies_on) {
                 if !self.passes_trial(feature)? {
                     continue 'drafting;
                 }

@@ -12,6 +12,9 @@ pub(crate) struct Flash {
     pub causal: bool,
     pub masked: bool,
     pub dropout: bool,
+    /// Whether the three gradients are parts of one result. The queries' come first, and the values' rows lie as far past the
+    /// keys' as those lie past the queries'.
+    pub joined: bool,
     /// With several, the rows that it sums over are cut into runs, and each result holds a partial one for each run.
     pub parts: Size,
 }
@@ -44,6 +47,8 @@ pub(crate) enum FlashOperand {
     Gradient,
     Totals,
     Summary,
+    /// The joined gradients so far, which the keys' pass completes.
+    Joined,
     /// Positions `[.., queries, 1]`: where each query's row lies in a result.
     QueryRows,
     /// The same for the keys.
@@ -70,6 +75,7 @@ impl Flash {
             FlashPass::KeyGradient => &[Query, Key, Value, KeyRows, Scale, Gradient, Summary],
         };
         let dropout = self.dropout.then_some([Places, Probability, Boost, Draw(0), Draw(1), Draw(2), Draw(3)]);
-        always.iter().copied().chain(self.masked.then_some(Mask)).chain(dropout.into_iter().flatten())
+        let joined = (self.joined && self.pass == FlashPass::KeyGradient).then_some(Joined);
+        always.iter().copied().chain(self.masked.then_some(Mask)).chain(dropout.into_iter().flatten()).chain(joined)
     }
 }

@@ -23,6 +23,7 @@ pub(crate) enum Op {
     Reduce(Reduce),
     Scan(Scan),
     Contract(Contract),
+    Interleave(Interleave),
     Resample(Resample),
     WindowArgmax(WindowArgmax),
     Unpool(Unpool),
@@ -52,6 +53,8 @@ pub(crate) enum Function {
     /// The element of operand 0's value at the position in operand 1, which is clamped.
     Take,
     Apply(Primitive),
+    /// The sum over the first dimension of the operand, which the result lacks. Splitting joins a few partial sums by it.
+    SumParts,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -62,6 +65,8 @@ pub(crate) enum Fold {
     Min,
     ArgMax,
     ArgMin,
+    /// The sum of `exp(x - max)`, in one pass.
+    SumExp,
 }
 
 impl Fold {
@@ -70,7 +75,7 @@ impl Fold {
     }
 
     pub fn picks_an_element(self) -> bool {
-        !matches!(self, Fold::Sum | Fold::Prod)
+        !matches!(self, Fold::Sum | Fold::Prod | Fold::SumExp)
     }
 }
 
@@ -139,6 +144,11 @@ pub(crate) enum ConvPass {
     WeightGradient,
 }
 
+/// Turns `[images, channels, height, width]` into `[images, height, width, channels]`, with zeros added to make the channels
+/// a multiple of four. Only splitting makes one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Interleave;
+
 /// A window that slides over the last two dimensions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Window {
@@ -156,14 +166,28 @@ pub(crate) struct WindowArgmax(pub Window);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Unpool(pub Window);
 
-/// The positions that sort each row of the `i32` keys `[rows, len]`, with equal keys in their own order.
+/// The positions that sort each row of the `i32` keys `[rows, len]`, with equal keys in their own order. A result with fewer
+/// columns has the first of them. The front end records `Whole`, and splitting makes the others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Sort {
     Whole,
-    /// One pass, which merges `ways` runs of `run` sorted positions. They are operand 1, which the first pass lacks.
+    /// Merges `ways` runs of `run` sorted positions. They are operand 1, or without one all positions.
     Merge {
         run: usize,
         ways: Size,
+    },
+    /// Of each chunk of positions, which are given likewise, keeps those of the `keep` lowest keys, in their order.
+    Select {
+        keep: Size,
+    },
+    /// For each value of byte number `digit`, and each tile, how many keys have it: `[rows, 256, tiles]`.
+    Count {
+        digit: usize,
+    },
+    /// Moves the keys into the order of that byte, given the running sum of the counts. Until the last byte, the result is
+    /// `[2, rows, len]`: the keys, and then their positions. The next pass takes that for its keys.
+    Scatter {
+        digit: usize,
     },
 }
 
@@ -209,7 +233,7 @@ impl Op {
             }
             Op::Custom(custom) => custom.grid.iter_mut().for_each(visit),
             Op::Input | Op::Empty | Op::Map(_) | Op::Write | Op::Result(_) => {}
-            Op::Contract(_) | Op::WindowArgmax(_) | Op::Unpool(_) | Op::Substitute(_) => {}
+            Op::Contract(_) | Op::Interleave(_) | Op::WindowArgmax(_) | Op::Unpool(_) | Op::Substitute(_) => {}
             Op::Sort(_) | Op::Bounds(_) | Op::SegmentSum(_) | Op::Factor(_) | Op::Flash(_) => {}
         }
     }

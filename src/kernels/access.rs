@@ -18,10 +18,11 @@ pub(super) struct Link {
     pub offset: Offset,
 }
 
-/// A sum of multiples of run-time words.
+/// A sum of multiples of run-time words, and of a size.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Offset {
     pub terms: Vec<(Slot, Size)>,
+    pub fixed: Size,
     /// Whether the sum is known to be a multiple of four.
     pub aligned: bool,
 }
@@ -37,12 +38,20 @@ pub(super) enum Quad {
 
 impl Offset {
     pub fn of(view: &View) -> Offset {
-        Offset { terms: view.offset.map(|slot| (slot, Size::ONE)).into_iter().collect(), aligned: view.aligned }
+        Offset {
+            terms: view.offset.map(|slot| (slot, Size::ONE)).into_iter().collect(),
+            fixed: Size::ZERO,
+            aligned: view.aligned,
+        }
+    }
+
+    pub fn is_zero(&self) -> bool {
+        self.terms.is_empty() && self.fixed == 0
     }
 
     pub fn evaluate(&self, words: &[u32], values: &Values) -> u32 {
         let term = |&(slot, factor): &(Slot, Size)| words[slot].wrapping_mul(values.get(factor) as u32);
-        self.terms.iter().map(term).fold(0, u32::wrapping_add)
+        self.terms.iter().map(term).fold(values.get(self.fixed) as u32, u32::wrapping_add)
     }
 }
 
@@ -50,6 +59,14 @@ impl Access {
     pub fn of(view: &View) -> Access {
         let mut access = Access::default();
         access.push(Link { dims: coalesce(view.dims()), offset: Offset::of(view) });
+        access
+    }
+
+    /// That of the elements of `view` whose first coordinate is `part`.
+    pub fn of_part(view: &View, part: usize) -> Access {
+        let (mut access, fixed) = (Access::default(), view.strides[0] * part);
+        let offset = Offset { fixed, aligned: view.aligned && fixed.is_multiple_of(4), ..Offset::of(view) };
+        access.push(Link { dims: coalesce(view.dims().skip(1)), offset });
         access
     }
 
@@ -93,8 +110,7 @@ impl Access {
             link = merged;
         }
         // Without dimensions there is one index, 0, which stays 0.
-        let is_identity =
-            link.offset.terms.is_empty() && link.dims.len() <= 1 && link.dims.iter().all(|dim| dim.1 == 1);
+        let is_identity = link.offset.is_zero() && link.dims.len() <= 1 && link.dims.iter().all(|dim| dim.1 == 1);
         if !is_identity {
             self.0.push(link);
         }
@@ -109,6 +125,7 @@ impl Link {
             let factor = next.dims.first().map_or(Size::ZERO, |dim| dim.1);
             if factor != 0 {
                 offset.terms.extend(self.offset.terms.iter().map(|&(slot, own)| (slot, own * factor)));
+                offset.fixed = offset.fixed + self.offset.fixed * factor;
                 offset.aligned &= self.offset.aligned || factor % 4 == 0;
             }
             return Some(Link {
@@ -116,7 +133,7 @@ impl Link {
                 offset,
             });
         }
-        if !self.offset.terms.is_empty() {
+        if !self.offset.is_zero() {
             return None;
         }
 

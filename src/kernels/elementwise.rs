@@ -15,8 +15,11 @@ pub(super) fn build(mut shader: Shader<'_>) -> Kernel {
     shader.stays_in_bounds().constant("workgroup", workgroup).constant("groups", groups.len());
     for (index, group) in groups.iter().enumerate() {
         shader.group = group;
-        let wanted = Variant::among(Variant::ELEMENTWISE, group.forced)
-            .map_or_else(|| group.len >= WORTH_VECTORS, |variant| variant == Variant::ElementwiseVec4);
+        let wanted = match Variant::among(Variant::ELEMENTWISE, group.forced) {
+            Some(variant) => variant == Variant::ElementwiseVec4,
+            // Four neighbours fill whole words, and a GPU's atomics are dear.
+            None => !shader.limits.software && shader.stores_atomically() || group.len >= WORTH_VECTORS,
+        };
         let vectors = wanted && shader.can_store_four();
         let count = if vectors { group.len.div_ceil(4) } else { group.len };
         shader.flag(format!("vectors_{index}"), vectors).size(format!("invocations_{index}"), count);

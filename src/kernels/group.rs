@@ -246,6 +246,14 @@ impl Prologue {
     pub fn dtype(&self) -> DType {
         self.expr.steps()[self.expr.result].1
     }
+
+    /// The value that it is, if nothing was fused into it.
+    pub fn stored(&self) -> Option<Id> {
+        match self.expr.steps() {
+            [(Step::Load(value, access), _)] if access.is_identity() => Some(*value),
+            _ => None,
+        }
+    }
 }
 
 impl Group {

@@ -94,6 +94,7 @@ pub(crate) fn heavy(op: &Op) -> Option<&dyn Heavy> {
         Op::Reduce(op) => op,
         Op::Scan(op) => op,
         Op::Contract(op) => op,
+        Op::Interleave(op) => op,
         Op::Resample(op) => op,
         Op::WindowArgmax(op) => op,
         Op::Unpool(op) => op,
@@ -110,7 +111,7 @@ pub(crate) fn heavy(op: &Op) -> Option<&dyn Heavy> {
 /// [`Heavy::needs_stored`], for any op.
 pub(crate) fn needs_stored(op: &Op, operand: usize) -> bool {
     match op {
-        Op::Map(Function::Take) | Op::Write => operand == 0,
+        Op::Map(Function::Take | Function::SumParts) | Op::Write => operand == 0,
         op => heavy(op).is_some_and(|op| op.needs_stored(operand)),
     }
 }

@@ -13,7 +13,7 @@ use rustc_hash::FxHashMap;
 use super::access::{Link, Quad};
 use super::binding::Touch;
 use super::shader::{Shader, wgsl_type};
-use super::{Access, Argument, Expr, Output, Step, Term};
+use super::{Access, Argument, Expr, Output, Prologue, Step, Term};
 use crate::dtype::DType;
 use crate::graph::{Dim, Primitive};
 
@@ -36,18 +36,38 @@ impl Shader<'_> {
     }
 
     pub fn load_hook(&mut self, index: usize, width: Width) -> &mut Self {
+        self.any_load_hook(index, width, false)
+    }
+
+    /// If its caller `rounds` what it gives, the hook needn't.
+    fn any_load_hook(&mut self, index: usize, width: Width, rounds: bool) -> &mut Self {
         let Some(operand) = self.group.anchor.as_ref().and_then(|anchor| anchor.operands.get(index)) else {
             return self;
         };
         let expr = &operand.expr;
         let mut hook = Hook::new(self, width);
-        let result = hook.evaluate(expr)[expr.result].join(", ");
+        let lanes = hook.evaluate(expr).swap_remove(expr.result);
+        let result = if rounds { hook.as_computed(&lanes) } else { lanes }.join(", ");
         let (body, ty) = (hook.body, wgsl_type(expr.steps()[expr.result].1));
         let _ = match width {
             Width::One => writeln!(self.code, "fn load{index}(i: u32) -> {ty} {{\n{body}    return {result};\n}}"),
             _ => writeln!(self.code, "fn load{index}_4(i: u32) -> vec4<{ty}> {{\n{body}    return vec4({result});\n}}"),
         };
         self
+    }
+
+    /// The name of a function that loads an operand. A half that has no prologue may come as `f16`. With one it may
+    /// come unrounded, if the caller `narrows` it to `f16`.
+    pub fn raw_load_hook(&mut self, index: usize, operand: &Prologue, width: Width, narrows: bool) -> String {
+        match (operand.stored(), width) {
+            (Some(value), Width::One) => self.raw_reader(value, Touch::Read),
+            (Some(value), _) => self.raw_reader(value, Touch::ReadFour),
+            (None, _) => {
+                let rounds = narrows && self.converts(operand.dtype());
+                self.any_load_hook(index, width, rounds);
+                format!("load{index}{}", if width == Width::One { "" } else { "_4" })
+            }
+        }
     }
 
     /// Whether every output keeps four neighbouring elements together.
@@ -183,9 +203,12 @@ impl<'a, 'b> Hook<'a, 'b> {
     }
 
     fn round(&mut self, lanes: Vec<String>, dtype: DType) -> Vec<String> {
-        let round =
-            |x: &String| if dtype == DType::F32 { format!("settled({x})") } else { format!("round_to_{dtype}({x})") };
-        let rounded: Vec<String> = lanes.iter().map(round).collect();
+        let function = match dtype {
+            DType::F32 => "settled".into(),
+            _ if self.shader.converts(dtype) => "round_to_half".into(),
+            _ => format!("round_to_{dtype}"),
+        };
+        let rounded: Vec<String> = lanes.iter().map(|x| format!("{function}({x})")).collect();
         self.unrounded.extend(rounded.iter().cloned().zip(lanes));
         rounded
     }

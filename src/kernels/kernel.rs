@@ -5,7 +5,8 @@ use std::sync::Arc;
 use smallvec::{SmallVec, smallvec};
 
 use super::Offset;
-use crate::backend::{Product, Trust};
+use crate::backend::{Limits, Product, Trust};
+use crate::dtype::DType;
 use crate::graph::{Id, Size, Slot, Values};
 
 /// One group's kernel, ready to be compiled.
@@ -21,11 +22,9 @@ pub(crate) struct Kernel {
     pub work: Size,
     pub bytes_read: Size,
     pub bytes_written: Size,
-    pub relies_on: Option<Feature>,
+    pub relies_on: Vec<Feature>,
     /// In how many ways it can be built, on the same buffers, for the autotuner to try.
     pub candidates: usize,
-    /// How far its results may be from those of the first candidate, relative to one more than their magnitude.
-    pub tolerance: f32,
 }
 
 pub(crate) struct Stage {
@@ -78,9 +77,8 @@ impl Kernel {
             work,
             bytes_read: Size::ZERO,
             bytes_written: Size::ZERO,
-            relies_on: None,
+            relies_on: Vec::new(),
             candidates: 1,
-            tolerance: 0.0,
         }
     }
 
@@ -94,10 +92,6 @@ impl Kernel {
     /// Those of its shaders, given the `value` of each size.
     pub fn workgroups(&self, value: impl Fn(Size) -> i64) -> u64 {
         self.shaders().map(|code| code.grid.map(&value).iter().product::<i64>() as u64).sum()
-    }
-
-    pub fn calls_library(&self) -> bool {
-        self.shaders().count() < self.stages.len()
     }
 
     /// The WGSL of its stages.
@@ -124,7 +118,26 @@ impl Kernel {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Feature {
     Subgroups,
-    Matrices,
+    /// Its own loads, conversions and stores of a 16-bit float.
+    Halves(DType),
+    /// Cooperative matrices of these factors.
+    Matrices(DType),
+}
+
+impl Feature {
+    pub const ALL: [Feature; 6] = {
+        use {DType::*, Feature::*};
+        [Subgroups, Halves(F16), Halves(BF16), Matrices(F16), Matrices(BF16), Matrices(F32)]
+    };
+
+    /// Takes it out of a device's limits.
+    pub fn remove_from(self, limits: &mut Limits) {
+        match self {
+            Feature::Subgroups => limits.subgroups = false,
+            Feature::Halves(dtype) => limits.halves = limits.halves.with(dtype, false),
+            Feature::Matrices(dtype) => limits.matrices.dtypes = limits.matrices.dtypes.with(dtype, false),
+        }
+    }
 }
 
 /// Which of a stage's dispatches is meant.
@@ -140,8 +153,6 @@ pub(crate) enum Argument {
     Number(Size),
     Word(Slot),
     Offset(Offset),
-    /// So many elements past an offset.
-    Past(Offset, Size),
     /// A word for each pass.
     PerPass(Vec<u32>),
     FirstWorkgroup,
@@ -157,9 +168,6 @@ impl Argument {
             Argument::Number(number) => values.get(*number) as u32,
             Argument::Word(slot) => words[*slot],
             Argument::Offset(offset) => offset.evaluate(words, values),
-            Argument::Past(offset, elements) => {
-                offset.evaluate(words, values).wrapping_add(values.get(*elements) as u32)
-            }
             Argument::PerPass(words) => words[position.pass],
             Argument::FirstWorkgroup => position.first_workgroup,
         }

@@ -23,8 +23,18 @@ pub(crate) struct Filling {
     pub dtype: DType,
     pub bytes: usize,
     pub seed: u32,
-    /// Whether floats are small and positive, which roots and exponentials survive, or near one and of either sign.
-    pub gentle: bool,
+    pub spread: Spread,
+}
+
+/// Which floats are made up.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Spread {
+    /// Near one, and of either sign.
+    NearOne,
+    /// Small and positive, which roots and exponentials survive.
+    Gentle,
+    /// Of any size, and NaN too. Many an `f32` lies halfway between two halves.
+    Wide,
 }
 
 /// What a comparison found, in words.
@@ -60,7 +70,9 @@ impl Filling {
 
     fn kernel(&self, name: &'static str, source: &str, writable: &[bool], workgroups: usize, last: [u32; 2]) -> Kernel {
         // A float has a random mantissa, so that sums in another order round differently, and one of four exponents.
-        let (mask, base) = match (self.dtype, self.gentle) {
+        let (mask, base) = match (self.dtype, self.spread == Spread::Gentle) {
+            (DType::F32, _) if self.spread == Spread::Wide => (0xffff_f001, 0),
+            (DType::BF16 | DType::F16, _) if self.spread == Spread::Wide => (u32::MAX, 0),
             (DType::F32, false) => (0x81ff_ffff, 0x3e00_0000),
             (DType::F32, true) => (0x01ff_ffff, 0x3c00_0000),
             (DType::BF16, false) => (0x81ff_81ff, 0x3e00_3e00),

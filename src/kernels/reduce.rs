@@ -6,10 +6,10 @@ use super::access::Quad;
 use super::hooks::Width;
 use super::shader::{Extent, Shader, wgsl_type};
 use super::sweep::Sweep;
-use super::{Anchor, Feature, Heavy, Kernel, Rewriter, Variant};
+use super::{Anchor, Feature, Heavy, Kernel, Rewriter, Step, Variant};
 use crate::backend::Limits;
 use crate::dtype::DType;
-use crate::graph::{Axis, Fold, Id, Inst, Op, Reduce, Size};
+use crate::graph::{Axis, Fold, Function, Id, Inst, Op, Primitive, Reduce, Size, Source, View};
 
 const WORKGROUP: usize = 256;
 /// The most elements that one invocation folds. Longer runs would lose accuracy in a sum.
@@ -17,6 +17,12 @@ const MAX_RUN: usize = 2048;
 /// An invocation keeps its share of a row in registers between passes, if that takes at most so many rounds and words.
 const MAX_ROUNDS: usize = 8;
 const MAX_HELD: usize = 64;
+/// From so many elements on, a reduction is bound by memory, and needs so many workgroups to keep a large GPU's busy.
+const LARGE: usize = 1 << 20;
+const ENOUGH_WORKGROUPS: usize = 256;
+const MAX_INLINE_PARTS: usize = 16;
+/// Any device has workgroup memory for a quad of totals of so many folds.
+const MAX_COLUMN_FOLDS: usize = 4;
 
 impl Heavy for Reduce {
     /// A second pass reads the results of the first as well.
@@ -30,7 +36,18 @@ impl Heavy for Reduce {
         if chunk >= axis.len {
             return program.push(inst);
         }
+        if fold == Fold::SumExp {
+            return sum_exp_by_chunks(inst, Axis { chunk, ..axis }, program);
+        }
         let (chunks, axis) = fold_chunks(&inst, fold, Axis { chunk, ..axis }, program);
+        // As elementwise work, a short sum can share its dispatch. Each number of parts is another kernel.
+        let is_short = || axis.len <= MAX_INLINE_PARTS && axis.len == axis.len.next_power_of_two();
+        if fold == Fold::Sum && is_for_gpu(program.limits, inst.forced) && is_short() {
+            let (shape, strides) =
+                (smallvec![axis.len, axis.outer, axis.inner], smallvec![axis.inner, axis.len * axis.inner, Size::ONE]);
+            let sources = smallvec![Source::Read(chunks, View { shape, strides, offset: None, aligned: true })];
+            return program.push(Inst { op: Op::Map(Function::SumParts), sources, ..inst });
+        }
         inst.sources.truncate(usize::from(fold.gives_index()));
         inst.sources.push(program.whole(chunks));
         program.add(Inst { op: Op::Reduce(Reduce { fold, axis }), ..inst })
@@ -66,6 +83,26 @@ pub(super) fn fold_chunks(inst: &Inst, fold: Fold, axis: Axis, program: &mut Rew
     (chunks, Axis::of(&program.insts[chunks].shape, 1..2))
 }
 
+/// Each chunk's sum is relative to its own maximum, and is scaled to the overall one before they are added.
+fn sum_exp_by_chunks(inst: Inst, axis: Axis, program: &mut Rewriter<'_>) -> Id {
+    let [(peaks, across), (sums, _)] = [Fold::Max, Fold::SumExp].map(|fold| fold_chunks(&inst, fold, axis, program));
+    let join = |fold, id, live, program: &mut Rewriter<'_>| {
+        let (op, sources) = (Op::Reduce(Reduce { fold, axis: across }), smallvec![program.whole(id)]);
+        program.add(Inst { op, sources, live, ..inst.clone() })
+    };
+    let apply = |primitive, sources: &[Source], program: &mut Rewriter<'_>| {
+        let op = Op::Map(Function::Apply(primitive));
+        program.push(Inst { op, sources: sources.into(), ..program.insts[sums].clone() })
+    };
+    let peak = join(Fold::Max, peaks, false, program);
+    let spread =
+        View { strides: smallvec![axis.inner, Size::ZERO, Size::ONE], ..View::dense(&program.insts[sums].shape) };
+    let below = apply(Primitive::Sub, &[program.whole(peaks), Source::Read(peak, spread)], program);
+    let scales = apply(Primitive::Exp, &[program.whole(below)], program);
+    let scaled = apply(Primitive::Mul, &[program.whole(sums), program.whole(scales)], program);
+    join(Fold::Sum, scaled, inst.live, program)
+}
+
 /// An axis whose sizes are known.
 struct Extents {
     results: usize,
@@ -82,7 +119,7 @@ fn ask(rule: fn(&Extents, &Limits, u32) -> usize, axis: &Axis, &limits: &Limits,
     })
 }
 
-fn is_for_gpu(limits: &Limits, forced: u32) -> bool {
+pub(super) fn is_for_gpu(limits: &Limits, forced: u32) -> bool {
     !limits.software || Variant::among(Variant::REDUCE, forced).is_some_and(|variant| variant != Variant::ReduceSerial)
 }
 
@@ -104,13 +141,25 @@ fn lanes(&Extents { results, inner, chunk, .. }: &Extents, limits: &Limits, forc
     }
 }
 
+/// Whether an invocation may take four neighbouring results, so that it loads quads. On a GPU, that must leave invocations
+/// enough, unless each result has a team.
+fn has_column_quads(axis: &Extents, limits: &Limits, forced: u32) -> bool {
+    let is_busy = !is_for_gpu(limits, forced) || lanes(axis, limits, forced) > 1 || axis.results >= 1 << 18;
+    axis.inner >= 32 && axis.inner.is_multiple_of(4) && is_busy
+}
+
 /// The chunk to which `axis` should be cut: short enough for one loop, and numerous enough to fill the device.
 fn chunk(axis: &Extents, limits: &Limits, forced: u32) -> usize {
     let lanes = lanes(axis, limits, forced);
     // A second dispatch pays only when the first would run long on a mostly idle device.
     let (busy, least_run) = if is_for_gpu(limits, forced) { (1 << 16, 32) } else { (256, 256) };
     let idle_parts = (busy / axis.results.saturating_mul(lanes)).min(axis.len / (lanes * least_run));
-    let parts = axis.len.div_ceil(lanes * MAX_RUN).max(if idle_parts >= 8 { idle_parts } else { 1 });
+    let mut parts = axis.len.div_ceil(lanes * MAX_RUN).max(if idle_parts >= 8 { idle_parts } else { 1 });
+    if is_for_gpu(limits, forced) && (parts > 1 || axis.results.saturating_mul(axis.len) >= LARGE) {
+        let teams = if has_column_quads(axis, limits, forced) { axis.results / 4 } else { axis.results };
+        let filling = ENOUGH_WORKGROUPS.div_ceil(teams.div_ceil(WORKGROUP / lanes));
+        parts = parts.max(filling.next_power_of_two().min(axis.len / (4 * lanes)));
+    }
     if parts == 1 { axis.len } else { axis.len.div_ceil(parts).next_multiple_of(4) }
 }
 
@@ -126,7 +175,7 @@ pub(crate) fn can_sweep(axis: &Axis, limits: &Limits, forced: u32) -> bool {
 /// Names a fold's functions, with `suffix`, for elements of the WGSL type `ty`.
 pub(super) fn describe_fold(shader: &mut Shader<'_>, suffix: &str, fold: Fold, ty: &str) {
     let (combine, identity) = match fold {
-        Fold::Sum => ("add", "zero"),
+        Fold::Sum | Fold::SumExp => ("add", "zero"),
         Fold::Prod => ("mul", "one"),
         Fold::Max => ("maximum", "lowest"),
         Fold::Min => ("minimum", "highest"),
@@ -147,23 +196,33 @@ fn build(mut shader: Shader<'_>, anchor: &Anchor, axis: Axis) -> Kernel {
     let (group, limits, expr) = (shader.group, shader.limits, &anchor.operands[0].expr);
     let (lanes, rows) = (ask(lanes, &axis, limits, group.forced).fixed(), axis.inner == 1);
     let tree = Variant::among(Variant::REDUCE, group.forced) == Some(Variant::ReduceTree);
+    let sweep = Sweep::new(group, expr);
+    let passes = sweep.folds().len();
+    let takes_quads = || {
+        group.folds.iter().all(|(fold, _)| !fold.gives_index())
+            && group.outputs.iter().all(|output| !output.swept || output.access.quad() == Quad::Adjacent)
+    };
     // One short row is too little work to deserve a second kernel for the lengths that four divides.
-    let vectors = rows
-        && axis.len % 4 == 0
-        && (axis.outer > 1 || axis.len >= 1 << 13)
-        && group.folds.iter().all(|(fold, _)| !fold.gives_index())
-        && group.outputs.iter().all(|output| !output.swept || output.access.quad() == Quad::Adjacent);
+    let vectors = rows && axis.len % 4 == 0 && (axis.outer > 1 || axis.len >= 1 << 13) && takes_quads();
+    let columns = !rows
+        && group.folds.len() <= MAX_COLUMN_FOLDS
+        && group.folds.iter().all(|(fold, _)| *fold != Fold::SumExp)
+        && expr.steps().iter().all(|(step, _)| !matches!(step, Step::Row(_)))
+        && ask(|axis, limits, forced| has_column_quads(axis, limits, forced).into(), &axis, limits, group.forced) == 1
+        && takes_quads();
     let width = if vectors { 4 } else { 1 };
     let workgroup = match lanes {
         // A software adapter spreads workgroups over its cores, so a few long folds need small ones.
         1 if limits.software => 16,
+        1 if !rows => WORKGROUP / 2,
         _ if rows => shader.candidate(WORKGROUP, [128].into_iter().filter(|&size| size >= lanes)),
         _ => WORKGROUP,
     };
 
     describe_axis(&mut shader, &axis);
     shader.size("results", group.len).constant("lanes", lanes).constant("workgroup", workgroup);
-    shader.flag("team", lanes > 1);
+    let spread = if columns { 4 } else { 1 };
+    shader.flag("team", lanes > 1).flag("columns", columns).constant("spread", spread);
     if lanes > 1 && limits.subgroups && !tree {
         shader.rely_on(Feature::Subgroups).flag("subgroups", true);
     }
@@ -171,9 +230,8 @@ fn build(mut shader: Shader<'_>, anchor: &Anchor, axis: Axis) -> Kernel {
     for (index, &(fold, term)) in group.folds.iter().enumerate() {
         describe_fold(&mut shader, &format!("_{index}"), fold, wgsl_type(expr.steps()[term].1));
         shader.flag(format!("indexed_{index}"), fold.gives_index());
+        shader.flag(format!("shifted_{index}"), fold == Fold::SumExp);
     }
-    let sweep = Sweep::new(group, expr);
-    let passes = sweep.folds().len();
     shader.constant("passes", passes);
     for (pass, folds) in sweep.folds().enumerate() {
         shader.define(format!("folds_{pass}"), folds.iter().map(usize::to_string).collect::<Vec<_>>().join(" "));
@@ -192,11 +250,11 @@ fn build(mut shader: Shader<'_>, anchor: &Anchor, axis: Axis) -> Kernel {
         }
         let rounds = if held.is_empty() { 0 } else { rounds.fixed() };
         shader.stays_in_bounds().flag("unrolled", !held.is_empty()).constant("rounds", rounds);
-        sweep.write(&mut shader, if vectors { Width::Four } else { Width::One }, &held, rounds);
+        sweep.write(&mut shader, if vectors || columns { Width::Four } else { Width::One }, &held, rounds);
     }
     shader.store_hook(Width::One);
     let work = (8 + expr.size()) * passes * group.len * axis.chunk;
     let name = if passes > 1 { "reduce_rows" } else { "reduce" };
-    let launch = Extent { name, workgroups: group.len.div_ceil(workgroup / lanes), work };
+    let launch = Extent { name, workgroups: group.len.div_ceil(spread * workgroup / lanes), work };
     shader.finish(&[include_str!("../../shaders/reduce.wgsl")], launch)
 }

@@ -2,13 +2,23 @@
 
 use smallvec::smallvec;
 
-use super::reduce::{describe_axis, describe_fold, fold_chunks};
-use super::shader::{Shader, wgsl_type};
-use super::{Anchor, Heavy, Kernel, Rewriter};
+use super::hooks::Width;
+use super::reduce::{describe_axis, describe_fold, fold_chunks, is_for_gpu};
+use super::shader::{Extent, Shader, wgsl_type};
+use super::{Anchor, Feature, Heavy, Kernel, Rewriter, Variant};
+use crate::backend::Limits;
 use crate::graph::{Axis, Id, Inst, Op, Scan, Size};
 
-/// The elements that one invocation scans.
+/// The elements that one invocation scans alone, and those that a workgroup scans together.
 const CHUNK: usize = 128;
+const SHARED_CHUNK: usize = 2048;
+const WORKGROUP: usize = 128;
+
+/// Whether a workgroup should share each chunk. Along any axis but the innermost, neighbours read neighbours without that.
+fn is_shared(axis: &Axis, limits: &Limits, forced: u32) -> bool {
+    let is_tree = Variant::among(Variant::REDUCE, forced) == Some(Variant::ReduceTree);
+    limits.subgroups && is_for_gpu(limits, forced) && !is_tree && axis.inner == 1 && axis.len > 64
+}
 
 impl Heavy for Scan {
     /// The second pass reads the results of the first as well.
@@ -17,10 +27,11 @@ impl Heavy for Scan {
     }
 
     fn split(&self, mut inst: Inst, program: &mut Rewriter<'_>) -> Id {
-        if self.axis.len <= 2 * CHUNK {
+        let chunk = if is_shared(&self.axis, program.limits, inst.forced) { SHARED_CHUNK } else { CHUNK };
+        if self.axis.len <= 2 * chunk {
             return program.push(inst);
         }
-        let (fold, axis) = (self.fold, Axis { chunk: CHUNK.into(), ..self.axis });
+        let (fold, axis) = (self.fold, Axis { chunk: chunk.into(), ..self.axis });
         let (totals, across) = fold_chunks(&inst, fold, axis, program);
         let (op, sources) = (Op::Scan(Scan { fold, axis: across }), smallvec![program.whole(totals)]);
         let carries = program.add(Inst { op, sources, ..program.insts[totals].clone() });
@@ -40,8 +51,17 @@ impl Heavy for Scan {
         let axis = &self.axis;
         describe_fold(&mut shader, "", self.fold, wgsl_type(anchor.operands[0].dtype()));
         describe_axis(&mut shader, axis);
-        shader.flag("carries", anchor.operands.len() > 1).scalar_hooks();
+        shader.flag("carries", anchor.operands.len() > 1);
         let chunks = axis.outer * axis.parts() * axis.inner;
-        shader.for_each("scan", &[include_str!("../../shaders/scan.wgsl")], chunks, axis.chunk)
+        if !is_shared(axis, shader.limits, shader.group.forced) {
+            shader.scalar_hooks();
+            return shader.for_each("scan", &[include_str!("../../shaders/scan/serial.wgsl")], chunks, axis.chunk);
+        }
+        let by_four = axis.len.is_multiple_of(4) && shader.can_store_four();
+        let width = if by_four { Width::Four } else { Width::One };
+        shader.rely_on(Feature::Subgroups).stays_in_bounds().size("chunks", chunks).constant("workgroup", WORKGROUP);
+        shader.flag("by_four", by_four).load_hook(0, width).load_hook(1, Width::One).store_hook(width);
+        let launch = Extent { name: "scan_subgroups", workgroups: chunks, work: chunks * axis.chunk * 8 };
+        shader.finish(&[include_str!("../../shaders/scan/subgroups.wgsl")], launch)
     }
 }

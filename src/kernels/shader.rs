@@ -29,7 +29,9 @@ pub(crate) struct Shader<'a> {
     candidates: usize,
     /// How many times it is dispatched.
     pub passes: usize,
-    relies_on: Option<Feature>,
+    relies_on: Vec<Feature>,
+    /// The dtype that WGSL's `f16` stands for, once one has been claimed.
+    half: Option<DType>,
     names: Names,
     bindings: Vec<Binding>,
     /// Each with its WGSL type.
@@ -62,7 +64,8 @@ impl<'a> Shader<'a> {
             is_in_bounds: false,
             candidates: 1,
             passes: 1,
-            relies_on: None,
+            relies_on: Vec::new(),
+            half: None,
             names: Names::default(),
             bindings: vec![],
             // It is what `opaque` hides values behind.
@@ -89,11 +92,34 @@ impl<'a> Shader<'a> {
         }
     }
 
-    /// Lets the kernel use a feature. With cooperative matrices it reads `f16` with the device's own conversion, which
-    /// cancels against the one back to `f16`.
+    /// Lets the kernel use a feature.
     pub fn rely_on(&mut self, feature: Feature) -> &mut Self {
-        self.relies_on = Some(feature);
+        if !self.relies_on.contains(&feature) {
+            self.relies_on.push(feature);
+        }
         self
+    }
+
+    /// Makes WGSL's `f16` stand for `dtype`, unless it stands for another already.
+    pub fn claim_half(&mut self, dtype: DType) -> bool {
+        *self.half.get_or_insert(dtype) == dtype
+    }
+
+    /// Whether the kernel holds `dtype` as `f16`, and leaves its conversions to the device.
+    pub fn converts(&mut self, dtype: DType) -> bool {
+        let converts = self.limits.halves.contains(dtype) && self.claim_half(dtype);
+        if converts {
+            self.rely_on(Feature::Halves(dtype));
+        }
+        converts
+    }
+
+    /// Whether storing one element of some output may take an atomic, because it shares a word with others.
+    pub fn stores_atomically(&self) -> bool {
+        self.group.outputs.iter().map(|output| self.context.inst(output.value).dtype).any(|dtype| match dtype.size() {
+            2 => !self.limits.halves.contains(dtype) && !self.limits.shorts,
+            size => size == 1,
+        })
     }
 
     /// WGSL for a word of the WGSL type `ty` that the kernel is given at run time.
@@ -111,7 +137,7 @@ impl<'a> Shader<'a> {
     }
 
     pub fn offset(&mut self, offset: &Offset) -> String {
-        if offset.terms.is_empty() { "0u".into() } else { self.argument(Argument::Offset(offset.clone()), "u32") }
+        if offset.is_zero() { "0u".into() } else { self.argument(Argument::Offset(offset.clone()), "u32") }
     }
 
     /// Gives `$name` a text.
@@ -157,12 +183,25 @@ impl<'a> Shader<'a> {
 
     /// The name of the function through which a hook touches `value`.
     pub fn accessor(&mut self, value: Id, touch: Touch) -> String {
-        let (buffer, inst) = (self.context.buffer(value), self.context.inst(value));
-        let index = self.bindings.iter().position(|binding| binding.buffer == buffer).unwrap_or_else(|| {
-            self.bindings.push(Binding::new(buffer, inst.dtype, inst.windows(self.limits)));
-            self.bindings.len() - 1
-        });
+        let index = self.binding(value);
         format!("{}_{}", self.bindings[index].touch(touch), index + 1)
+    }
+
+    /// Like `accessor`, for a read that gives a half as `f16` where it can, and anything else as usual.
+    pub fn raw_reader(&mut self, value: Id, touch: Touch) -> String {
+        let (index, reader) = (self.binding(value), self.accessor(value, touch));
+        let Binding { converts, windows, .. } = self.bindings[index];
+        if converts && windows == 1 { reader.replace("read", "raw") } else { reader }
+    }
+
+    /// The place of the binding that holds `value`, which is added if it is new.
+    fn binding(&mut self, value: Id) -> usize {
+        let (buffer, inst) = (self.context.buffer(value), self.context.inst(value));
+        self.bindings.iter().position(|binding| binding.buffer == buffer).unwrap_or_else(|| {
+            let converts = self.converts(inst.dtype);
+            self.bindings.push(Binding::new(buffer, inst, converts, self.limits));
+            self.bindings.len() - 1
+        })
     }
 
     /// Finishes a kernel whose templates define `each(i)`, to be run for `count` indices at about `cost` operations each.
@@ -208,8 +247,21 @@ impl<'a> Shader<'a> {
     }
 
     fn source(&self, templates: &[&str]) -> String {
-        let matrices = self.relies_on == Some(Feature::Matrices);
-        let mut source = String::from(if matrices { include_str!("../../shaders/matrices.wgsl") } else { "" });
+        let flags = [
+            ("halves", self.half.is_some()),
+            ("bfloat", self.half == Some(DType::BF16)),
+            ("shorts", self.bindings.iter().any(|binding| binding.has_shorts(self.limits))),
+            ("matrices", self.relies_on.iter().any(|feature| matches!(feature, Feature::Matrices(_)))),
+        ];
+        let mut source = String::new();
+        if flags.iter().any(|(_, holds)| *holds) {
+            let flags = flags.into_iter().map(|(name, holds)| (name.into(), holds)).collect();
+            template::expand(
+                include_str!("../../shaders/extensions.wgsl"),
+                &Names { flags, ..Names::default() },
+                &mut source,
+            );
+        }
         source.push_str("struct Args {\n");
         for (index, (_, ty)) in self.arguments.iter().enumerate() {
             let _ = writeln!(source, "    w{index}: {ty},");
@@ -218,7 +270,7 @@ impl<'a> Shader<'a> {
         template::expand(include_str!("../../shaders/common.wgsl"), &self.names, &mut source);
         let mut slot = 1;
         for (index, binding) in self.bindings.iter().enumerate() {
-            binding.declare(index + 1, slot, self.limits, matrices, &mut source);
+            binding.declare(index + 1, slot, self.limits, &mut source);
             slot += binding.windows;
         }
         source.push_str(&self.code);

@@ -30,7 +30,7 @@ pub enum Variant {
     /// Matrix products, a team of invocations for each output: for a matrix times one or a few vectors.
     /// Convolutions that are forced to take workgroup tiles follow suit.
     MatmulVector,
-    /// Matrix products of `f16`, on cooperative matrices. Other dtypes, and devices without them, take workgroup tiles.
+    /// Matrix products on cooperative matrices. A dtype for which the device has none takes workgroup tiles.
     /// Convolutions that take workgroup tiles follow suit.
     MatmulCooperative,
     /// Convolutions and their gradients, one output an invocation.
@@ -54,6 +54,9 @@ pub enum Variant {
     AttentionWorkgroupTiled,
     /// Flash attention, with tiles in registers and no barriers: for software adapters.
     AttentionRegisterTiled,
+    /// Flash attention on cooperative matrices. A dtype for which the device has none takes workgroup tiles, and so do
+    /// heads wider than 128.
+    AttentionCooperative,
     /// No fusion: each primitive is a kernel of its own, in every plan that has an op with this forced on it.
     Unfused,
 }
@@ -74,7 +77,8 @@ impl Variant {
     /// The variants of interpolation and average pooling.
     pub const RESAMPLE: &[Variant] = &[ResamplePlain, ResampleTiled];
     /// The variants of attention.
-    pub const ATTENTION: &[Variant] = &[AttentionPlain, AttentionWorkgroupTiled, AttentionRegisterTiled];
+    pub const ATTENTION: &[Variant] =
+        &[AttentionPlain, AttentionWorkgroupTiled, AttentionRegisterTiled, AttentionCooperative];
     /// The variant of each kind that suits a GPU.
     pub const FOR_GPUS: &[Variant] = &[
         ElementwiseVec4,

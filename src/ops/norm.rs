@@ -368,10 +368,12 @@ impl Norm {
             }
             (slope * &scale)?.reshape(x.shape())
         };
-        let mut gradients = vec![call.wanted[0].then(of_input).transpose()?];
+        // The parameters come first, so that the input's gradient is the last to read `x`, and can take its buffer.
+        let mut gradients = Vec::new();
         for (sum, wanted) in weight.iter().map(|_| &stretch).chain([&shift]).zip(&call.wanted[1..]) {
             gradients.push(wanted.then(|| sum.sum_to_size(&self.affine)?.reshape(parameter)).transpose()?);
         }
+        gradients.insert(0, call.wanted[0].then(of_input).transpose()?);
         Ok(gradients)
     }
 }

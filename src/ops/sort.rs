@@ -49,21 +49,26 @@ impl Tensor {
     /// [`argsort`](Tensor::argsort), in either order.
     #[track_caller]
     pub fn argsort_with(&self, dim: isize, order: Order) -> Result<Tensor> {
-        op("argsort", || {
-            let [dim] = Reduced::new(&dim, self.shape())?.dims[..] else { return Tensor::full([], 0, self.device()) };
-            unrecorded(|| {
-                let float = self.dtype().is_float();
-                let keys = if float {
-                    map(Primitive::SortKey, &[self.into()], DType::F32, DType::I32)
-                } else {
-                    self.cast(DType::I32)
-                }?;
-                // Unlike negation, this reverses the order of all integers.
-                let keys = if order == Order::Descending { keys.rsub(-1)? } else { keys };
-                let [outer, len, inner] = around(self.shape(), dim);
-                let places = keys.view([outer, len, inner])?.t()?.reshape([outer * inner, len])?.sorting_order()?;
-                places.view([outer, inner, len])?.t()?.into_shape(self.shape())
-            })
+        op("argsort", || self.leading_indices(None, dim, order))
+    }
+
+    /// The first `count` of the indices that sort each row, or all of them.
+    fn leading_indices(&self, count: Option<usize>, dim: isize, order: Order) -> Result<Tensor> {
+        let [dim] = Reduced::new(&dim, self.shape())?.dims[..] else { return Tensor::full([], 0, self.device()) };
+        unrecorded(|| {
+            let float = self.dtype().is_float();
+            let keys = if float {
+                map(Primitive::SortKey, &[self.into()], DType::F32, DType::I32)
+            } else {
+                self.cast(DType::I32)
+            }?;
+            // Unlike negation, this reverses the order of all integers.
+            let keys = if order == Order::Descending { keys.rsub(-1)? } else { keys };
+            let ([outer, len, inner], mut shape) = (around(self.shape(), dim), self.shape().to_vec());
+            shape[dim] = count.unwrap_or(len);
+            let rows = keys.view([outer, len, inner])?.t()?.reshape([outer * inner, len])?;
+            let places = rows.apply(Op::Sort(Sort::Whole), &[], &[outer * inner, shape[dim]], DType::I32)?;
+            places.view([outer, inner, shape[dim]])?.t()?.into_shape(&shape)
         })
     }
 
@@ -80,7 +85,7 @@ impl Tensor {
             ensure!(k <= self.size(dim)?, "dimension {dim} of shape {:?} doesn't have {k} elements", self.shape());
             let indices = match (k, order) {
                 (1, Order::Descending) => self.argmax(keepdim(dim))?,
-                _ => self.argsort_with(dim, order)?.narrow(dim, 0, k)?.copy()?,
+                _ => self.leading_indices(Some(k), dim, order)?,
             };
             self.with_values(dim, indices)
         })

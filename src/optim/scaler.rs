@@ -11,6 +11,9 @@ use crate::io::State;
 use crate::options::setters;
 use crate::tensor::{Shadowed, Storage, Tensor, all_or_nothing, op, unless};
 
+/// The most gradients that one reduction checks.
+const SHARED_CHECK: usize = 12;
+
 /// Multiplies the loss so that small `f16` gradients don't vanish, and skips a step whose gradients overflow.
 ///
 /// Nothing is read back. A skipped step still runs, on zero gradients, and each of its in-place writes keeps the old
@@ -186,12 +189,27 @@ impl GradScaler {
         }
         let half = gradients(optimizer).find(|grad| grad.dtype() == DType::F16);
         ensure!(half.is_none(), "unscaled f16 gradients would vanish: keep the parameters in f32, and use autocast");
-        let check =
-            |any: Tensor, grad: Tensor| any.logical_or(&grad.div_(&self.scale)?.isfinite()?.logical_not()?.any(..)?);
-        let overflow = no_grad(|| gradients(optimizer).try_fold(Tensor::full([], false, self.scale.device())?, check))?;
+        let overflow = no_grad(|| {
+            let overflow = self.any_overflows(gradients(optimizer).collect())?;
+            gradients(optimizer).try_for_each(|grad| grad.div_(&self.scale).map(drop)).map(|()| overflow)
+        })?;
         let gradient = first_gradient(optimizer);
         let unscaled = Unscaled { optimizer: identity(optimizer), overflow, gradient, cancelled: None };
         Ok(self.unscaled.get_mut().push_mut(unscaled))
+    }
+
+    /// Whether a gradient is not finite, or would not be once unscaled.
+    fn any_overflows(&self, mut gradients: Vec<Tensor>) -> Result<Tensor> {
+        let largest = (self.scale.minimum(1.0)? * f32::MAX)?;
+        let mut any = Tensor::full([], false, self.scale.device())?;
+        // Those of one shape share a reduction, which reads several of them in one kernel.
+        gradients.sort_by(|a, b| a.shape().cmp(b.shape()));
+        for alike in gradients.chunk_by(|a, b| a.shape() == b.shape()).flat_map(|alike| alike.chunks(SHARED_CHECK)) {
+            let fits = |grad: &Tensor| grad.to_dtype(DType::F32)?.abs()?.le(&largest);
+            let all = alike[1..].iter().try_fold(fits(&alike[0])?, |all, grad| all.logical_and(&fits(grad)?))?;
+            any = any.logical_or(&all.logical_not()?.any(..)?)?;
+        }
+        Ok(any)
     }
 }
 

@@ -33,7 +33,7 @@ pub fn builder(adapter: &wgpu::Adapter, device: &wgpu::Device, queue: &wgpu::Que
     DeviceBuilder::adopting(Adopted { device: device.clone(), queue: queue.clone(), adapter: Some(adapter.clone()) })
 }
 
-/// The features of `adapter` that are worth adding to an application's own: subgroups, timestamps and `f16`.
+/// The features of `adapter` that are worth adding to an application's own: subgroups, timestamps and 16-bit types.
 ///
 /// `f16` products gain from `EXPERIMENTAL_COOPERATIVE_MATRIX` too, which wgpu wants an `unsafe` token for.
 pub fn wanted_features(adapter: &wgpu::Adapter) -> wgpu::Features {

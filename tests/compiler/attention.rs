@@ -144,6 +144,33 @@ fn strided_operands_are_read_where_they_lie() -> Result<()> {
 }
 
 #[test]
+fn the_gradients_of_one_projection_land_in_one_tensor() -> Result<()> {
+    let device = device();
+    for (shape, dim, [heads, rows]) in
+        [([2, 19, 3, 2, 4], 2, [2, 1]), ([3, 2, 2, 37, 5], 0, [1, 2]), ([21, 2, 2, 3, 1], 3, [2, 0])]
+    {
+        let (projection, mask) = (leaf(shape, &device), Tensor::randn([1], &device)?);
+        let part = |index| projection.select(dim, index)?.permute([3 - heads - rows, heads, rows, 3]);
+        let slope = |order: [isize; 3]| {
+            device.manual_seed(7);
+            let [q, k, v] = order.map(|index| part(index).unwrap());
+            let result = q.scaled_dot_product_attention_with(&k, &v, causal().mask(&mask))?;
+            let options = BackwardOptions::new().gradient(&result.randn_like()?);
+            let (gradients, stats) = counted(&device, || grad_with(&result, &projection, options));
+            Ok::<_, Error>((gradients[0].clone(), stats.dispatches))
+        };
+        for (order, variant) in
+            [[0, 1, 2], [2, 0, 1], [0, 1, 1]].into_iter().flat_map(|order| FLASH.map(|variant| (order, variant)))
+        {
+            let (got, dispatches) = with_variants(&[variant], || slope(order))?;
+            assert_close(&got, &with_variants(&[Variant::AttentionPlain], || slope(order))?.0, 3e-5);
+            assert_eq!(dispatches == 2, order == [0, 1, 2], "{shape:?} as {order:?} took {dispatches}");
+        }
+    }
+    Ok(())
+}
+
+#[test]
 fn only_the_wanted_gradients() {
     let device = modest_device();
     let inputs = leaves(&[2], [3, 4], [4, 4], &device);

@@ -5,6 +5,8 @@ mod attention;
 mod common;
 mod differential;
 mod fusion;
+mod matrices;
+mod ordering;
 mod regressions;
 mod resample;
 mod rows;
@@ -12,3 +14,8 @@ mod sizes;
 mod variants;
 mod windows;
 mod workloads;
+
+/// wgpu needs no leave to use its matrices.
+fn with_all_matrices(builder: rushlight::DeviceBuilder) -> rushlight::DeviceBuilder {
+    builder
+}

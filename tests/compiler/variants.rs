@@ -300,6 +300,50 @@ fn reductions_along_rows_and_columns() -> Result<()> {
 }
 
 #[test]
+fn sums_of_columns_load_quads_and_fill_a_gpu() -> Result<()> {
+    let device = device();
+    for shape in [[1, 1500, 768], [3, 41, 36], [1, 400, 3001]] {
+        let x = whole_numbers(&shape, DType::F16, &device)?;
+        let mut want = vec![0.0; shape[0] * shape[2]];
+        for (index, element) in floats(&x).into_iter().enumerate() {
+            want[index / (shape[1] * shape[2]) * shape[2] + index % shape[2]] += element;
+        }
+        for &variant in Variant::REDUCE {
+            let (got, profile) = device.profile(|| with_variants(&[variant], || x.sum(1)))?;
+            let first = profile.kernels().iter().max_by_key(|kernel| kernel.bytes_read).unwrap();
+            assert!(floats(&got) == want, "{variant} on {shape:?}");
+            assert_eq!(first.wgsl().unwrap().contains("read4"), shape[2] % 4 == 0, "{variant} on {shape:?}");
+            assert!(variant == ReduceSerial || x.numel() < 1 << 20 || first.workgroups >= 256, "{profile}");
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn cross_entropy_reads_its_logits_once_and_agrees_with_log_softmax() -> Result<()> {
+    let device = device();
+    for shape in [&[40, 5003][..], &[2, 70_000], &[7, 33, 36], &[6, 1]] {
+        let logits = ((Tensor::randn(shape, &device)? * 9.0)? + 3e4)?;
+        let targets = Tensor::randint(0..1, [&shape[..1], &shape[2..]].concat(), &device)?;
+        for (row, special) in [f64::NEG_INFINITY, f64::INFINITY, f64::NAN].into_iter().enumerate().take(shape[0] - 1) {
+            logits.slice(s![row as isize, shape[1] as isize / 2..])?.fill_(special)?;
+        }
+        let want = logits.log_softmax(1)?.nll_loss_with(&targets, Reduction::None)?;
+        for &variant in Variant::REDUCE {
+            let loss = || with_variants(&[variant], || logits.cross_entropy_with(&targets, Reduction::None));
+            let (got, stats) = counted(&device, loss);
+            assert_close(&got, &want, 1e-5);
+            let bytes = 4 * logits.numel() as u64;
+            assert!(
+                shape[1] < 5000 || stats.bytes_read + stats.bytes_written < bytes + bytes / 4,
+                "{variant}: {stats:?}"
+            );
+        }
+    }
+    Ok(())
+}
+
+#[test]
 fn elementwise_kernels_with_tails_and_mixed_loads() -> Result<()> {
     let device = device();
     for columns in [7, 8] {

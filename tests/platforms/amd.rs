@@ -24,7 +24,10 @@ impl Amd {
     pub fn open() -> Result<Amd> {
         let adapter = Amd::adapter()?;
         let descriptor = wgpu::DeviceDescriptor {
-            required_features: Features::SUBGROUP | Features::SHADER_F16 | Features::EXPERIMENTAL_COOPERATIVE_MATRIX,
+            required_features: Features::SUBGROUP
+                | Features::SHADER_F16
+                | Features::SHADER_I16
+                | Features::EXPERIMENTAL_COOPERATIVE_MATRIX,
             required_limits: adapter.limits(),
             // SAFETY: no kernel is ever run on this device.
             experimental_features: unsafe { wgpu::ExperimentalFeatures::enabled() },

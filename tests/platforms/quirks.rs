@@ -37,9 +37,34 @@ fn cooperative_kernels_fill_their_workgroups_at_the_width_of_32() -> Result<()> 
         let (_, profile) = device.profile(|| with_variants(&[Variant::MatmulCooperative], || x.matmul(&x)))?;
         let kernel = profile.kernels().iter().find(|kernel| kernel.name == "contract_cooperative").unwrap();
         let source = kernel.wgsl().unwrap();
-        // Eight subgroups of 32 have a share each.
-        assert!(source.contains("@workgroup_size(256u)") && source.contains("share < 8u"), "{platform}: {source}");
-        assert_eq!(source.contains("subgroup_size"), may_be_wide, "{platform}");
+        // Four subgroups of 32 have a share each.
+        assert!(source.contains("@workgroup_size(128u)") && source.contains("sets % 4u"), "{platform}: {source}");
+        assert_eq!(source.contains("size > 32u"), may_be_wide, "{platform}");
+    }
+    Ok(())
+}
+
+#[test]
+fn each_platform_multiplies_what_it_has_matrices_for_and_knows_its_fast_half() -> Result<()> {
+    use DType::{BF16, F16, F32};
+    for (platform, on_matrices, fast_half) in [
+        (Platform::Apple, &[F16, F32][..], F16),
+        (Platform::Amd, &[F16], F16),
+        (Platform::Nvidia, &[F16], F16),
+        (Platform::Dx12Dxc, &[], F16),
+        (Platform::Dx12Fxc, &[], BF16),
+    ] {
+        let device = &posing_as(platform).build()?;
+        assert_eq!(device.fast_half(), fast_half, "{platform}");
+        for dtype in [F16, BF16, F32] {
+            let x = Tensor::zeros([64, 257, 64], (device, dtype))?;
+            let (_, profile) = device.profile(|| Ok([x.matmul(&x.t()?)?, x.scaled_dot_product_attention(&x, &x)?]))?;
+            let cooperative = profile.kernels().iter().filter(|kernel| kernel.name.ends_with("cooperative")).count();
+            assert_eq!(cooperative, if on_matrices.contains(&dtype) { 2 } else { 0 }, "{platform}, {dtype}: {profile}");
+            let has_atomics =
+                profile.kernels().iter().any(|kernel| kernel.wgsl().is_some_and(|wgsl| wgsl.contains("atomic<")));
+            assert_eq!(has_atomics, platform == Platform::Dx12Fxc && dtype != F32, "{platform}, {dtype}");
+        }
     }
     Ok(())
 }

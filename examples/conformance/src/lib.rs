@@ -50,7 +50,7 @@ impl Kernels {
             Kernels::Chosen => &[],
             Kernels::Gpu => Variant::FOR_GPUS,
             Kernels::Thin => &[ReduceTree, MatmulVector, ConvDepthwise],
-            Kernels::Cooperative => &[MatmulCooperative],
+            Kernels::Cooperative => &[MatmulCooperative, AttentionCooperative],
             Kernels::Software => &[
                 ElementwiseVec4,
                 ReduceSerial,

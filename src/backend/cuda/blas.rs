@@ -11,6 +11,7 @@ use cudarc::cublas::sys::{self, cublasComputeType_t as Compute, cublasOperation_
 use cudarc::driver::sys::{CUstream, CUstream_st};
 
 use super::backend_error;
+use super::biased::CublasLt;
 use super::context::{Context, Handle};
 use super::libraries::{files, functions};
 use super::memory::Allocation;
@@ -37,6 +38,7 @@ functions!(Cublas -> sys::cublasStatus_t {
 
 pub(super) struct Blas {
     cublas: Cublas,
+    lt: CublasLt,
     handle: Handle<sys::cublasContext>,
     /// The stream that the handle was last given.
     stream: AtomicPtr<CUstream_st>,
@@ -49,24 +51,38 @@ pub(super) struct Blas {
 pub(super) struct Gemm {
     blas: Arc<Blas>,
     product: Product,
-    /// Those of the operands and of the result.
-    types: [cudaDataType_t; 2],
+    data_type: cudaDataType_t,
     compute: Compute,
+}
+
+/// One matrix of a call, as cuBLAS sees it.
+#[derive(Clone, Copy)]
+pub(super) struct Placed {
+    pub address: u64,
+    /// Its columns, which are runs of neighbours, the elements of each, and those from one to the next.
+    pub runs: usize,
+    pub run: usize,
+    pub pitch: usize,
+    pub transposed: bool,
 }
 
 impl Blas {
     /// The first version that starts, under a `driver` of that major version.
     pub fn load(context: &Arc<Context>, driver: i32, tf32: bool) -> Option<Blas> {
-        files("cublas", driver, cfg!(windows)).iter().find_map(|file| Blas::start(Cublas::load(file)?, context, tf32))
+        let start = |file: &String| {
+            Blas::start(Cublas::load(file)?, CublasLt::open(&file.replace("cublas", "cublasLt"))?, context, tf32)
+        };
+        files("cublas", driver, cfg!(windows)).iter().find_map(start)
     }
 
-    fn start(cublas: Cublas, context: &Arc<Context>, tf32: bool) -> Option<Blas> {
+    fn start(cublas: Cublas, lt: CublasLt, context: &Arc<Context>, tf32: bool) -> Option<Blas> {
         let _current = context.enter().ok()?;
         let (workspace, mut handle) = (Allocation::new(context, WORKSPACE_BYTES).ok()??, null_mut());
         // SAFETY: cuBLAS writes one handle, which belongs to the current context.
         check(unsafe { (cublas.cublasCreate_v2)(&mut handle) }).ok()?;
         let blas = Blas {
             cublas,
+            lt,
             handle: Handle(handle),
             stream: AtomicPtr::default(),
             workspace,
@@ -108,60 +124,63 @@ impl Drop for Blas {
 impl Gemm {
     /// `None` for a product that is not of floats.
     pub fn new(blas: &Arc<Blas>, product: &Product) -> Option<Gemm> {
-        let data_type = |dtype| match dtype {
-            DType::F32 => Some(cudaDataType_t::CUDA_R_32F),
-            DType::F16 => Some(cudaDataType_t::CUDA_R_16F),
-            DType::BF16 => Some(cudaDataType_t::CUDA_R_16BF),
-            _ => None,
+        let data_type = match product.dtype {
+            DType::F32 => cudaDataType_t::CUDA_R_32F,
+            DType::F16 => cudaDataType_t::CUDA_R_16F,
+            DType::BF16 => cudaDataType_t::CUDA_R_16BF,
+            _ => return None,
         };
-        let compute = match product.operands {
+        let compute = match product.dtype {
             DType::F32 if blas.tf32 => Compute::CUBLAS_COMPUTE_32F_FAST_TF32,
             _ => Compute::CUBLAS_COMPUTE_32F,
         };
-        let types = [data_type(product.operands)?, data_type(product.result)?];
-        Some(Gemm { blas: blas.clone(), product: *product, types, compute })
+        Some(Gemm { blas: blas.clone(), product: *product, data_type, compute })
     }
 
-    /// `buffers` are the addresses and sizes of `a`, `b` and the result, and `offsets` the first element of each. No
-    /// tensor has more elements than an `i32` counts.
+    /// `buffers` are addresses and sizes, and `offsets` first elements, as [`Product`] lists them. No tensor has more
+    /// elements than an `i32` counts.
     pub fn issue(&self, stream: CUstream, buffers: &[(u64, u32)], offsets: &[u32]) -> Result<()> {
-        let Product { rows, columns, depth, batch, a, b, operands, result } = self.product;
-        let place = |index: usize, matrices: Matrices, [down, across]: [usize; 2], dtype: DType| {
-            let (runs, run) = if matrices.transposed { (across, down) } else { (down, across) };
-            let span = (batch - 1) * matrices.stride + (runs - 1) * matrices.pitch + run;
-            let ((address, bytes), offset) = (buffers[index], offsets[index] as usize);
-            if (offset + span) * dtype.size() > bytes as usize {
-                return Err(backend_error("a matrix lies outside its buffer"));
+        let Product { rows, columns, depth, batch, a, b, dtype, has_bias } = self.product;
+        let place = |index: usize, Matrices { transposed, pitch, stride }, [down, across]: [usize; 2]| {
+            let (runs, run) = if transposed { (across, down) } else { (down, across) };
+            let offset = offsets.get(index).map_or(0, |&offset| offset as usize);
+            let end = offset + (batch - 1) * stride + (runs - 1) * pitch + run;
+            match buffers.get(index) {
+                Some(&(start, bytes)) if end * dtype.size() <= bytes as usize => {
+                    Ok(Placed { address: start + (offset * dtype.size()) as u64, runs, run, pitch, transposed })
+                }
+                _ => Err(backend_error("a matrix lies outside its buffer")),
             }
-            Ok((address + (offset * dtype.size()) as u64) as *mut c_void)
         };
         let c = Matrices { transposed: false, pitch: columns, stride: rows * columns };
-        let a_start = place(0, a, [rows, depth], operands)?;
-        let b_start = place(1, b, [depth, columns], operands)?;
-        let c_start = place(2, c, [rows, columns], result)?;
-        let operation = |x: Matrices| if x.transposed { Operation::CUBLAS_OP_T } else { Operation::CUBLAS_OP_N };
+        let placed @ [first, second, result] =
+            [place(1, b, [depth, columns])?, place(0, a, [rows, depth])?, place(2, c, [rows, columns])?];
+        if has_bias {
+            let (Blas { lt, handle, workspace, .. }, bias) = (&*self.blas, place(3, c, [1, columns])?.address);
+            return lt.multiply(handle.0, (self.data_type, self.compute), placed, bias, workspace, stream);
+        }
         self.blas.use_stream(stream)?;
         // SAFETY: all three lie within their buffers. With a beta of zero the result's old contents are not read.
         check(unsafe {
             (self.blas.cublas.cublasGemmStridedBatchedEx)(
                 self.blas.handle.0,
-                operation(b),
-                operation(a),
+                first.operation(),
+                second.operation(),
                 columns as i32,
                 rows as i32,
                 depth as i32,
                 from_ref(&1.0f32).cast(),
-                b_start,
-                self.types[0],
+                first.address as *const c_void,
+                self.data_type,
                 b.pitch as i32,
                 b.stride as i64,
-                a_start,
-                self.types[0],
+                second.address as *const c_void,
+                self.data_type,
                 a.pitch as i32,
                 a.stride as i64,
                 from_ref(&0.0f32).cast(),
-                c_start,
-                self.types[1],
+                result.address as *mut c_void,
+                self.data_type,
                 columns as i32,
                 c.stride as i64,
                 batch as i32,
@@ -172,7 +191,13 @@ impl Gemm {
     }
 }
 
-fn check(status: sys::cublasStatus_t) -> Result<()> {
+impl Placed {
+    pub fn operation(&self) -> Operation {
+        if self.transposed { Operation::CUBLAS_OP_T } else { Operation::CUBLAS_OP_N }
+    }
+}
+
+pub(super) fn check(status: sys::cublasStatus_t) -> Result<()> {
     match status {
         sys::cublasStatus_t::CUBLAS_STATUS_SUCCESS => Ok(()),
         failure => Err(backend_error(format!("cuBLAS gave {failure:?}"))),

@@ -14,7 +14,8 @@ use super::context::{Context, call, check};
 use super::cubins::Cubins;
 use super::nvrtc::{Compiler, OLDEST_VERSION};
 use super::translate::{WARP, translate};
-use crate::backend::{AdapterInfo, AdapterKind, Library, Limits, Opened, Request};
+use crate::backend::{AdapterInfo, AdapterKind, DTypes, Library, Limits, MatrixUnits, Opened, Request};
+use crate::dtype::DType;
 use crate::error::{Error, Result};
 
 /// The first architecture with tensor cores, and with threads that a warp schedules one by one.
@@ -34,8 +35,9 @@ const LIMITS: Limits = Limits {
     long_work: 1 << 39,
     subgroups: true,
     subgroup_widths: [WARP as usize; 2],
-    matrix_side: Some(16),
-    matrices_allow_atomics: true,
+    matrices: MatrixUnits::NONE,
+    halves: DTypes::NONE,
+    shorts: false,
     pairs: false,
     library: None,
 };
@@ -48,7 +50,6 @@ const DEFAULT_LIMITS: Limits = Limits {
     workgroup_bytes: 16 << 10,
     grid_axis: 65_535,
     subgroups: false,
-    matrix_side: None,
     ..LIMITS
 };
 
@@ -114,10 +115,10 @@ fn open_card(request: &Request) -> Result<Opened> {
             "the driver compiles each kernel from PTX: NVRTC {major}.{minor} is older than sm_{architecture}"
         ));
     }
-    let library = Library { always: choice == Some(true), has_bf16: is_ampere, mantissa: if tf32 { 10 } else { 23 } };
+    let library = Library { always: choice == Some(true), has_bf16: is_ampere };
     let library = blas.is_some().then_some(library);
     // The autotuner's verdicts are kept under this description.
-    let products = library.map_or("", |_| if tf32 { ", cuBLAS with TF32" } else { ", cuBLAS" });
+    let products = [library.map_or("", |_| ", cuBLAS"), if tf32 { ", TF32" } else { "" }].concat();
 
     let integrated = attribute(CU_DEVICE_ATTRIBUTE_INTEGRATED)? != 0;
     let info = AdapterInfo {
@@ -126,9 +127,12 @@ fn open_card(request: &Request) -> Result<Opened> {
         backend: "cuda".into(),
         driver: format!("CUDA {}.{}, NVRTC {major}.{minor}{products}", driver.0, driver.1),
     };
+    let halves = DTypes::NONE.with(DType::F16, true).with(DType::BF16, is_ampere);
+    let matrices = MatrixUnits { dtypes: halves.with(DType::F32, tf32), side: 16, ..MatrixUnits::NONE };
+    let limits = if request.default_limits { DEFAULT_LIMITS } else { Limits { halves, matrices, ..LIMITS } };
     let backend = Cuda {
         context,
-        limits: Limits { library, ..if request.default_limits { DEFAULT_LIMITS } else { LIMITS } },
+        limits: Limits { library, ..limits },
         cubins: Cubins::new(compiler, request.cache.as_deref(), &info),
         blas,
         copy: Arc::new(Launchable::Copy),

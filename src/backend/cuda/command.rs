@@ -111,7 +111,7 @@ impl Command {
         };
         let (bindings, words) = match &*routine {
             Launchable::Kernel(kernel) => (&kernel.bindings[..], kernel.argument_bytes.div_ceil(4)),
-            Launchable::Product(_) | Launchable::Copy => (&[1, 2, 3][..], 3),
+            Launchable::Product(_) | Launchable::Copy => (&[1, 2, 3, 4][..dispatch.buffers.len().min(4)], 2),
         };
         let buffers = bindings.iter().map(|&binding| buffer(binding)).collect::<Result<_>>()?;
         let mut inputs = Inputs { words: SmallVec::from_slice(dispatch.words), buffers, grid: dispatch.grid };

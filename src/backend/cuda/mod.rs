@@ -3,6 +3,7 @@
 //! It calls cudarc's raw bindings, since the safe ones bind a context to the calling thread for good and track each
 //! buffer with events. Every entry makes our context current and puts the caller's back.
 
+mod biased;
 mod blas;
 mod card;
 mod command;

@@ -4,10 +4,11 @@ use std::path::Path;
 
 use wgpu::Features;
 
-use super::platforms::{Platform, matrices_of};
+use super::platforms::{MatrixKind, Platform, matrices_of};
 use super::{Wgpu, speed};
 use crate::backend::quirks::Quirks;
-use crate::backend::{AdapterInfo, AdapterKind, Limits, Request};
+use crate::backend::{AdapterInfo, AdapterKind, DTypes, Limits, MatrixUnits, Request};
+use crate::dtype::DType;
 use crate::error::{Error, Result};
 
 const MATRICES: Features =
@@ -71,7 +72,7 @@ pub(crate) async fn open(request: &Request) -> Result<(AdapterInfo, Wgpu)> {
     if let Some(platform) = request.platform {
         limits = platform.limits().or_worse_values_from(&limits);
         features &= platform.features();
-        let is_offered = |shape: &[u32; 3]| quirks.runs_nothing || matrices.contains(shape);
+        let is_offered = |kind: &MatrixKind| quirks.runs_nothing || matrices.contains(kind);
         matrices = platform.matrices().iter().copied().filter(is_offered).collect();
         quirks = quirks.posing_as(Quirks::of(&platform.info()));
         info.name += &format!(" posing as {platform}");
@@ -79,8 +80,9 @@ pub(crate) async fn open(request: &Request) -> Result<(AdapterInfo, Wgpu)> {
     if request.default_limits {
         (limits, features) = (wgpu::Limits::default(), Features::empty());
     }
-    if matrix_side(&matrices, features | adapter.features() & Features::EXPERIMENTAL_COOPERATIVE_MATRIX).is_some() {
-        features |= Features::EXPERIMENTAL_COOPERATIVE_MATRIX;
+    let with_matrices = features | adapter.features() & Features::EXPERIMENTAL_COOPERATIVE_MATRIX;
+    if matrix_units(&matrices, with_matrices, quirks).dtypes != DTypes::NONE {
+        features = with_matrices;
     }
     #[cfg(test)]
     if let Some(bytes) = request.binding_bytes {
@@ -144,7 +146,7 @@ fn limits_of(
     granted: &wgpu::Limits,
     features: Features,
     kind: wgpu::DeviceType,
-    matrices: &[[u32; 3]],
+    matrices: &[MatrixKind],
     quirks: Quirks,
 ) -> Limits {
     let software = kind == wgpu::DeviceType::Cpu;
@@ -164,8 +166,9 @@ fn limits_of(
         long_work: 2 * speed::LEAST_WORK,
         subgroups: features.contains(Features::SUBGROUP),
         subgroup_widths: quirks.subgroup_widths,
-        matrix_side: matrix_side(matrices, features),
-        matrices_allow_atomics: !quirks.matrices_forbid_atomics,
+        matrices: matrix_units(matrices, features, quirks),
+        halves: DTypes::NONE.with(DType::F16, features.contains(Features::SHADER_F16)),
+        shorts: features.contains(Features::SHADER_I16),
         pairs: software && features.contains(Features::SHADER_INT64) && binding_bytes <= 1 << 31,
         library: None,
     }
@@ -173,15 +176,22 @@ fn limits_of(
 
 /// Those of an adapter's features that help, but for the experimental one.
 pub(crate) fn wanted_features(adapter: &wgpu::Adapter) -> Features {
-    let mut wanted = Features::SUBGROUP | Features::TIMESTAMP_QUERY | Features::SHADER_F16 | Features::PIPELINE_CACHE;
+    let mut wanted = Features::SUBGROUP | Features::TIMESTAMP_QUERY | Features::PIPELINE_CACHE;
+    wanted |= Features::SHADER_F16 | Features::SHADER_I16;
     wanted.set(Features::SHADER_INT64, adapter.get_info().device_type == wgpu::DeviceType::Cpu);
     adapter.features() & wanted
 }
 
-/// See [`Limits::matrix_side`].
-fn matrix_side(shapes: &[[u32; 3]], features: Features) -> Option<usize> {
-    let side = [16, 8].into_iter().find(|&side| shapes.contains(&[side; 3]))?;
-    features.contains(MATRICES).then_some(side as usize)
+/// WGSL has only square matrices, with sides of 8 and 16.
+fn matrix_units(kinds: &[MatrixKind], features: Features, quirks: Quirks) -> MatrixUnits {
+    let is_offered = |dtype, side| features.contains(MATRICES) && kinds.contains(&(dtype, [side; 3]));
+    let Some(side) = [16, 8].into_iter().find(|&side| is_offered(DType::F16, side)) else { return MatrixUnits::NONE };
+    MatrixUnits {
+        dtypes: DTypes::NONE.with(DType::F16, true).with(DType::F32, is_offered(DType::F32, side)),
+        side: side as usize,
+        allow_atomics: !quirks.matrices_forbid_atomics,
+        load_vectors: !quirks.matrices_need_scalars,
+    }
 }
 
 fn choose<A>(mut found: Vec<(AdapterInfo, A)>, request: &Request) -> Result<(AdapterInfo, A)> {

@@ -6,9 +6,9 @@
 use std::fmt;
 use std::str::FromStr;
 
-use wgpu::CooperativeScalarType::{F16, F32};
-use wgpu::{Backend, DeviceType, Features};
+use wgpu::{Backend, CooperativeMatrixProperties, CooperativeScalarType, DeviceType, Features};
 
+use crate::dtype::DType::{self, F16, F32};
 use crate::error::Error;
 
 /// A kind of adapter that another can pose as. See [`DeviceBuilder::platform`](crate::DeviceBuilder::platform).
@@ -37,6 +37,9 @@ pub enum Platform {
     WebGpu,
 }
 
+/// The factors' dtype and the shape `[m, n, k]` of cooperative matrices whose sums are `f32`.
+pub(super) type MatrixKind = (DType, [u32; 3]);
+
 struct Row {
     key: &'static str,
     name: &'static str,
@@ -44,8 +47,7 @@ struct Row {
     kind: DeviceType,
     features: Features,
     subgroup_widths: [u32; 2],
-    /// The shapes `[m, n, k]` of the cooperative matrices that multiply `f16` into `f32`.
-    matrices: &'static [[u32; 3]],
+    matrices: &'static [MatrixKind],
     storage_buffers: u32,
     /// Storage and uniform buffers together.
     all_buffers: u32,
@@ -55,7 +57,8 @@ struct Row {
     invocations: u32,
 }
 
-const MODERN: Features = Features::TIMESTAMP_QUERY.union(Features::SUBGROUP).union(Features::SHADER_F16);
+const MODERN: Features =
+    Features::TIMESTAMP_QUERY.union(Features::SUBGROUP).union(Features::SHADER_F16).union(Features::SHADER_I16);
 const WITH_MATRICES: Features = MODERN.union(Features::EXPERIMENTAL_COOPERATIVE_MATRIX);
 const UNDER_2_GIB: u64 = i32::MAX as u64;
 
@@ -94,7 +97,7 @@ impl Platform {
                 kind: DeviceType::IntegratedGpu,
                 features: WITH_MATRICES,
                 subgroup_widths: [4, 64],
-                matrices: &[[8, 8, 8]],
+                matrices: &[(F16, [8, 8, 8]), (F32, [8, 8, 8])],
                 storage_buffers: 29,
                 all_buffers: 29,
                 binding_bytes: 8 << 30,
@@ -123,7 +126,7 @@ impl Platform {
                 key: "nvidia",
                 name: "NVIDIA GeForce RTX 4090",
                 subgroup_widths: [32, 32],
-                matrices: &[[16, 16, 16], [16, 8, 16], [16, 8, 8]],
+                matrices: &[(F16, [16, 16, 16]), (F16, [16, 8, 16]), (F16, [16, 8, 8])],
                 storage_buffers: 524_288,
                 buffer_bytes: 0xffe0_0000,
                 workgroup_bytes: 48 << 10,
@@ -133,7 +136,7 @@ impl Platform {
                 key: "amd",
                 name: "AMD Radeon RX 7900 XTX",
                 subgroup_widths: [32, 64],
-                matrices: &[[16, 16, 16]],
+                matrices: &[(F16, [16, 16, 16])],
                 storage_buffers: 4_194_303,
                 ..VULKAN
             },
@@ -141,7 +144,7 @@ impl Platform {
                 key: "intel",
                 name: "Intel Arc A770",
                 subgroup_widths: [8, 32],
-                matrices: &[[8, 8, 16]],
+                matrices: &[(F16, [8, 8, 16])],
                 storage_buffers: 65_535,
                 ..VULKAN
             },
@@ -200,15 +203,22 @@ impl Platform {
         }
     }
 
-    pub(super) fn matrices(self) -> &'static [[u32; 3]] {
+    pub(super) fn matrices(self) -> &'static [MatrixKind] {
         self.row().matrices
     }
 }
 
-/// The shapes `[m, n, k]` of an adapter's own cooperative matrices that multiply `f16` into `f32`.
-pub(super) fn matrices_of(adapter: &wgpu::Adapter) -> Vec<[u32; 3]> {
-    let offered = adapter.cooperative_matrix_properties().into_iter();
-    offered.filter(|m| (m.ab_type, m.cr_type) == (F16, F32)).map(|m| [m.m_size, m.n_size, m.k_size]).collect()
+/// An adapter's own cooperative matrices.
+pub(super) fn matrices_of(adapter: &wgpu::Adapter) -> Vec<MatrixKind> {
+    let kind = |offered: CooperativeMatrixProperties| {
+        let dtype = match (offered.ab_type, offered.cr_type) {
+            (CooperativeScalarType::F16, CooperativeScalarType::F32) => F16,
+            (CooperativeScalarType::F32, CooperativeScalarType::F32) => F32,
+            _ => return None,
+        };
+        Some((dtype, [offered.m_size, offered.n_size, offered.k_size]))
+    };
+    adapter.cooperative_matrix_properties().into_iter().filter_map(kind).collect()
 }
 
 impl fmt::Display for Platform {

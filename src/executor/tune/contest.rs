@@ -13,7 +13,7 @@ use crate::backend::{Download, Moment};
 use crate::error::Result;
 use crate::executor::Device;
 use crate::executor::launch::Instance;
-use crate::kernels::probe::Tally;
+use crate::kernels::probe::{Spread, Tally};
 
 /// A candidate wins a round if it takes at most this share of the champion's time.
 const CLEAR_GAIN: f64 = 0.95;
@@ -184,20 +184,21 @@ impl Contest {
         };
         let instance = &challenger.candidate.instance;
         if challenger.checks < 2 {
-            let (gentle, side) = (challenger.checks == 1, usize::from(challenger.has_reference));
-            scratch.fill(device, side, gentle)?;
+            let spread = if challenger.checks == 1 { Spread::Gentle } else { Spread::NearOne };
+            let side = usize::from(challenger.has_reference);
+            scratch.fill(device, side, spread)?;
             scratch.run([&self.rule, instance][side], side, &self.words)?;
             challenger.has_reference = side == 0;
             return Ok(Some(match side {
                 0 => Expected::Reference(device.backend().download(&[])?),
-                _ => Expected::Counts(scratch.compare(device, gentle, instance.kernel().tolerance)?),
+                _ => Expected::Counts(scratch.compare(device, spread, 0.0)?),
             }));
         }
         // Whoever runs second may find the device warmer, so they take turns. Fresh data keeps work in place from drifting
         // towards infinities or subnormal numbers.
         let first = (challenger.wins + challenger.losses) % 2;
         let side = if challenger.times[first].is_none() { first } else { 1 - first };
-        scratch.fill(device, side, true)?;
+        scratch.fill(device, side, Spread::Gentle)?;
         let runner = [&self.champion.instance, instance][side];
         let marks = scratch.time(device, runner, side, &self.words, self.repeats.unwrap_or(1))?;
         Ok(Some(Expected::Time { marks: device.read_marks(&marks)?, side }))

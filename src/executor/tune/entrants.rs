@@ -83,22 +83,19 @@ impl Subject {
                 written,
             }
         };
-        let mut buffers: Vec<ScratchBuffer> = rule.buffers.iter().zip(&rule.writable).map(buffer).collect();
+        let buffers: Vec<ScratchBuffer> = rule.buffers.iter().zip(&rule.writable).map(buffer).collect();
         let has_integers = buffers.iter().any(|buffer| buffer.dtype == DType::I32);
         // The kernels that fill and compare buffers bind each one whole.
         let has_windows = rule.shaders().any(|code| code.windows.iter().any(|&windows| windows > 1));
-        let is_large = |buffers: &[ScratchBuffer]| Scratch::bytes(buffers) > MAX_SCRATCH_BYTES;
-        if has_windows || is_large(&buffers) || (has_integers && !lowered.takes_any_integers(launch)) {
+        let is_large = Scratch::bytes(&buffers) > MAX_SCRATCH_BYTES;
+        if has_windows || is_large || (has_integers && !lowered.takes_any_integers(launch)) {
             return None;
         }
         let candidate = |number| Some(Candidate { number, instance: self.compile(draft(number), entrants)? });
-        let mut candidates: Vec<Candidate> = (1..rule.candidates).filter_map(candidate).collect();
-        // The library, of which there is one at most, has the most to gain.
-        candidates.sort_by_key(|candidate| !candidate.instance.kernel().calls_library());
-        buffers.extend(candidates.first().into_iter().flat_map(|first| ScratchBuffer::temporaries(&first.instance)));
+        let candidates: Vec<Candidate> = (1..rule.candidates).filter_map(candidate).collect();
         let (_, probes) = self.planner.compile(Scratch::probes(), Cores::One).ok()?;
         entrants.pipelines_compiled += probes;
-        (!is_large(&buffers)).then(|| Outcome::Ready { key, rule: self.rule.clone(), candidates, buffers })
+        Some(Outcome::Ready { key, rule: self.rule.clone(), candidates, buffers })
     }
 
     /// Only a winner's pipeline is worth remembering.

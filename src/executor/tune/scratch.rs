@@ -11,7 +11,7 @@ use crate::executor::Device;
 use crate::executor::launch::Instance;
 use crate::graph::{Formulas, Id};
 use crate::kernels::Kernel;
-use crate::kernels::probe::{COUNTS, Filling};
+use crate::kernels::probe::{COUNTS, Filling, Spread};
 
 /// A buffer of the kernel that is being tuned.
 #[derive(Clone, Copy)]
@@ -20,14 +20,6 @@ pub(super) struct ScratchBuffer {
     pub dtype: DType,
     pub bytes: usize,
     pub written: bool,
-}
-
-impl ScratchBuffer {
-    /// Those that the stages of a kernel hand to each other. They are no buffers of the plan, and aren't compared.
-    pub fn temporaries(instance: &Instance) -> impl Iterator<Item = ScratchBuffer> + use<> {
-        let buffer = |(index, bytes)| ScratchBuffer { id: Id::MAX - index, dtype: DType::F32, bytes, written: false };
-        instance.temporaries().into_iter().map(|bytes| bytes as usize).enumerate().map(buffer)
-    }
 }
 
 /// Two kernels run side by side. They share the buffers that they only read, and each has its own of the others.
@@ -60,7 +52,7 @@ impl Scratch {
 
     /// The kernels that it needs itself, to compile them ahead.
     pub fn probes() -> Vec<(Kernel, Formulas)> {
-        let filling = Filling { dtype: DType::F32, bytes: 4, seed: 0, gentle: false };
+        let filling = Filling { dtype: DType::F32, bytes: 4, seed: 0, spread: Spread::NearOne };
         [filling.fill(), filling.compare(0.0, 0)].map(|kernel| (kernel, Formulas::default())).into()
     }
 
@@ -70,15 +62,15 @@ impl Scratch {
         Ok(self.memory.len() - 1)
     }
 
-    fn fillings(&self, gentle: bool) -> impl Iterator<Item = (Filling, [usize; 2])> {
-        let filling = move |(seed, &ScratchBuffer { dtype, bytes, .. })| Filling { dtype, bytes, seed, gentle };
+    fn fillings(&self, spread: Spread) -> impl Iterator<Item = (Filling, [usize; 2])> {
+        let filling = move |(seed, &ScratchBuffer { dtype, bytes, .. })| Filling { dtype, bytes, seed, spread };
         (1..).zip(&self.buffers).map(filling).zip(self.places.iter().copied())
     }
 
     /// Fills the buffers of one side. That gives a kernel that works in place its input, and shows up one that leaves out
     /// a store.
-    pub fn fill(&self, device: &Device, side: usize, gentle: bool) -> Result<()> {
-        self.fillings(gentle).try_for_each(|(filling, places)| self.probe(device, filling.fill(), &[places[side]]))
+    pub fn fill(&self, device: &Device, side: usize, spread: Spread) -> Result<()> {
+        self.fillings(spread).try_for_each(|(filling, places)| self.probe(device, filling.fill(), &[places[side]]))
     }
 
     pub fn run(&self, instance: &Instance, side: usize, words: &[u32]) -> Result<()> {
@@ -86,9 +78,9 @@ impl Scratch {
     }
 
     /// Starts reading the counts of how the results of the two sides compare.
-    pub fn compare(&self, device: &Device, gentle: bool, tolerance: f32) -> Result<Box<dyn Download>> {
+    pub fn compare(&self, device: &Device, spread: Spread, tolerance: f32) -> Result<Box<dyn Download>> {
         let mut first_count = 0;
-        for (filling, [left, right]) in self.fillings(gentle).filter(|(_, [left, right])| left != right) {
+        for (filling, [left, right]) in self.fillings(spread).filter(|(_, [left, right])| left != right) {
             self.probe(device, filling.compare(tolerance, first_count), &[left, right, 0])?;
             first_count += COUNTS;
         }
@@ -116,9 +108,8 @@ impl Scratch {
             let stray = || Error::Backend { reason: "a candidate uses other buffers than its kernel".into() };
             Ok(&*self.memory[self.places[self.buffers.iter().position(fits).ok_or_else(stray)?][side]])
         };
-        let (kernel, temporaries) =
-            (instance.kernel(), ScratchBuffer::temporaries(instance).map(|own| (own.id, false)));
-        kernel.buffers.iter().copied().zip(kernel.writable.iter().copied()).chain(temporaries).map(memory).collect()
+        let kernel = instance.kernel();
+        kernel.buffers.iter().copied().zip(kernel.writable.iter().copied()).map(memory).collect()
     }
 
     fn probe(&self, device: &Device, kernel: Kernel, places: &[usize]) -> Result<()> {

@@ -18,11 +18,9 @@ fn planted(turns: u32, result: &str) -> Kernel {
 }
 
 /// The winner's number, if the check could tell anything, and how many candidates were rejected.
-fn hold(device: &Device, rule: Kernel, others: Vec<(Kernel, f32)>) -> Result<(Option<usize>, u64)> {
+fn hold(device: &Device, rule: Kernel, others: Vec<Kernel>) -> Result<(Option<usize>, u64)> {
     let buffer = |id| ScratchBuffer { id, dtype: DType::F32, bytes: 4 * LEN, written: id == 1 };
-    let candidate = |(number, (kernel, tolerance))| {
-        Ok(Candidate { number, instance: device.build_aside(Kernel { tolerance, ..kernel })? })
-    };
+    let candidate = |(number, kernel)| Ok(Candidate { number, instance: device.build_aside(kernel)? });
     let candidates = (1..).zip(others).map(candidate).collect::<Result<_>>()?;
     let mut contest =
         Contest::new(device.build_aside(rule)?, candidates, vec![buffer(0), buffer(1)], [].into(), Duration::MAX);
@@ -49,7 +47,7 @@ fn a_wrong_candidate_is_rejected_however_fast_it_is() -> Result<()> {
         "abs(x[i]) + y[i]",
         "bitcast<f32>(bitcast<u32>(x[i] + y[i]) ^ u32(i == 77u))",
     ];
-    let candidates = wrong.iter().map(|result| (planted(0, result), 0.0)).collect();
+    let candidates = wrong.iter().map(|result| planted(0, result)).collect();
     assert_eq!(hold(&Device::new()?, planted(SLOW, "x[i] + y[i]"), candidates)?, (Some(0), 5));
     assert!(Device::new()?.build_aside(planted(0, "no such WGSL")).is_err());
     Ok(())
@@ -59,17 +57,10 @@ fn a_wrong_candidate_is_rejected_however_fast_it_is() -> Result<()> {
 fn a_right_candidate_wins_only_if_it_is_faster_on_either_clock() -> Result<()> {
     for device in [Device::new()?, Device::builder().default_limits(true).build()?] {
         let (slow, fast) = (|| planted(SLOW, "x[i] + y[i]"), || planted(0, "y[i] + x[i]"));
-        assert_eq!(hold(&device, slow(), vec![(planted(0, "x[i]"), 0.0), (fast(), 0.0)])?, (Some(2), 1));
-        assert_eq!(hold(&device, fast(), vec![(slow(), 0.0)])?, (Some(0), 0));
+        assert_eq!(hold(&device, slow(), vec![planted(0, "x[i]"), fast()])?, (Some(2), 1));
+        assert_eq!(hold(&device, fast(), vec![slow()])?, (Some(0), 0));
         assert_eq!(device.stats(), crate::Stats::default());
     }
-    Ok(())
-}
-
-#[test]
-fn a_tolerance_admits_other_rounding_and_no_more() -> Result<()> {
-    let candidates = ["x[i] * 1.01", "x[i] * 1.000001"].map(|result| (planted(0, result), 1e-4));
-    assert_eq!(hold(&Device::new()?, planted(0, "x[i]"), candidates.into())?.1, 1);
     Ok(())
 }
 
@@ -77,7 +68,7 @@ fn a_tolerance_admits_other_rounding_and_no_more() -> Result<()> {
 fn a_check_that_can_tell_nothing_trusts_nobody() -> Result<()> {
     let device = Device::new()?;
     for result in ["0.0", "y[i]", "bitcast<f32>(bitcast<u32>(x[i]) | 0x7fc00000u)"] {
-        assert_eq!(hold(&device, planted(SLOW, result), vec![(planted(0, result), 0.0)])?, (None, 0), "{result}");
+        assert_eq!(hold(&device, planted(SLOW, result), vec![planted(0, result)])?, (None, 0), "{result}");
     }
     Ok(())
 }

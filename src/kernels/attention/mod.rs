@@ -3,14 +3,16 @@
 //! Only the widths are part of a source. Every other size is read at run time even in a specialised plan, so that
 //! sequences and batches of any length share their kernels.
 
+mod cooperative;
 mod schedule;
 mod split;
 
+use self::cooperative::Cooperative;
 use self::schedule::Problem;
 use super::binding::Touch;
 use super::hooks::Width;
 use super::shader::{Extent, Shader};
-use super::{Anchor, Argument, Heavy, Kernel, Offset, Prologue, Proposal, Rewriter};
+use super::{Anchor, Argument, Heavy, Kernel, Offset, Prologue, Proposal, Rewriter, matrices};
 use crate::graph::{Flash, FlashOperand, FlashPass, Id, Inst, Size, Sizes};
 
 /// The queries of a workgroup that only summarises them.
@@ -37,6 +39,10 @@ impl Heavy for Flash {
         }
     }
 
+    fn overwrites(&self, _: usize) -> Option<usize> {
+        self.operands().position(|role| role == FlashOperand::Joined)
+    }
+
     fn build(&self, mut shader: Shader<'_>, anchor: &Anchor) -> Kernel {
         let operands: Vec<_> = self.operands().zip(&anchor.operands).collect();
         let shape = |wanted| {
@@ -44,7 +50,7 @@ impl Heavy for Flash {
             operand.map_or_else(Sizes::new, |(_, operand)| operand.view.shape.clone())
         };
         if self.pass == FlashPass::Merge {
-            return merge(shader, &operands, &shape(FlashOperand::Result));
+            return merge(shader, self, &operands, &shape(FlashOperand::Result));
         }
         let rows = shape(Problem::own_rows(self.pass));
         let batch = &rows[..rows.len() - 2];
@@ -52,9 +58,8 @@ impl Heavy for Flash {
         for (index, size) in innermost_first(batch, Size::ONE).enumerate() {
             shader.word(format!("size_{index}"), size);
         }
-        shader.name_operands(&operands, self.pass == FlashPass::KeyGradient);
         let problem = Problem::new(self.pass, shape, shader.limits, shader.group.forced);
-        stream(shader, self, &problem)
+        stream(shader, self, &problem, &operands)
     }
 }
 
@@ -67,23 +72,38 @@ fn result_names(pass: FlashPass) -> [&'static str; 2] {
     }
 }
 
-fn stream(mut shader: Shader<'_>, flash: &Flash, problem: &Problem) -> Kernel {
+fn stream(mut shader: Shader<'_>, flash: &Flash, problem: &Problem, operands: &[(FlashOperand, &Prologue)]) -> Kernel {
     let (forward, by_key) = (flash.pass == FlashPass::Forward, flash.pass == FlashPass::KeyGradient);
     shader.flag("forward", forward).flag("by_key", by_key);
     shader.flag("causal", flash.causal).flag("masked", flash.masked).flag("dropout", flash.dropout);
-    let sums = shader.name_results(flash.pass, problem.widths.map(|width| width % 4 == 0));
+    shader.flag("joined", flash.joined && by_key);
+    let sums: Vec<_> = shader.results(flash).map(|(name, _)| name).filter(|name| ["k", "v"].contains(name)).collect();
+    // Only a sum of `k` halves needs the gradients of the weights.
+    let products = if sums.contains(&"k") { &["k", "v"][..] } else { &["k"] };
+    let cooperative = Cooperative::of(&shader, problem, operands, [products.len(), sums.len()]);
+    match cooperative {
+        Some(cooperative) => cooperative.describe(&mut shader, &sums),
+        None => _ = shader.define("F", "f32"),
+    }
+    shader.name_operands(operands, by_key);
+    shader.name_results(flash, problem.widths.map(|width| width % 4 == 0));
     for (half, width) in ["k", "v"].into_iter().zip(problem.widths) {
         shader.flag(format!("{half}_whole_quads"), width % 4 == 0);
     }
-    // Only a sum of `k` halves needs the gradients of the weights.
-    let multiplies_v = sums.contains(&"k");
-    shader.define("products", if multiplies_v { "k v" } else { "k" }).define("sums", sums.join(" "));
-    shader.flag("multiplies_k", true).flag("multiplies_v", multiplies_v).flag("summarizes_v", !forward && !by_key);
+    shader.define("products", products.join(" ")).define("sums", sums.join(" "));
+    shader
+        .flag("multiplies_k", true)
+        .flag("multiplies_v", products.len() > 1)
+        .flag("summarizes_v", !forward && !by_key);
     for ((half, width), quads) in ["k", "v"].into_iter().zip(problem.widths).zip(problem.quads()) {
         shader.constant(format!("{half}_width"), width).constant(format!("{half}_quads"), quads);
     }
 
-    let (tile, (name, template)) = if sums.is_empty() {
+    let mut templates = vec![SOFTMAX, include_str!("../../../shaders/attention/job.wgsl")];
+    let (tile, (name, template)) = if let Some(cooperative) = cooperative {
+        templates.push(matrices::SOURCE);
+        (cooperative.tile(), ("attention_cooperative", include_str!("../../../shaders/attention/cooperative.wgsl")))
+    } else if sums.is_empty() {
         (SUMMARY_TILE, ("attention_summary", include_str!("../../../shaders/attention/summarize.wgsl")))
     } else {
         let (chosen, others) = problem.schedules(shader.limits);
@@ -105,16 +125,31 @@ fn stream(mut shader: Shader<'_>, flash: &Flash, problem: &Problem) -> Kernel {
     shader.constant("tile", tile);
     let columns = problem.widths.iter().sum::<usize>();
     let work = rows * columns * (problem.others * sums.len()).max(1);
-    let launch = Extent { name, workgroups: flash.parts * problem.batch * tiles, work };
-    shader.finish(&[SOFTMAX, include_str!("../../../shaders/attention/job.wgsl"), template], launch)
+    let work = cooperative.map_or(work, |cooperative| cooperative.matrices.work(work));
+    templates.push(template);
+    // It writes only its own rows of a joined result.
+    let row_bytes = |(name, value): (&str, Id)| {
+        let columns = match name {
+            "k" => problem.widths[0],
+            "v" => problem.widths[1],
+            "totals" => split::TOTALS,
+            _ => split::SUMMARY,
+        };
+        columns * shader.context.inst(value).dtype.size()
+    };
+    let bytes_written = flash.parts * rows * shader.results(flash).map(row_bytes).sum::<usize>();
+    Kernel {
+        bytes_written,
+        ..shader.finish(&templates, Extent { name, workgroups: flash.parts * problem.batch * tiles, work })
+    }
 }
 
 /// The partial results are all of a value of shape `[parts, rows, width]`, and so are their totals.
-fn merge(mut shader: Shader<'_>, operands: &[(FlashOperand, &Prologue)], shape: &[Size]) -> Kernel {
+fn merge(mut shader: Shader<'_>, flash: &Flash, operands: &[(FlashOperand, &Prologue)], shape: &[Size]) -> Kernel {
     for ((_, operand), name) in operands.iter().zip(["result", "totals"]) {
         shader.name_reader(name, operand, Touch::Read);
     }
-    shader.name_results(FlashPass::Merge, [false; 2]);
+    shader.name_results(flash, [false; 2]);
     for (name, &size) in ["parts", "part_rows", "width"].into_iter().zip(shape) {
         shader.word(name, size);
     }
@@ -175,26 +210,42 @@ impl Shader<'_> {
                     by_four
                 }
             };
-            self.name_reader(&name, operand, if by_four { Touch::ReadFour } else { Touch::Read });
+            let touch = if by_four { Touch::ReadFour } else { Touch::Read };
+            match stored_value(operand) {
+                Some(value) if halves.contains(&name) => {
+                    let read = self.raw_reader(value, touch);
+                    self.define(format!("{name}_read"), read);
+                }
+                _ => self.name_reader(&name, operand, touch),
+            }
             strided.push(name);
         }
         self.define("operands", strided.join(" ")).define("halves", halves.join(" "));
     }
 
-    /// Names the writer of each result that is wanted, and returns the halves among them.
-    fn name_results(&mut self, pass: FlashPass, whole_quads: [bool; 2]) -> Vec<&'static str> {
-        let mut sums = Vec::new();
+    /// Each result that is wanted, by its name in the templates, with the value that holds it.
+    fn results(&self, flash: &Flash) -> impl Iterator<Item = (&'static str, Id)> + use<> {
+        let mut named = Vec::new();
         for output in &self.group.outputs {
-            let Some((_, number)) = self.context.inst(output.value).result_of() else { continue };
-            let name = result_names(pass)[number];
+            let names = result_names(flash.pass);
+            match self.context.inst(output.value).result_of() {
+                Some(_) if output.base.is_some() => named.extend(names.map(|name| (name, output.value))),
+                Some((_, number)) => named.push((names[number], output.value)),
+                None => {}
+            }
+        }
+        named.into_iter()
+    }
+
+    /// Names the writer of each of those.
+    fn name_results(&mut self, flash: &Flash, whole_quads: [bool; 2]) {
+        for (name, value) in self.results(flash) {
             let half = ["k", "v"].into_iter().position(|half| half == name);
             let by_four = half.map_or(name == "summary", |half| whole_quads[half]);
-            let write = self.accessor(output.value, if by_four { Touch::WriteFour } else { Touch::Write });
+            let write = self.accessor(value, if by_four { Touch::WriteFour } else { Touch::Write });
             self.define(format!("{name}_write"), write);
             self.flag(format!("{}_{name}", if half.is_some() { "sums" } else { "stores" }), true);
-            sums.extend(half.map(|_| name));
         }
-        sums
     }
 }
 

@@ -52,6 +52,8 @@ impl Problem {
         let widest = widths[0].max(widths[1]);
         let variant = match Variant::among(Variant::ATTENTION, forced) {
             _ if widest > MAX_WIDTH => Variant::AttentionPlain,
+            // Matrices take the place of workgroup tiles when a kernel is built, since they may yet fail their trial.
+            Some(Variant::AttentionCooperative) => Variant::AttentionWorkgroupTiled,
             Some(variant) => variant,
             None if limits.needs_short_kernels => Variant::AttentionPlain,
             None if !limits.software => Variant::AttentionWorkgroupTiled,

@@ -14,8 +14,8 @@ use crate::layout::{MAX_ELEMENTS, numel};
 /// The buffers that the queries' gradient and their summaries take in one kernel, with a mask.
 const MASKED_BINDINGS: usize = 9;
 /// The columns of a query's totals, and of its summary.
-const TOTALS: usize = 2;
-const SUMMARY: usize = 4;
+pub(super) const TOTALS: usize = 2;
+pub(super) const SUMMARY: usize = 4;
 
 /// Whether it has a variant for these widths, and one binding holds each result in all the parts that it must have.
 pub(super) fn is_offered(flash: &Flash, &Proposal { operands, results, limits, forced }: &Proposal<'_>) -> bool {
@@ -32,8 +32,12 @@ pub(super) fn is_offered(flash: &Flash, &Proposal { operands, results, limits, f
         _ => FlashPass::KeyGradient,
     };
     let first = Problem::new(pass_of(0), shape, limits, forced);
+    // Partial sums couldn't lie among other results.
+    let is_whole = |pass| Problem::new(pass, shape, limits, forced).parts(*limits, false) == 1;
+    let summaries = first.batch * first.own * if flash.joined { 3 * SUMMARY } else { SUMMARY };
     first.variant != Variant::AttentionPlain
-        && (flash.pass == FlashPass::Forward || fits(first.batch * first.own * SUMMARY, DType::F32))
+        && (!flash.joined || is_whole(FlashPass::QueryGradient) && is_whole(FlashPass::KeyGradient))
+        && (flash.pass == FlashPass::Forward || fits(summaries, DType::F32))
         && results.iter().all(|result| {
             let parts = Problem::new(pass_of(result.number), shape, limits, forced).least_parts(limits);
             fits(parts * numel(&result.shape), if parts > 1 { DType::F32 } else { result.dtype })
@@ -88,9 +92,19 @@ pub(super) fn backward(flash: &Flash, call: &Inst, results: Vec<Inst>, program: 
         query_pass
     };
     let Some(rows) = view_of(FlashOperand::QueryRows, flash, call) else { return Vec::new() };
-    let summary = Inst::leaf(Op::Result(1), smallvec![rows.numel(), SUMMARY.into()], DType::F32);
+    let summary = Inst::leaf(
+        Op::Result(1),
+        smallvec![rows.numel() * if flash.joined { 3 } else { 1 }, SUMMARY.into()],
+        DType::F32,
+    );
     let summary = program.push(program.result(summarizing.id, summary));
     operands.push((FlashOperand::Summary, Source::Read(summary, with_columns(rows, SUMMARY))));
+    if let (true, [whole]) = (flash.joined, &results[..]) {
+        let started = query_pass.push_total(0, Inst { live: false, ..whole.clone() }, program);
+        operands.push((FlashOperand::Joined, program.whole(started)));
+        let key_pass = Pass::push(Flash { pass: FlashPass::KeyGradient, ..*flash }, &operands, call, program);
+        return vec![key_pass.push_total(0, whole.clone(), program)];
+    }
 
     // The results come in order, so the parts of the queries' gradient are summed and freed before the keys' are made.
     let mut key_pass = None;
@@ -117,7 +131,8 @@ impl Pass {
     fn push(flash: Flash, operands: &[(FlashOperand, Source)], like: &Inst, program: &mut Rewriter<'_>) -> Pass {
         let source = |role| operands.iter().find(|(own, _)| *own == role).map(|(_, source)| source.clone());
         let call = Inst { sources: flash.operands().filter_map(source).collect(), ..like.clone() };
-        let parts = problem(&flash, &call, program).parts(*program.limits, false);
+        let parts =
+            if flash.joined { Size::ONE } else { problem(&flash, &call, program).parts(*program.limits, false) };
         Pass { id: program.push(Inst { op: Op::Flash(Flash { parts, ..flash }), ..call }), parts }
     }
 

@@ -26,7 +26,8 @@ impl Problem {
                 Problem { batch: groups.into(), rows: a[0] / groups, columns: pixels(result), depth: taps(a) }
             }
             ConvPass::WeightGradient => {
-                Problem { batch: groups.into(), rows: result[0] / groups, columns: taps(result), depth: pixels(a) }
+                let columns = b[1] / groups * result[2] * result[3];
+                Problem { batch: groups.into(), rows: result[0] / groups, columns, depth: pixels(a) }
             }
             ConvPass::InputGradient => {
                 let cells = [0, 1].map(|axis| result[2 + axis].div_ceil(window.stride[axis]));
@@ -107,10 +108,6 @@ impl Side {
     pub fn by_four(&self) -> Option<Along> {
         self.quads.then_some(self.fastest)
     }
-
-    fn scattered(fastest: Along) -> Side {
-        Side { fastest, quads: false }
-    }
 }
 
 fn stride(shader: &mut Shader<'_>, name: String, stride: Size) {
@@ -161,37 +158,62 @@ fn conv(
             stride(shader, format!("{side}_{name}"), step);
         }
     }
-    // Whether the dimensions of `a` from `first` form whole, aligned quads.
-    let runs = |first: usize| {
-        let aligned = a.aligned && a.strides[..first].iter().all(|stride| stride.is_multiple_of(4));
-        Side {
-            fastest: Along::Depth,
-            quads: aligned && matches!(coalesce(a.dims().skip(first))[..], [(n, step)] if step == 1 && n % 4 == 0),
-        }
+    let (channels, channels_last) = (b.shape[1] / groups, has_channel_quads(b, 1, groups));
+    // Such a convolution is a plain product, of the weights and each image.
+    let pointwise = window.kernel == [1, 1] && window.stride == [1, 1] && window.padding == [0, 0];
+    let has_digits = pass == ConvPass::WeightGradient || channels_last || window.kernel != [1, 1];
+    shader.size("channels", channels).flag("channels_last", channels_last).flag("has_digits", has_digits);
+    // `b`, given the direction in which its pixels lie, and that of its channels.
+    let image = |pixels: Along, channels: Along| match channels_last {
+        true => Side { fastest: channels, quads: true },
+        false => Side { fastest: pixels, quads: pointwise && ends_in_quads(b, 2) },
     };
+    let along_depth = |quads: bool| Side { fastest: Along::Depth, quads };
     let (source, sides, result_run) = match pass {
         ConvPass::Forward => {
             let source = include_str!("../../../shaders/forms/conv_forward.wgsl");
-            (source, [runs(1), Side::scattered(Along::Outer)], result[2] * result[3])
+            let weights = along_depth(if channels_last { has_channel_quads(a, 1, 1) } else { ends_in_quads(a, 1) });
+            (source, [weights, image(Along::Outer, Along::Depth)], result[2] * result[3])
         }
         ConvPass::WeightGradient => {
             let source = include_str!("../../../shaders/forms/conv_weight_gradient.wgsl");
-            (source, [runs(2), Side::scattered(Along::Depth)], count(&weight[1..]))
+            let sides = [along_depth(ends_in_quads(a, 2)), image(Along::Depth, Along::Outer)];
+            (source, sides, if channels_last { Size::ONE } else { count(&weight[1..]) })
         }
         ConvPass::InputGradient => {
             let strided = window.stride != [1, 1];
-            shader.flag("strided", strided);
+            shader.flag("strided", strided).flag("pointwise", pointwise);
             shader.constant("step_y", tap_step(window, 0)).constant("step_x", tap_step(window, 1));
-            shader
-                .size("cells_y", input[2].div_ceil(window.stride[0]))
-                .size("cells_x", input[3].div_ceil(window.stride[1]));
+            shader.size("cells_y", input[2].div_ceil(window.stride[0]));
+            shader.size("cells_x", input[3].div_ceil(window.stride[1]));
             let source = include_str!("../../../shaders/forms/conv_input_gradient.wgsl");
+            let weights = if has_channel_quads(a, 1, 1) {
+                Side { fastest: Along::Outer, quads: true }
+            } else {
+                along_depth(channels_last && has_channel_quads(a, 0, groups))
+            };
             (
                 source,
-                [Side::scattered(Along::Depth), Side::scattered(Along::Outer)],
+                [weights, image(Along::Outer, Along::Depth)],
                 if strided { Size::ONE } else { input[2] * input[3] },
             )
         }
     };
     Presented { source, sides, result_run, one_depth: pass != ConvPass::InputGradient || window.stride == [1, 1] }
+}
+
+/// Whether the dimensions of a view from `first` on form whole, aligned quads.
+fn ends_in_quads(view: &View, first: usize) -> bool {
+    view.aligned
+        && view.strides[..first].iter().all(|stride| stride.is_multiple_of(4))
+        && matches!(coalesce(view.dims().skip(first))[..], [(len, step)] if step == 1 && len % 4 == 0)
+}
+
+/// Whether dimension `dim` of a view holds channels, of which each of `groups` has whole, aligned quads.
+pub(super) fn has_channel_quads(view: &View, dim: usize, groups: usize) -> bool {
+    let is_aligned = |(other, stride): (usize, &Size)| other == dim || stride.is_multiple_of(4);
+    view.strides[dim] == 1
+        && view.shape[dim].is_multiple_of(4 * groups)
+        && view.aligned
+        && view.strides.iter().enumerate().all(is_aligned)
 }

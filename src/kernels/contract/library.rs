@@ -1,38 +1,107 @@
-//! A matrix product by the device's library, as one more candidate for a group.
+//! A matrix product by the device's library.
 //!
-//! A library fuses nothing, so the group becomes stages: an elementwise kernel for each operand that has a
-//! prologue, the product, and an elementwise kernel for the epilogue. They meet in temporary buffers.
+//! A library fuses only a bias, so the group becomes stages: an elementwise kernel for each operand that has a prologue, the
+//! product, and an elementwise kernel for the rest of the epilogue. They meet in temporary buffers.
 
 use smallvec::{SmallVec, smallvec};
 
-use crate::backend::{Library, Matrices, Product};
+use super::rule::Circumstances;
+use super::vector::MOST_VECTORS;
+use crate::backend::{Matrices, Product};
 use crate::dtype::DType;
-use crate::graph::{Contract, Form, Id, Inst, Op, Size, View, coalesce, count};
+use crate::graph::{Form, Id, Inst, Op, Primitive, Size, View, coalesce, count};
 use crate::kernels::shader::Shader;
-use crate::kernels::{Access, Anchor, Argument, Context, Expr, Group, Kernel, Offset, Options, Output, Prologue};
-use crate::kernels::{Routine, Stage, Step, Variant, elementwise};
+use crate::kernels::{Access, Argument, Context, Expr, Feature, Group, Kernel, Offset, Options, Output, Prologue};
+use crate::kernels::{Routine, Stage, Step, Term, Variant, elementwise};
 
-/// Adds the library's candidate to those of `own`, where it has one, and returns the kernel that is asked for.
-pub(super) fn offer(mut own: Kernel, group: &Group, context: Context<'_>) -> Kernel {
-    let Some(job) = context.options.limits.library.and_then(|library| LibraryGroup::of(group, library)) else {
-        return own;
-    };
-    if job.library.always || context.options.candidate == own.candidates {
-        return Kernel { work: own.work, ..job.build(context) };
-    }
-    own.candidates += 1;
-    own
+/// With fewer multiplications a product's time is that of its launches, and our kernel needs only one.
+const LEAST_WORK: usize = 1 << 24;
+
+/// The product of `a` and `b`, if the rule gives it to the library.
+pub(super) fn product([a, b]: [&View; 2], given: &Circumstances) -> Option<Product<Size>> {
+    let (library, dtype) = (given.limits.library.filter(|_| given.form == Form::Matmul)?, given.dtype);
+    let ((batch, &[rows, depth]), columns) = (a.shape.split_last_chunk()?, *b.shape.last()?);
+    let is_large = || rows.min(columns) > MOST_VECTORS && count(&a.shape) * columns >= LEAST_WORK;
+    let suits = matches!((dtype, library.has_bf16), (DType::F32 | DType::F16, _) | (DType::BF16, true))
+        && Variant::among(Variant::MATMUL, given.forced).is_none()
+        && (library.always || is_large());
+    let (a, b) = if suits { (matrices(a)?, matrices(b)?) } else { return None };
+    Some(Product { batch: count(batch), rows, columns, depth, a, b, dtype, has_bias: false })
 }
 
-/// A group that the library can run.
-struct LibraryGroup<'a> {
-    group: &'a Group,
-    operands: &'a [Prologue],
-    library: Library,
-    product: Product<Size>,
-    /// The partial sums that the group gives, and the depth of each but the last.
-    parts: Size,
-    part_depth: Size,
+/// The kernel of a group whose anchor is `product`, unless the library can't reach an operand.
+pub(super) fn build(
+    group: &Group,
+    operands: &[Prologue],
+    mut product: Product<Size>,
+    context: Context<'_>,
+) -> Option<Kernel> {
+    // How much of a prologue's value lies behind an offset is known only at run time.
+    if operands.iter().any(|operand| operand.stored().is_none() && operand.view.offset.is_some()) {
+        return None;
+    }
+    let mut builder = Builder::new(context);
+    let anchor = group.body.steps().iter().position(|(step, _)| *step == Step::Anchor)?;
+    let mut buffers = vec![builder.operand(&operands[0]), builder.operand(&operands[1])];
+    let biased = biased(group, anchor, &product);
+    let (computed, bias) =
+        (biased.as_ref().map_or(anchor, |(sum, _)| *sum), biased.map(|(_, bias)| builder.operand(&bias)));
+
+    // The library may write a result itself, if nothing is still to read what its buffer holds.
+    let is_direct = |output: &&Output| {
+        let is_overwritten = |(id, _): (Id, _)| context.buffer(id) == context.buffer(output.value);
+        output.term == computed && output.base.is_none() && !group.reads().any(is_overwritten)
+    };
+    let direct = group.outputs.iter().find(is_direct).map(|output| output.value);
+    let result = direct.unwrap_or_else(|| builder.temporary(group.len, product.dtype));
+    buffers.extend([context.buffer(result)].into_iter().chain(bias));
+    product.has_bias = bias.is_some();
+    let arguments = operands.iter().map(|operand| Argument::Offset(Offset::of(&operand.view))).collect();
+    builder.call(product, buffers, arguments);
+    let rest = epilogue(group, computed, result);
+    if !rest.outputs.is_empty() {
+        builder.elementwise(rest);
+    }
+    Some(builder.finish(product.batch * product.rows * product.columns * product.depth))
+}
+
+/// If all that is done with the product is to add a number to each column: the term of that sum, and those numbers.
+fn biased(group: &Group, anchor: Term, product: &Product<Size>) -> Option<(Term, Prologue)> {
+    let steps = group.body.steps();
+    let mut users = (0..steps.len()).filter(|&term| steps[term].0.arguments().contains(&anchor));
+    let (Some(sum), None) = (users.next(), users.next()) else { return None };
+    let &(Step::Apply(Primitive::Add, ref addends), dtype) = &steps[sum] else { return None };
+    let bias = *addends.iter().find(|&&term| term != anchor)?;
+    // Autocast gives a bias a cast.
+    let loaded = if let Step::Cast(term) = steps[bias].0 { term } else { bias };
+    let (Step::Load(value, access), stored_as) = &steps[loaded] else { return None };
+    let (shape, strides) = (smallvec![product.rows, product.columns], smallvec![Size::ZERO, Size::ONE]);
+    let suits = [dtype, steps[bias].1] == [product.dtype; 2]
+        && group.outputs.iter().all(|output| output.term != anchor)
+        && product.batch == 1
+        && product.rows.min(product.columns).min(product.depth) > 1
+        && *access == Access::of(&View { shape, strides, offset: None, aligned: true });
+    let mut expr = Expr::default();
+    let term = expr.push(Step::Load(*value, Access::default()), *stored_as);
+    if loaded != bias {
+        expr.push(Step::Cast(term), dtype);
+    }
+    suits.then(|| (sum, Prologue { view: View::dense(&[product.columns]), expr }))
+}
+
+/// What is left of the group's body, once its term `computed` can be read from `result`.
+fn epilogue(group: &Group, computed: Term, result: Id) -> Group {
+    let outputs: Vec<&Output> = group.outputs.iter().filter(|output| output.value != result).collect();
+    let needed = group.body.needed(outputs.iter().map(|output| output.term), |term| term == computed);
+    let (mut body, mut places) = (Expr::default(), 0..);
+    let add = |body: &mut Expr, step, dtype| match places.next()? {
+        term if term == computed => Some(body.push(Step::Load(result, Access::default()), dtype)),
+        term if needed[term] => Some(body.push(step, dtype)),
+        _ => Some(0),
+    };
+    let terms = body.absorb_with(&group.body, &Access::default(), add).unwrap_or_default();
+    let outputs = outputs.into_iter().map(|output| Output { term: terms[output.term], ..output.clone() }).collect();
+    Group { len: group.len, anchor: None, body, outputs, folds: vec![], forced: group.forced }
 }
 
 /// The stages so far. Until they are finished, they name their buffers by id.
@@ -41,93 +110,25 @@ struct Builder<'a> {
     temporaries: Vec<Inst>,
     stages: SmallVec<[Stage; 1]>,
     written: Vec<Id>,
+    relies_on: Vec<Feature>,
     bytes_read: Size,
     bytes_written: Size,
 }
 
-impl<'a> LibraryGroup<'a> {
-    fn of(group: &'a Group, library: Library) -> Option<LibraryGroup<'a>> {
-        let Anchor { op: Op::Contract(Contract { form: Form::Matmul, parts }), operands, .. } =
-            group.anchor.as_ref()?
-        else {
-            return None;
-        };
-        let (a, b, dtype) = (&operands[0].view, &operands[1].view, operands[0].dtype());
-        let (batch, &[rows, depth]) = a.shape.split_last_chunk()?;
-        let part_depth = super::part_depth(depth, *parts).min(depth);
-        // How much of a prologue's value lies behind an offset is known only at run time.
-        let is_reachable = |operand: &Prologue| stored(&operand.expr).is_some() || operand.view.offset.is_none();
-        let suits = matches!((dtype, library.has_bf16), (DType::F32 | DType::F16, _) | (DType::BF16, true))
-            && operands[1].dtype() == dtype
-            && (*parts - 1) * part_depth < depth
-            && operands.iter().all(is_reachable)
-            && Variant::among(Variant::MATMUL, group.forced).is_none();
-        let (batch, columns, a, b) = (count(batch), *b.shape.last()?, matrices(a)?, matrices(b)?);
-        let product = Product { batch, rows, columns, depth, a, b, operands: dtype, result: DType::F32 };
-        suits.then_some(LibraryGroup { group, operands, library, product, parts: *parts, part_depth })
+impl<'a> Builder<'a> {
+    fn new(context: Context<'a>) -> Self {
+        let (temporaries, stages, written, relies_on) = Default::default();
+        Builder { context, temporaries, stages, written, relies_on, bytes_read: Size::ZERO, bytes_written: Size::ZERO }
     }
 
-    fn build(mut self, context: Context<'_>) -> Kernel {
-        let (bytes_read, bytes_written) = (Size::ZERO, Size::ZERO);
-        let mut builder =
-            Builder { context, temporaries: vec![], stages: smallvec![], written: vec![], bytes_read, bytes_written };
-        let [a, b] = [0, 1].map(|side| builder.operand(&self.operands[side]));
-        let (group, dtype) = (self.group, dtype_of(&self.group.body));
-        match (group.body.steps(), &group.outputs[..]) {
-            ([(Step::Anchor, _)], [Output { value, access, base: None, .. }]) if access.is_identity() => {
-                self.product.result = dtype;
-                self.add_calls([a, b, context.buffer(*value)], &mut builder);
-            }
-            _ => {
-                let sums = builder.temporary(group.len, DType::F32);
-                self.add_calls([a, b, sums], &mut builder);
-                builder.elementwise(epilogue(group, sums));
-            }
-        }
-        builder.finish(self.tolerance())
+    fn call(&mut self, product: Product<Size>, buffers: Vec<Id>, arguments: Vec<Argument>) {
+        let Product { batch, rows, columns, depth, dtype, .. } = product;
+        self.bytes_read = self.bytes_read + batch * (rows + columns) * depth * dtype.size();
+        self.bytes_written = self.bytes_written + batch * rows * columns * dtype.size();
+        self.written.push(buffers[2]);
+        self.stages.push(Stage { routine: Routine::Library(product), buffers, arguments });
     }
 
-    /// One call for each partial sum, or where there is no batch, one for all that are of full depth.
-    fn add_calls(&self, buffers: [Id; 3], builder: &mut Builder<'_>) {
-        let Product { batch, rows, columns, depth, a, b, operands, result } = self.product;
-        let along_depth =
-            [if a.transposed { a.pitch } else { Size::ONE }, if b.transposed { Size::ONE } else { b.pitch }];
-        let [a_step, b_step] = along_depth.map(|stride| stride * self.part_depth);
-        let together = if batch == 1 { (depth / self.part_depth).fixed() } else { 1 };
-        for part in [0].into_iter().chain(together..self.parts.fixed()) {
-            let mut product = Product { depth: self.part_depth.min(depth - self.part_depth * part), ..self.product };
-            if part == 0 && together > 1 {
-                (product.batch, product.a.stride, product.b.stride) = (together.into(), a_step, b_step);
-            }
-            let start = |side: usize, step: Size| Argument::Past(Offset::of(&self.operands[side].view), step * part);
-            let arguments = vec![start(0, a_step), start(1, b_step), Argument::Number(batch * rows * columns * part)];
-            builder.stages.push(Stage { routine: Routine::Library(product), buffers: buffers.into(), arguments });
-            builder.bytes_read =
-                builder.bytes_read + product.batch * (rows + columns) * product.depth * operands.size();
-            builder.bytes_written = builder.bytes_written + product.batch * rows * columns * result.size();
-        }
-        builder.written.push(buffers[2]);
-    }
-
-    /// For operands near one: sums in another order, operands that are rounded once more, and a last place of a half.
-    fn tolerance(&self) -> f32 {
-        let last_place = |dtype| match dtype {
-            DType::F16 => 2f32.powi(-10),
-            DType::BF16 => 2f32.powi(-7),
-            _ => 0.0,
-        };
-        let (depth, dtype) = (self.part_depth.sample() as f32, self.product.operands);
-        let rounding = match dtype {
-            DType::F32 => 2f32.powi(-self.library.mantissa),
-            _ if self.operands.iter().all(|operand| stored(&operand.expr).is_some()) => 0.0,
-            _ => last_place(dtype),
-        };
-        let results = self.group.body.steps().iter().map(|step| last_place(step.1)).fold(0.0, f32::max);
-        1e-5 + 1e-6 * depth + 3.0 * rounding * depth.sqrt() + results
-    }
-}
-
-impl Builder<'_> {
     fn temporary(&mut self, len: Size, dtype: DType) -> Id {
         self.temporaries.push(Inst::leaf(Op::Empty, smallvec![len], dtype));
         self.context.program.insts.len() + self.temporaries.len() - 1
@@ -138,24 +139,25 @@ impl Builder<'_> {
         let context = Context { temporaries: &self.temporaries, options, ..self.context };
         let kernel = elementwise::build(Shader::new(&[group], context));
         self.written.extend(kernel.written());
+        self.relies_on.extend(&kernel.relies_on);
         self.bytes_read = self.bytes_read + kernel.bytes_read;
         self.bytes_written = self.bytes_written + kernel.bytes_written;
         self.stages.extend(kernel.stages.into_iter().map(|stage| Stage { buffers: kernel.buffers.clone(), ..stage }));
     }
 
     /// The buffer in which the library finds an operand.
-    fn operand(&mut self, Prologue { view, expr }: &Prologue) -> Id {
-        if let Some(value) = stored(expr) {
+    fn operand(&mut self, operand @ Prologue { view, expr }: &Prologue) -> Id {
+        if let Some(value) = operand.stored() {
             return self.context.buffer(value);
         }
         let len = view.dims().map(|(size, stride)| (size - 1) * stride.abs()).sum::<Size>() + 1;
-        let value = self.temporary(len, dtype_of(expr));
+        let value = self.temporary(len, operand.dtype());
         let outputs = vec![Output { value, term: expr.result, ..Output::default() }];
         self.elementwise(Group { len, anchor: None, body: expr.clone(), outputs, folds: vec![], forced: 0 });
         value
     }
 
-    fn finish(mut self, tolerance: f32) -> Kernel {
+    fn finish(mut self, work: Size) -> Kernel {
         let (first_temporary, mut buffers) = (self.context.program.insts.len(), Vec::new());
         for &buffer in self.stages.iter().flat_map(|stage| &stage.buffers) {
             if buffer < first_temporary && !buffers.contains(&buffer) {
@@ -172,25 +174,12 @@ impl Builder<'_> {
             buffers,
             stages: self.stages,
             temporaries: self.temporaries.iter().map(Inst::bytes).collect(),
-            work: Size::ZERO,
+            work,
             bytes_read: self.bytes_read,
             bytes_written: self.bytes_written,
-            relies_on: None,
+            relies_on: self.relies_on,
             candidates: 1,
-            tolerance,
         }
-    }
-}
-
-fn dtype_of(expr: &Expr) -> DType {
-    expr.steps()[expr.result].1
-}
-
-/// The value that an operand is, if it has no prologue.
-fn stored(expr: &Expr) -> Option<Id> {
-    match expr.steps() {
-        [(Step::Load(value, access), _)] if access.is_identity() => Some(*value),
-        _ => None,
     }
 }
 
@@ -208,16 +197,4 @@ fn matrices(view: &View) -> Option<Matrices<Size>> {
         let pitch = if view.shape[across] == 1 { run } else { view.strides[across] };
         ((run == 1 || view.strides[within] == 1) && pitch >= run).then_some(Matrices { transposed, pitch, stride })
     })
-}
-
-/// The group's body, with the product read from `sums`.
-fn epilogue(group: &Group, sums: Id) -> Group {
-    let mut body = Expr::default();
-    let read = |body: &mut Expr, step, dtype| match step {
-        Step::Anchor => Some(body.push(Step::Load(sums, Access::default()), dtype)),
-        step => Some(body.push(step, dtype)),
-    };
-    let terms = body.absorb_with(&group.body, &Access::default(), read).unwrap_or_default();
-    let outputs = group.outputs.iter().map(|output| Output { term: terms[output.term], ..output.clone() }).collect();
-    Group { len: group.len, anchor: None, body, outputs, folds: vec![], forced: group.forced }
 }

@@ -9,6 +9,7 @@
 //! candidate is built. Where sizes come at run time, choices change at few of them, since each change is a new
 //! pipeline.
 
+mod channels_last;
 mod cooperative;
 mod depthwise;
 mod form;
@@ -19,20 +20,25 @@ mod vector;
 mod workgroup;
 
 use self::form::{Along, Problem};
-use self::rule::Schedule;
+use self::rule::{Circumstances, Schedule};
 use super::hooks::Width;
 use super::shader::{Extent, Shader, wgsl_type};
-use super::{Anchor, Heavy, Kernel, Output, Rewriter};
-use crate::dtype::DType;
+use super::{Anchor, Heavy, Kernel, Rewriter};
 use crate::graph::{Contract, ConvPass, Form, Id, Inst, Op, Size, count};
 
 /// The templates' names for the two operands.
 const SIDES: [&str; 2] = ["a", "b"];
 
 impl Heavy for Contract {
-    fn split(&self, inst: Inst, program: &mut Rewriter<'_>) -> Id {
+    fn split(&self, mut inst: Inst, program: &mut Rewriter<'_>) -> Id {
+        let given = Circumstances { form: self.form, dtype: inst.dtype, limits: *program.limits, forced: inst.forced };
+        channels_last::rearrange(&mut inst, &given, program);
         let [Some(a), Some(b)] = [0, 1].map(|side| inst.sources[side].view()) else { return program.push(inst) };
-        let parts = rule::parts(self.form, [&a.shape, &b.shape, &inst.shape], *program.limits, inst.forced);
+        // A library splits long sums by itself.
+        let parts = match library::product([a, b], &given) {
+            Some(_) => Size::ONE,
+            None => rule::parts([&a.shape, &b.shape, &inst.shape], given),
+        };
         if parts == 1 {
             return program.push(inst);
         }
@@ -62,8 +68,12 @@ impl Heavy for Contract {
     }
 
     fn build(&self, shader: Shader<'_>, anchor: &Anchor) -> Kernel {
-        let (group, context) = (shader.group, shader.context);
-        library::offer(build(shader, anchor, self), group, context)
+        let (group, operands) = (shader.group, &anchor.operands);
+        let given =
+            Circumstances { form: self.form, dtype: operands[0].dtype(), limits: *shader.limits, forced: group.forced };
+        let product = library::product([&operands[0].view, &operands[1].view], &given).filter(|_| self.parts == 1);
+        let by_library = product.and_then(|product| library::build(group, operands, product, shader.context));
+        by_library.unwrap_or_else(|| build(shader, anchor, self.parts, &given))
     }
 
     fn takes_any_integers(&self) -> bool {
@@ -84,37 +94,38 @@ struct Scheduled {
     four_columns: bool,
 }
 
-fn build(mut shader: Shader<'_>, anchor: &Anchor, &Contract { form, parts }: &Contract) -> Kernel {
+fn build(mut shader: Shader<'_>, anchor: &Anchor, parts: Size, given: &Circumstances) -> Kernel {
+    let Circumstances { form, dtype, limits, .. } = *given;
     let operands = [&anchor.operands[0].view, &anchor.operands[1].view];
     let result = &anchor.shape[usize::from(parts > 1)..];
     let problem = Problem::new(&form, &operands[0].shape, &operands[1].shape, result);
-    let (dtype, limits, forced) = (anchor.operands[0].dtype(), shader.limits, shader.group.forced);
-    shader.stays_in_bounds().define("T", wgsl_type(dtype));
+    shader.stays_in_bounds().define("T", wgsl_type(dtype)).define("F", wgsl_type(dtype));
     shader.define("add_product", if dtype.is_float() { "fma" } else { "add_product" });
     shader.size_or_one("parts", parts).size("results", count(result));
 
     let presented = form::present(&mut shader, &form, operands, result);
     let (sides, can_store_quads) =
         (&presented.sides, presented.result_run.is_multiple_of(4) && shader.can_store_four());
-    // A single element of a packed dtype is stored atomically.
-    let is_packed = |output: &Output| shader.context.inst(output.value).dtype.size() < 4;
-    let suits_matrices = dtype == DType::F16
-        && (limits.matrices_allow_atomics || can_store_quads || !shader.group.outputs.iter().any(is_packed));
-    let scheduled = match rule::schedule(&problem, &form, &operands[0].shape, result, limits, forced) {
-        Schedule::Depthwise(direct) => return direct.build(shader, parts, problem.work()),
+    let schedule = rule::schedule(&problem, &operands[0].shape, result, given);
+    let on_matrices = matches!(schedule, Schedule::Cooperative(_))
+        && (limits.matrices.allow_atomics || can_store_quads || !shader.stores_atomically());
+    let mut work = problem.work();
+    let scheduled = match schedule {
+        Schedule::Depthwise(direct) => return direct.build(shader, parts, work),
         Schedule::Plain => plain(&mut shader),
         Schedule::Vector => vector::schedule(&mut shader, &problem, sides),
         Schedule::Register => register::schedule(&mut shader, &problem, &presented, parts),
-        Schedule::Workgroup => (suits_matrices && rule::cooperates(&form, limits, forced))
-            .then(|| cooperative::schedule(&mut shader, &problem, sides))
-            .flatten()
-            .unwrap_or_else(|| workgroup::schedule(&mut shader, &problem, sides)),
+        Schedule::Cooperative(matrices) if on_matrices => {
+            work = matrices.work(work);
+            cooperative::schedule(&mut shader, &problem, &presented, parts, &matrices)
+        }
+        Schedule::Workgroup | Schedule::Cooperative(_) => workgroup::schedule(&mut shader, &problem, sides),
     };
 
     let Scheduled { name, tile, .. } = scheduled;
     shader.flag("floats", dtype.is_float());
     shader.size_or_one("batch", problem.batch).size("depth", problem.depth);
-    shader.size("part_depth", part_depth(problem.depth, parts));
+    shader.size("part_depth", problem.depth.div_ceil(parts).next_multiple_of(32));
     for (index, side) in SIDES.into_iter().enumerate() {
         let (count, quads) = (problem.counts()[index], scheduled.quads[index]);
         shader.size(format!("{side}_count"), count).constant(format!("{side}_tile"), tile[index]);
@@ -122,19 +133,16 @@ fn build(mut shader: Shader<'_>, anchor: &Anchor, &Contract { form, parts }: &Co
         shader.flag(format!("{side}_quads"), quads.is_some());
         shader.flag(format!("{side}_quads_outer"), quads == Some(Along::Outer));
         shader.flag(format!("{side}_quads_depth"), quads == Some(Along::Depth));
-        shader.load_hook(index, if quads.is_some() { Width::Four } else { Width::One });
+        let width = if quads.is_some() { Width::Four } else { Width::One };
+        let read = shader.raw_load_hook(index, &anchor.operands[index], width, on_matrices);
+        shader.define(format!("{side}_read"), read);
     }
     let store_quads = scheduled.four_columns && can_store_quads;
     shader.flag("store_quads", store_quads).store_hook(if store_quads { Width::Four } else { Width::One });
 
     let workgroups = (parts * problem.tiles(tile)).div_ceil(scheduled.jobs_per_workgroup);
     let sources = [&[include_str!("../../../shaders/contract.wgsl"), presented.source], scheduled.sources].concat();
-    shader.finish(&sources, Extent { name, workgroups, work: problem.work() })
-}
-
-/// The depth of each partial sum but the last.
-fn part_depth(depth: Size, parts: Size) -> Size {
-    depth.div_ceil(parts).next_multiple_of(32)
+    shader.finish(&sources, Extent { name, workgroups, work })
 }
 
 fn plain(shader: &mut Shader<'_>) -> Scheduled {

@@ -1,4 +1,4 @@
-//! The workgroup-tiled schedule, for GPUs: the shapes of its tiles, and how operands are staged.
+//! The workgroup-tiled schedule, for GPUs: the shapes of its tiles.
 
 use super::form::{Along, Problem, Side};
 use super::{SIDES, Scheduled};
@@ -58,7 +58,7 @@ impl Tiling {
 }
 
 /// Whether there is work for enough of the largest tiles, counting the parts into which a long sum is split.
-pub(super) fn is_large(problem: &Problem) -> bool {
+fn is_large(problem: &Problem) -> bool {
     let (tiles, parts) = (problem.tiles([128, 128]), (problem.depth / 1024).min(8));
     problem.rows.min(problem.columns) >= 96 && tiles * if parts >= 4 { parts } else { Size::ONE } >= ENOUGH_TILES
 }
@@ -92,9 +92,11 @@ pub(super) fn schedule(shader: &mut Shader<'_>, problem: &Problem, sides: &[Side
     };
     let shape = shader.candidate(chosen, shapes.iter().chain(neighbours).copied().filter(fits));
 
-    stage(shader, shape.tile, shape.slab, shape.workgroup(), sides);
+    shader.constant("workgroup", shape.workgroup()).constant("slab", shape.slab);
     shader.constant("memory", shape.memory(sides)).constant("slices", shape.slices).flag("sliced", shape.slices > 1);
     for (index, name) in SIDES.into_iter().enumerate() {
+        shader.flag(format!("{name}_depth_fastest"), sides[index].fastest == Along::Depth);
+        shader.constant(format!("{name}_rounds"), (shape.tile[index] * shape.slab / 4).div_ceil(shape.workgroup()));
         shader.constant(format!("{name}_slab_quads"), shape.slab_quads(index, &sides[index]));
         shader.constant(format!("{name}_threads"), shape.threads()[index]);
         shader.constant(format!("{name}_patch"), shape.patch[index]);
@@ -110,14 +112,5 @@ pub(super) fn schedule(shader: &mut Shader<'_>, problem: &Problem, sides: &[Side
         jobs_per_workgroup: 1,
         quads: sides.each_ref().map(Side::by_four),
         four_columns: true,
-    }
-}
-
-/// Gives `staging.wgsl` its names.
-pub(super) fn stage(shader: &mut Shader<'_>, tile: [usize; 2], slab: usize, workgroup: usize, sides: &[Side; 2]) {
-    shader.constant("workgroup", workgroup).constant("slab", slab);
-    for (index, name) in SIDES.into_iter().enumerate() {
-        shader.flag(format!("{name}_depth_fastest"), sides[index].fastest == Along::Depth);
-        shader.constant(format!("{name}_rounds"), (tile[index] * slab / 4).div_ceil(workgroup));
     }
 }

@@ -6,7 +6,7 @@ use super::Attention;
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::graph::{CheckSet, Flash, FlashOperand, FlashPass, Op, Operand, ResultSpec, Size};
-use crate::layout::{Layout, Shape, numel};
+use crate::layout::{Layout, Shape, are_parts_of, numel};
 use crate::ops::dropout::survivor_scale;
 use crate::tensor::Tensor;
 
@@ -40,7 +40,8 @@ impl Attention {
         }
         let rows = self.rows(self.scores.len() - 2, self.order.clone());
         let parts = [rows.part(0, self.widths[1], inputs[0].dtype()), rows.part(1, 2, DType::F32)];
-        let results = self.call(FlashPass::Forward, &named(inputs), [&rows, &rows], &parts)?;
+        let results =
+            self.call(FlashPass::Forward, &named(inputs), [rows.positions(), rows.positions()], false, &parts)?;
         Ok(results.and_then(|results| results.try_into().ok()))
     }
 
@@ -58,6 +59,11 @@ impl Attention {
             (FlashOperand::Result, &result),
             (FlashOperand::Totals, &totals),
         ]);
+        if wanted[..3] == [true; 3]
+            && let Some(gradients) = self.joined_gradients(&tensors)?
+        {
+            return Ok(Some(gradients));
+        }
         // A gradient that is laid out as its input is reaches a base of that input without a transposing copy.
         let batch_rank = self.scores.len() - 2;
         let [queries, keys] = [0, 1].map(|index| self.rows(batch_rank + index, self.order_like(inputs[index])));
@@ -69,7 +75,9 @@ impl Attention {
             rows[index].part(index, columns, if is_whole { input.dtype() } else { DType::F32 })
         };
         let parts: Vec<ResultSpec> = (0..3).filter(|&index| wanted[index]).map(part).collect();
-        let Some(results) = self.call(FlashPass::Backward, &tensors, [&queries, &keys], &parts)? else {
+        let Some(results) =
+            self.call(FlashPass::Backward, &tensors, [queries.positions(), keys.positions()], false, &parts)?
+        else {
             return Ok(None);
         };
         let mut gradients = vec![None; 3];
@@ -77,6 +85,28 @@ impl Attention {
             gradients[number] = Some(self.sum_heads(result.unpermute(&rows[number].order)?, inputs[number])?);
         }
         Ok(Some(gradients))
+    }
+
+    /// If the queries, keys and values are the three parts of one projection, their gradients as the same parts of one tensor.
+    fn joined_gradients(&self, tensors: &[(FlashOperand, &Tensor)]) -> Result<Option<Vec<Option<Tensor>>>> {
+        let inputs @ [query, ..] = [0, 1, 2].map(|index| tensors[index].1);
+        let (layouts, len, width) = (inputs.map(Tensor::layout), query.value().len(), self.widths[0]);
+        let last = query.ndim() - 1;
+        // Rows of neighbours that fill a dense tensor all start at multiples of their width.
+        let is_joined = inputs.iter().all(|input| input.shares_storage(query))
+            && are_parts_of(len, &layouts)
+            && query.strides()[last] == 1;
+        if !is_joined {
+            return Ok(None);
+        }
+        let rows = [0, 1].map(|index| {
+            let mut rows = layouts[index].clone().slice(last, 0, 1, 1);
+            rows.strides.iter_mut().for_each(|stride| *stride /= width as isize);
+            Layout { offset: rows.offset / width, ..rows }
+        });
+        let whole = ResultSpec { number: 0, shape: smallvec![len], dtype: query.dtype() };
+        let Some(results) = self.call(FlashPass::Backward, tensors, rows, true, &[whole])? else { return Ok(None) };
+        layouts.iter().map(|layout| results[0].strided(layout).map(Some)).collect::<Result<_>>().map(Some)
     }
 
     /// A row for each element along dimension `dim` of the scores.
@@ -117,22 +147,23 @@ impl Attention {
         layout
     }
 
-    /// Records a pass with these results, if the device offers it.
+    /// Records a pass with these results, and the positions of their rows, if the device offers it.
     fn call(
         &self,
         pass: FlashPass,
         tensors: &[(FlashOperand, &Tensor)],
-        [queries, keys]: [&Rows; 2],
+        [queries, keys]: [Layout; 2],
+        joined: bool,
         parts: &[ResultSpec],
     ) -> Result<Option<Vec<Tensor>>> {
         let tensor = |role| tensors.iter().find(|(theirs, _)| *theirs == role).map(|(_, tensor)| *tensor);
         let (masked, dropout) = (tensor(FlashOperand::Mask).is_some(), self.dropout.is_some());
-        let flash = Flash { pass, causal: self.causal, masked, dropout, parts: Size::ONE };
+        let flash = Flash { pass, causal: self.causal, masked, dropout, joined, parts: Size::ONE };
         let float = |x: f64| Operand::Scalar((x as f32).to_bits(), DType::F32);
         let operand = |role| {
             Some(match role {
-                FlashOperand::QueryRows => Operand::Position(self.spread(queries.positions())),
-                FlashOperand::KeyRows => Operand::Position(self.spread(keys.positions())),
+                FlashOperand::QueryRows => Operand::Position(self.spread(queries.clone())),
+                FlashOperand::KeyRows => Operand::Position(self.spread(keys.clone())),
                 FlashOperand::Places => {
                     Operand::Position(self.spread(Layout::dense(&self.scores).slice(self.scores.len() - 1, 0, 1, 1)))
                 }

@@ -1,11 +1,33 @@
 //! Losses of scores for classes.
 
 use super::{LossOptions, Reduction};
-use crate::autograd::no_grad;
+use crate::autograd::{is_grad_enabled, no_grad};
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
+use crate::graph::Fold;
 use crate::layout::Shape;
-use crate::tensor::{Tensor, op};
+use crate::tensor::args::keepdim;
+use crate::tensor::{Reduced, Tensor, op};
+
+/// What turns a row of logits into log-probabilities. As one number it would lose the sum beside a large maximum.
+struct Normalizer {
+    peak: Tensor,
+    log_total: Tensor,
+}
+
+impl Normalizer {
+    fn of(logits: &Tensor, dim: isize) -> Result<Normalizer> {
+        let rows = Reduced::new(&keepdim(dim), logits.shape())?;
+        if rows.count() < 2 {
+            return Ok(Normalizer { peak: logits.sum(keepdim(dim))?, log_total: Tensor::zeros([], logits)? });
+        }
+        Ok(Normalizer { peak: logits.amax(&rows)?, log_total: logits.fold(Fold::SumExp, &rows, DType::F32)?.log()? })
+    }
+
+    fn apply(&self, logits: &Tensor) -> Result<Tensor> {
+        logits - &self.peak - &self.log_total
+    }
+}
 
 impl LossOptions {
     /// The loss of log-probabilities whose classes are along `dim`.
@@ -64,32 +86,37 @@ impl LossOptions {
         Ok((counted, index))
     }
 
-    /// The usual cross-entropy, of classes without weights. Its rows are one kernel, and so is its gradient.
+    /// The usual cross-entropy, of classes without weights. It passes along each row once, and so does its gradient, which
+    /// works from the logits. No tensor of log-probabilities is stored.
     fn of_logits(&self, logits: &Tensor, dim: usize, target: &Tensor) -> Result<Tensor> {
         let (classes, smoothing, reduction) = (logits.shape()[dim], self.smoothing()?, self.reduction);
-        let (along, spread) = (dim as isize, smoothing / classes as f64);
-        let hits = move |scores: &Tensor, index: &Tensor| {
-            Tensor::iota(scores.device(), classes)?.along(dim, scores.ndim())?.eq(index.unsqueeze(along))
+        let (along, spread, dtype) = (dim as isize, smoothing / classes as f64, logits.widened_dtype());
+        let hits = move |logits: &Tensor, index: &Tensor| {
+            Tensor::iota(logits.device(), classes)?.along(dim, logits.ndim())?.eq(index.unsqueeze(along))
         };
         let (counted, index) = self.classes(logits, dim, target)?;
-        let scores = logits.log_softmax(along)?;
-        let (result, marked, count) = no_grad(|| {
-            // A sum, unlike a gather, can be taken in the pass that computes the scores.
-            let wide = scores.to_dtype(DType::F32)?;
-            let mut likelihood = hits(&scores, &index)?.choose(&wide, 0.0)?.sum(along)?;
+        let (result, marked, count, normalizer) = no_grad(|| {
+            let wide = logits.to_dtype(DType::F32)?;
+            let normalizer = Normalizer::of(&wide, along)?;
+            // A sum, unlike a gather, can be taken in the same pass.
+            let picked = hits(&wide, &index)?.choose(&wide, 0.0)?.sum(keepdim(along))?;
+            let mut likelihood = normalizer.apply(&picked)?.squeeze(along)?;
             if smoothing > 0.0 {
-                likelihood = (likelihood * (1.0 - smoothing) + (wide.sum(along)? * spread)?)?;
+                likelihood = (likelihood * (1.0 - smoothing) + (normalizer.apply(&wide)?.sum(along)? * spread)?)?;
             }
             let (losses, marked) = (counted.choose(likelihood.neg(), 0.0)?, counted.choose(&index, -1)?);
             let count = (reduction == Reduction::Mean).then(|| counted.sum(..)).transpose()?;
             let result =
                 count.as_ref().map_or_else(|| reduction.apply(losses.clone()), |count| losses.sum(..)? / count);
-            Ok((result?.to_dtype(scores.dtype())?, marked, count))
+            Ok((result?.to_dtype(dtype)?, marked, count, normalizer))
         })?;
 
-        let saves: Vec<&Tensor> = [&scores, &marked, target].into_iter().chain(&count).collect();
+        // PyTorch saves an intermediate, so the logits may change. A copy costs nothing until they do.
+        let logits = &logits.copy()?;
+        let saves = [logits, &normalizer.peak, &normalizer.log_total, &marked, target];
+        let saves: Vec<&Tensor> = saves.into_iter().chain(&count).collect();
         Tensor::joint_gradient(&[&result], &[logits], &saves, move |call| {
-            let ([Some(grad)], [scores, marked, _, count @ ..]) = (call.grads, call.saved) else {
+            let ([Some(grad)], [logits, peak, log_total, marked, _, count @ ..]) = (call.grads, call.saved) else {
                 return Ok(Default::default());
             };
             let grad = grad.to_dtype(DType::F32)?;
@@ -98,8 +125,11 @@ impl LossOptions {
                 (_, [batch, ..]) if reduction == Reduction::BatchMean => (grad / *batch as f64)?,
                 _ => grad,
             };
-            let wanted = hits(scores, marked)?.choose(1.0 - smoothing + spread, spread)?;
-            let slope = (scores.to_dtype(DType::F32)?.exp()? - wanted)?;
+            let (wide, normalizer) =
+                (logits.to_dtype(DType::F32)?, Normalizer { peak: peak.clone(), log_total: log_total.clone() });
+            // The saved normalizer has no history, which a second derivative needs.
+            let scores = if is_grad_enabled() { wide.log_softmax(along) } else { normalizer.apply(&wide) }?;
+            let slope = (scores.exp()? - hits(logits, marked)?.choose(1.0 - smoothing + spread, spread)?)?;
             Ok([Some((slope * marked.ge(0)?.choose(grad, 0.0)?.unsqueeze(along))?)].into_iter().collect())
         });
         Ok(result)
@@ -129,7 +159,7 @@ impl Tensor {
             let options = options.into().only(&["weight", "ignore_index", "label_smoothing"])?;
             let dim = self.class_dim()?;
             if options.weight.is_none() && !target.dtype().is_float() {
-                return options.of_logits(&self.widened()?, dim, target);
+                return options.of_logits(self, dim, target);
             }
             options.of(&self.log_softmax(dim as isize)?, dim, target)
         })

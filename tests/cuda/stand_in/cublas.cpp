@@ -72,6 +72,21 @@ struct Matrices {
     }
 };
 
+// Gives `take` the row, the column and the sum of each result.
+void multiply(const Matrices& a, int op_a, const Matrices& b, int op_b, long batch, bool tf32, const std::function<void(long, long, float)>& take) {
+    const auto left = a.runs(batch, op_a == OP_T, tf32), right = b.runs(batch, op_b == OP_N, tf32);
+    const long k = op_a == OP_N ? a.columns : a.rows, m = left.size() / k, n = right.size() / k;
+    for (long j = 0; j < n; j++) {
+        for (long i = 0; i < m; i++) {
+            // In an order of its own, as cuBLAS has.
+            float sums[4] = {};
+            const float *x = left.data() + i * k, *y = right.data() + j * k;
+            for (long d = 0; d < k; d++) sums[d % 4] += x[d] * y[d];
+            take(i, j, (sums[0] + sums[1]) + (sums[2] + sums[3]));
+        }
+    }
+}
+
 }
 
 extern "C" {
@@ -140,17 +155,9 @@ Status cublasGemmStridedBatchedEx(Blas* handle, int op_a, int op_b, int m, int n
             if (blas.workspace) check_memory(blas.workspace, blas.workspace_bytes, false, CUDA_ERROR_ILLEGAL_ADDRESS);
             for (const Matrices& x : {a, b, c}) x.check(batches, CUDA_ERROR_ILLEGAL_ADDRESS);
             for (long batch = 0; batch < batches && !is_dry(); batch++) {
-                const auto left = a.runs(batch, op_a == OP_T, tf32), right = b.runs(batch, op_b == OP_N, tf32);
-                for (long j = 0; j < n; j++) {
-                    for (long i = 0; i < m; i++) {
-                        // In an order of its own, as cuBLAS has.
-                        float sums[4] = {};
-                        const float *x = left.data() + i * k, *y = right.data() + j * k;
-                        for (long d = 0; d < k; d++) sums[d % 4] += x[d] * y[d];
-                        const float sum = alpha * ((sums[0] + sums[1]) + (sums[2] + sums[3]));
-                        c.write(batch, i, j, beta == 0 ? sum : sum + beta * c.read(batch, i, j));
-                    }
-                }
+                multiply(a, op_a, b, op_b, batch, tf32, [&](long i, long j, float sum) {
+                    c.write(batch, i, j, beta == 0 ? alpha * sum : alpha * sum + beta * c.read(batch, i, j));
+                });
             }
         });
     });

@@ -26,7 +26,7 @@ void stand_in_barrier(unsigned line);
 Met stand_in_meet(unsigned lanes, unsigned value, unsigned source, unsigned line);
 unsigned stand_in_active(unsigned line);
 void stand_in_move_matrix(unsigned* fragment, char* place, unsigned stride, unsigned size, bool transpose, bool store);
-void stand_in_multiply(float* sums, const unsigned* a, bool a_rows, const unsigned* b, bool b_rows);
+void stand_in_multiply(float* sums, const float* a, bool a_rows, const float* b, bool b_rows);
 float float_from_half(unsigned short bits);
 unsigned short half_from_float(float x);
 unsigned lane_number();
@@ -113,10 +113,29 @@ STAND_IN_SHUFFLE(stand_in_xor, lane ^ n)
     template <bool SHARED, bool ROWS> static void name(T* x, const void* place, unsigned stride) { \
         stand_in_move_matrix((unsigned*)x, (char*)place, stride, size, transpose, store);         \
     }
-STAND_IN_MATRIX(wmma_load_a, unsigned, 2, false, false)
-STAND_IN_MATRIX(wmma_load_b, unsigned, 2, false, false)
 STAND_IN_MATRIX(wmma_load_c, float, 4, !ROWS, false)
-STAND_IN_MATRIX(wmma_store_d, float, 4, !ROWS, true)
-#define wmma_mma stand_in_multiply
+STAND_IN_MATRIX(wmma_store_d, const float, 4, !ROWS, true)
+
+// The kinds of factor are f16, bf16 and TF32.
+template <int KIND, bool LEFT, bool SHARED, bool ROWS> static void wmma_load_factor(unsigned* x, const void* place, unsigned stride) {
+    stand_in_move_matrix(x, (char*)place, stride, KIND == 2 ? 4 : 2, false, false);
+}
+
+template <int KIND> static float stand_in_factor(unsigned bits) {
+    if (KIND == 0) return float_from_half(bits);
+    if (KIND == 1) return __uint_as_float(bits << 16);
+    return __uint_as_float((bits & 0x7fffffff) > 0x7f800000 ? bits : (bits + 0x1000) & ~0x1fffu);
+}
+
+template <int KIND> static void wmma_mma(float* sums, const unsigned* a, bool a_rows, const unsigned* b, bool b_rows) {
+    float left[8], right[8];
+    for (int i = 0; i < 8; i++) left[i] = stand_in_factor<KIND>(a[i]), right[i] = stand_in_factor<KIND>(b[i]);
+    stand_in_multiply(sums, left, a_rows, right, b_rows);
+}
+
+static inline unsigned short bfloat_from_float(float x) {
+    const unsigned bits = __float_as_uint(x);
+    return x != x ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
 
 #endif

@@ -5,6 +5,7 @@
 
 #include "context.cpp"
 #include "cublas.cpp"
+#include "cublas_lt.cpp"
 #include "graph.cpp"
 #include "memory.cpp"
 #include "module.cpp"

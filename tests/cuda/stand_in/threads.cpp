@@ -29,7 +29,7 @@ struct Fiber {
     // Where it waits, for which lanes, what it brings, and whose value it wants.
     unsigned line, lanes, value, source;
     Met met;
-    unsigned factors[2][8];
+    float factors[2][8];
 };
 
 Fiber fibers[1024], *running;
@@ -210,16 +210,16 @@ void stand_in_move_matrix(unsigned* fragment, char* place, unsigned stride, unsi
     }
 }
 
-void stand_in_multiply(float* sums, const unsigned* a, bool a_rows, const unsigned* b, bool b_rows) {
+void stand_in_multiply(float* sums, const float* a, bool a_rows, const float* b, bool b_rows) {
     for (unsigned i = 0; i < 8; i++) {
-        running->factors[0][i] = __builtin_bit_cast(unsigned, float_from_half(a[i]));
-        running->factors[1][i] = __builtin_bit_cast(unsigned, float_from_half(b[i]));
+        running->factors[0][i] = a[i];
+        running->factors[1][i] = b[i];
     }
     whole_warp(a_rows + 2 * b_rows, 0xfff1);
     const Fiber* warp = running - lane_number();
     const auto element = [&](int side, bool rows, unsigned row, unsigned column) {
         const unsigned n = rows ? 16 * row + column : 16 * column + row;
-        return __builtin_bit_cast(float, warp[n % 32].factors[side][n / 32]);
+        return warp[n % 32].factors[side][n / 32];
     };
     for (unsigned i = 0; i < 8; i++) {
         const unsigned n = 32 * i + lane_number();

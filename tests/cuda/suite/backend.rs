@@ -221,7 +221,7 @@ fn variants_agree_with_wgpu() -> Result<()> {
 #[test]
 #[ignore = "its results mean nothing"]
 fn gather_the_workloads_kernels() -> Result<()> {
-    let device = card(0);
+    let device = Device::builder().cuda(0).cublas(false).build()?;
     let all = std::env::var_os("GATHER_ALL").is_some();
     let sample = ["matmul_4096", "matvec", "chain", "softmax", "bilinear_backward", "cnn_step", "gpt_step"];
     for name in steps::NAMES.into_iter().filter(|name| all || sample.contains(name)) {
@@ -230,13 +230,34 @@ fn gather_the_workloads_kernels() -> Result<()> {
             (0..2).try_for_each(|_| step())?;
         }
     }
-    let x = Tensor::zeros([2048, 2048], &device)?.to_dtype(DType::F16)?;
-    with_variants(&[Variant::MatmulCooperative], || compile(|| x.matmul(&x)))?;
-    for width in [64, 128] {
-        let x = Tensor::zeros([1, 8, 1024, width], &device)?.requires_grad_(true)?;
+    for dtype in [DType::F16, DType::BF16] {
+        let x = Tensor::zeros([2049, 2049], (&device, dtype))?;
+        compile(|| x.t()?.matmul(&x))?;
+    }
+    for (width, dtype) in [(64, DType::F32), (128, DType::F32), (64, DType::BF16), (128, DType::F16)] {
+        let x = Tensor::zeros([1, 8, 1024, width], (&device, dtype))?.requires_grad_(true)?;
         compile(|| {
             x.scaled_dot_product_attention_with(&x, &x, AttentionOptions::new().causal(true))?.sum(..)?.backward()
         })?;
     }
     device.synchronize()
+}
+
+/// The script runs this with kernels switched off too.
+#[test]
+#[ignore = "its results mean nothing"]
+fn gather_gpt2_whose_first_step_is_all_on_cublas_and_tensor_cores() -> Result<()> {
+    for name in ["gpt2_step_bf16", "gpt2_step_f16"] {
+        let device = card(0);
+        let (_, profile) = device.profile(steps::workload(name, true, &device)?)?;
+        let calls = |start: &str| -> u64 {
+            profile.kernels().iter().filter(|kernel| kernel.name.starts_with(start)).map(|kernel| kernel.calls).sum()
+        };
+        assert_eq!(
+            ["library_product", "contract", "attention_cooperative", "attention"].map(calls),
+            [147, 0, 36, 36],
+            "{name}"
+        );
+    }
+    Ok(())
 }

@@ -4,6 +4,8 @@
 mod backend;
 #[path = "../../../src/backend/cuda/libraries.rs"]
 mod libraries;
+#[path = "../../compiler/matrices.rs"]
+mod matrices;
 mod missing;
 #[allow(dead_code)]
 #[path = "../../../src/backend/cuda/nvrtc.rs"]
@@ -43,4 +45,9 @@ fn counted<T, const N: usize>(names: [&str; N], work: impl FnOnce() -> rushlight
     let before = names.map(count);
     let result = work().unwrap();
     (result, std::array::from_fn(|index| count(names[index]) - before[index]))
+}
+
+/// Tensor cores multiply `f32` only as TF32.
+fn with_all_matrices(builder: rushlight::DeviceBuilder) -> rushlight::DeviceBuilder {
+    builder.allow_tf32(true)
 }

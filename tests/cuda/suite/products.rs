@@ -7,6 +7,7 @@ use crate::missing::child;
 use crate::{counted, steps, turn};
 
 const GEMM: &str = "cublasGemmStridedBatchedEx";
+const BIASED: &str = "cublasLtMatmul";
 
 fn builder(ordinal: usize) -> DeviceBuilder {
     Device::builder().cuda(ordinal).cache_dir(None)
@@ -24,34 +25,49 @@ fn every_layout_and_fusion_gives_what_our_kernels_give() -> Result<()> {
     let _turn = turn();
     let (library, own) = (builder(0).cublas(true).build()?, builder(0).cublas(false).build()?);
     type Case = fn(&dyn Fn(&[usize]) -> Tensor) -> Result<Tensor>;
-    let cases: [(&str, i64, Case); 14] = [
-        ("plain", 1, |x| x(&[5, 7]).matmul(&x(&[7, 3]))),
-        ("a transposed", 1, |x| x(&[7, 5]).t()?.matmul(&x(&[7, 3]))),
-        ("both transposed", 1, |x| x(&[7, 5]).t()?.matmul(&x(&[3, 7]).t()?)),
-        ("slices", 1, |x| x(&[9, 11]).slice(s![2..7, 1..8])?.matmul(&x(&[6, 9]).slice(s![3.., 2..])?.t()?)),
-        ("vectors", 1, |x| x(&[7, 2]).slice(s![.., 1..])?.t()?.matmul(&x(&[7, 3]).slice(s![.., 2..])?)),
-        ("batched", 1, |x| x(&[2, 3, 5, 7]).matmul(&x(&[2, 3, 4, 7]).transpose(2, 3)?)),
-        ("broadcast", 1, |x| x(&[1, 5, 7]).matmul(&x(&[3, 7, 4]))),
-        ("epilogue", 1, |x| (x(&[5, 7]).matmul(&x(&[7, 3]))? + x(&[3]))?.relu()),
-        ("prologues", 1, |x| x(&[7, 5]).relu()?.t()?.matmul(&(x(&[7, 3]) * 2.0)?)),
-        ("in place", 1, |x| {
+    let cases: [(&str, [i64; 2], Case); 19] = [
+        ("plain", [1, 0], |x| x(&[5, 7]).matmul(&x(&[7, 3]))),
+        ("a transposed", [1, 0], |x| x(&[7, 5]).t()?.matmul(&x(&[7, 3]))),
+        ("both transposed", [1, 0], |x| x(&[7, 5]).t()?.matmul(&x(&[3, 7]).t()?)),
+        ("slices", [1, 0], |x| x(&[9, 11]).slice(s![2..7, 1..8])?.matmul(&x(&[6, 9]).slice(s![3.., 2..])?.t()?)),
+        ("vectors", [1, 0], |x| x(&[7, 2]).slice(s![.., 1..])?.t()?.matmul(&x(&[7, 3]).slice(s![.., 2..])?)),
+        ("batched", [1, 0], |x| x(&[2, 3, 5, 7]).matmul(&x(&[2, 3, 4, 7]).transpose(2, 3)?)),
+        ("broadcast", [1, 0], |x| x(&[1, 5, 7]).matmul(&x(&[3, 7, 4]))),
+        ("a bias and an activation", [0, 1], |x| (x(&[5, 7]).matmul(&x(&[7, 3]))? + x(&[3]))?.relu()),
+        ("prologues", [1, 0], |x| x(&[7, 5]).relu()?.t()?.matmul(&(x(&[7, 3]) * 2.0)?)),
+        ("in place", [1, 0], |x| {
             let weights = x(&[8, 3]);
             weights.slice(s![2..7])?.sub_(&x(&[5, 7]).matmul(&x(&[7, 3]))?)?;
             Ok(weights)
         }),
-        ("partial sums", 2, |x| x(&[9001, 2]).t()?.matmul(&x(&[9001, 3]))),
-        ("batched partial sums", 2, |x| x(&[2, 8, 9001]).matmul(&x(&[2, 8, 9001]).transpose(1, 2)?)),
-        ("no unit stride", 0, |x| x(&[5, 7, 2]).slice(s![.., .., 0])?.matmul(&x(&[7, 3]))),
-        ("a forced variant", 0, |x| with_variants(&[Variant::MatmulPlain], || x(&[5, 7]).matmul(&x(&[7, 3])))),
+        ("partial sums", [1, 0], |x| x(&[9001, 2]).t()?.matmul(&x(&[9001, 3]))),
+        ("batched partial sums", [1, 0], |x| x(&[2, 8, 9001]).matmul(&x(&[2, 8, 9001]).transpose(1, 2)?)),
+        ("no unit stride", [0, 0], |x| x(&[5, 7, 2]).slice(s![.., .., 0])?.matmul(&x(&[7, 3]))),
+        ("only a bias", [0, 1], |x| x(&[9, 7]).slice(s![1..6])?.linear(&x(&[3, 7]), &x(&[3]))),
+        ("a bias of another dtype", [0, 1], |x| {
+            let (a, bias) = (x(&[7, 5]), Tensor::new([2.0, -1.0, 3.0], x(&[1]).device())?);
+            a.t()?.matmul(&x(&[7, 3]))? + bias.to_dtype(a.dtype())?
+        }),
+        ("a number for each row", [1, 0], |x| x(&[5, 7]).matmul(&x(&[7, 5]))? + x(&[5, 1])),
+        ("the product beside its sum", [1, 0], |x| {
+            let product = x(&[5, 7]).matmul(&x(&[7, 3]))?;
+            (&product + x(&[3]))? * &product
+        }),
+        ("a sum that may take its addend's buffer", [1, 0], |x| {
+            let addend = x(&[5, 3]).neg()?;
+            addend.to_vec::<f32>()?;
+            x(&[5, 4]).matmul(&x(&[4, 3]))? - addend
+        }),
+        ("a forced variant", [0, 0], |x| with_variants(&[Variant::MatmulPlain], || x(&[5, 7]).matmul(&x(&[7, 3])))),
     ];
-    let halves = [DType::F16, DType::BF16].into_iter().flat_map(|dtype| [(cases[2], dtype), (cases[7], dtype)]);
-    for ((name, least_calls, case), dtype) in cases.into_iter().map(|case| (case, DType::F32)).chain(halves) {
+    let halves = [DType::F16, DType::BF16].into_iter().flat_map(|dtype| [2, 7, 14].map(|index| (cases[index], dtype)));
+    for ((name, wanted_calls, case), dtype) in cases.into_iter().map(|case| (case, DType::F32)).chain(halves) {
         let run = |device: &Device| {
             let operand = |shape: &[usize]| integers(shape, device).unwrap().to_dtype(dtype).unwrap();
             compile(|| case(&operand))?.to_vec::<f32>()
         };
-        let ((got, [calls]), (want, [none])) = (counted([GEMM], || run(&library)), counted([GEMM], || run(&own)));
-        assert!(calls >= least_calls && (calls == 0) == (least_calls == 0) && none == 0, "{name}: {calls} calls");
+        let [(got, calls), (want, none)] = [&library, &own].map(|device| counted([GEMM, BIASED], || run(device)));
+        assert_eq!([calls, none], [wanted_calls, [0, 0]], "{name}");
         assert!(got == want && got.iter().any(|&x| x != 0.0), "{name} in {dtype}: {got:?} and {want:?}");
     }
     Ok(())
@@ -73,10 +89,10 @@ fn an_old_card_keeps_bf16_from_cublas() -> Result<()> {
 #[test]
 fn tf32_is_off_unless_it_is_allowed() -> Result<()> {
     let (_turn, fine) = (turn(), 1.0 + 2f32.powi(-15));
-    for (builder, want) in [(builder(0), fine), (builder(0).allow_tf32(true), 1.0)] {
-        let device = builder.cublas(true).build()?;
-        let (a, b) = (Tensor::new([[fine, 0.0]], &device)?, Tensor::new([[1.0], [0.0]], &device)?);
-        assert_eq!(a.matmul(&b)?.item::<f32>()?, want);
+    for (cublas, tf32) in [(true, false), (true, true), (false, false), (false, true)] {
+        let device = builder(0).cublas(cublas).allow_tf32(tf32).build()?;
+        let (a, b) = (Tensor::full([40, 40], f64::from(fine), &device)?, Tensor::eye(40, &device)?);
+        assert_eq!(a.matmul(&b)?.to_vec::<f32>()?, [if tf32 { 1.0 } else { fine }; 1600], "cuBLAS: {cublas}");
     }
     Ok(())
 }
@@ -118,35 +134,33 @@ fn training_through_cublas_gives_our_losses() -> Result<()> {
         (0..4).map(|_| compile(&mut step)?.item::<f32>()).collect()
     };
     let ((got, [calls]), want) = (counted([GEMM], || losses(true)), losses(false)?);
-    assert!(calls >= 8 && got.iter().zip(&want).all(|(got, want)| (got - want).abs() < 1e-4), "{got:?} and {want:?}");
+    assert!(calls >= 5 && got.iter().zip(&want).all(|(got, want)| (got - want).abs() < 1e-4), "{got:?} and {want:?}");
     Ok(())
 }
 
-/// The stand-in's clock counts the turns of a kernel's threads, so on it cuBLAS takes next to no time.
 #[test]
-fn the_autotuner_checks_cublas_takes_it_and_remembers() -> Result<()> {
-    let _turn = turn();
-    let folder = std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join("library-verdicts");
-    drop(std::fs::remove_dir_all(&folder));
-    for (dtype, tf32, tolerance) in [(DType::F32, false, 1e-4), (DType::F32, true, 6e-2), (DType::BF16, false, 3e-2)] {
-        let open = || builder(0).autotune(true).allow_tf32(tf32).cache_dir(Some(&folder)).build();
-        let work = |device: &Device| {
-            device.manual_seed(0);
-            let random = |shape: &[usize]| Tensor::randn(shape, device)?.to_dtype(dtype);
-            let (a, b, bias) = (random(&[64, 320])?, random(&[320, 64])?, random(&[64])?);
-            compile(|| (a.matmul(&b)? + &bias)?.relu())?.to_vec::<f32>()
-        };
-        let device = open()?;
-        let (before, [calls]) = counted([GEMM], || work(&device).and_then(|_| work(&device)));
-        assert_eq!(calls, 0);
+fn large_products_go_to_cublas_from_their_first_run_whatever_the_autotuner_does() -> Result<()> {
+    let (_turn, device) = (turn(), builder(0).autotune(true).build()?);
+    for ([rows, depth, columns], wanted_calls) in [([256, 256, 256], 1), ([64, 40, 64], 0)] {
+        let (a, b) = (Tensor::randn([rows, depth], &device)?, Tensor::randn([depth, columns], &device)?);
+        let work = || compile(|| a.matmul(&b))?.to_vec::<f32>();
+        let (first, [calls]) = counted([GEMM], work);
+        work()?;
         device.tune()?;
-        assert_eq!(device.tuning_stats().rejected, 0, "{dtype}");
-        for device in [device, open()?] {
-            let (after, [calls]) = counted([GEMM], || work(&device));
-            assert_eq!(calls, 1, "{dtype}");
-            assert!(after.iter().zip(&before).all(|(x, y)| (x - y).abs() <= tolerance * (1.0 + y.abs())));
-        }
+        assert!(calls == wanted_calls && work()? == first, "{calls} calls for {rows} rows");
     }
+    Ok(())
+}
+
+#[test]
+fn a_bias_in_half_precision_takes_no_temporary() -> Result<()> {
+    let (_turn, device) = (turn(), builder(0).cublas(true).build()?);
+    let [x, weight, bias] =
+        [&[64, 32][..], &[128, 32], &[128]].map(|shape| Tensor::ones(shape, (&device, DType::BF16)).unwrap());
+    let before = device.stats();
+    let y = x.linear(&weight, &bias)?;
+    assert_eq!(device.stats().since(&before).bytes_written, 2 * 64 * 128);
+    assert_eq!(y.to_vec::<f32>()?, [33.0; 64 * 128]);
     Ok(())
 }
 

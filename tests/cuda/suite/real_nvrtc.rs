@@ -10,6 +10,8 @@ use crate::semantics::{PROGRAMS, assemble};
 use crate::translate::translate;
 
 const ARCHITECTURES: [i32; 2] = [75, 90];
+/// The first with `bf16` and TF32. An older card is given no kernel with them.
+const AMPERE: i32 = 80;
 /// The names of the kernels whose speed is that of their registers.
 const HEAVY: [&str; 4] = ["contract", "matmul", "conv", "attention"];
 
@@ -135,6 +137,10 @@ fn every_kernel_compiles_and_the_heavy_ones_stay_in_registers() {
         while let Some((paths, column)) = { jobs.lock().unwrap().next() } {
             let codes: Vec<String> = paths.iter().map(|path| std::fs::read_to_string(path).unwrap()).collect();
             let architecture = ARCHITECTURES[column];
+            let suits = |code: &String| {
+                architecture >= AMPERE || !(code.contains("struct bf16") || code.contains("tensor::TF32"))
+            };
+            let (paths, codes): (Vec<_>, Vec<_>) = paths.iter().zip(codes).filter(|(_, code)| suits(code)).unzip();
             for ((path, code), figures) in paths.iter().zip(&codes).zip(figures(&codes, architecture)) {
                 let name = kernel_name(code);
                 let fail = |why| {

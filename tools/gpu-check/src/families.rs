@@ -85,7 +85,19 @@ pub const ALL: &[Family] = &[
         work: |x| x[0].interpolate(Resize::to([71, 90]).bilinear()),
     },
     ATTENTION,
-    Family { name: "attention in f16", dtype: DType::F16, ..ATTENTION },
+    Family {
+        name: "attention in f16",
+        variants: &[AttentionWorkgroupTiled, AttentionCooperative],
+        dtype: DType::F16,
+        ..ATTENTION
+    },
+    Family {
+        name: "running sums",
+        variants: &[ReduceSubgroup],
+        dtype: DType::F32,
+        shapes: &[&[7, 9001]],
+        work: |x| x[0].cumsum(1),
+    },
 ];
 
 impl Family {

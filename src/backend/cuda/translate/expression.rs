@@ -7,15 +7,10 @@ use wgpu::naga::{
 };
 
 use super::function::{Body, is_buffer, is_read_only};
-use super::types::{literal, scalar_name};
+use super::types::scalar_name;
 use super::{Result, texts, unknown, unsupported};
 
 pub(super) type Expr = Handle<Expression>;
-
-/// `text` as a `scalar`. Arithmetic on `f16` is done in `f32` and rounded, which gives what exact arithmetic would.
-pub(super) fn narrow(scalar: Option<Scalar>, text: String) -> String {
-    if scalar == Some(Scalar::F16) { format!("narrow({text})") } else { text }
-}
 
 fn widen(scalar: Option<Scalar>, text: String) -> String {
     if scalar == Some(Scalar::F16) { format!("widen({text})") } else { text }
@@ -29,7 +24,7 @@ impl Body<'_> {
         }
         let (unit, ty) = (self.unit, self.resolution(handle));
         match self.function.expressions[handle] {
-            Expression::Literal(value) => literal(value),
+            Expression::Literal(value) => unit.literal(value),
             Expression::Constant(constant) => unit.constant(constant),
             Expression::ZeroValue(_) => unit.compose(ty, vec![]),
             Expression::Compose { ref components, .. } => {
@@ -91,7 +86,7 @@ impl Body<'_> {
             Expression::Math { fun, arg, arg1, arg2, arg3 } => {
                 self.math(handle, fun, &[Some(arg), arg1, arg2, arg3].into_iter().flatten().collect::<Vec<_>>())
             }
-            Expression::CooperativeLoad { role, ref data, .. } => self.cooperative_load(role, data),
+            Expression::CooperativeLoad { ref data, .. } => self.cooperative_load(handle, data),
             Expression::CooperativeMultiplyAdd { a, b, c } => {
                 Ok(format!("tensor::multiply_add({}, {}, {})", self.value(a)?, self.value(b)?, self.value(c)?))
             }
@@ -127,7 +122,7 @@ impl Body<'_> {
     /// The scalar or vector `result`, from what `component` computes for each index.
     pub fn each(&self, result: Expr, mut component: impl FnMut(u32) -> Result<String>) -> Result<String> {
         let scalar = self.ty(result).scalar();
-        let parts = texts(self.width(result), |index| Ok(narrow(scalar, component(index)?)))?;
+        let parts = texts(self.width(result), |index| Ok(self.unit.narrow(scalar, component(index)?)))?;
         self.unit.compose(self.resolution(result), parts)
     }
 
@@ -219,7 +214,8 @@ impl Body<'_> {
             return unknown("matrix type", self.ty(result));
         };
         let ty = TypeResolution::Value(TypeInner::Vector { size: rows, scalar });
-        let column = |c| self.unit.compose(&ty, texts(rows as u32, |r| Ok(narrow(Some(scalar), entry(c, r)?)))?);
+        let column =
+            |c| self.unit.compose(&ty, texts(rows as u32, |r| Ok(self.unit.narrow(Some(scalar), entry(c, r)?)))?);
         self.unit.compose(self.resolution(result), texts(columns as u32, column)?)
     }
 

@@ -3,7 +3,7 @@
 use wgpu::naga::proc::TypeResolution;
 use wgpu::naga::{BinaryOperator, MathFunction, ScalarKind, TypeInner};
 
-use super::expression::{Expr, binary, narrow};
+use super::expression::{Expr, binary};
 use super::function::Body;
 use super::{Result, texts, unknown};
 
@@ -82,7 +82,8 @@ impl Body<'_> {
         let TypeInner::Struct { members, .. } = self.ty(result) else { return unknown("result", self.ty(result)) };
         let parts = members.iter().zip(functions).map(|(member, function)| {
             let scalar = self.unit.inner(member.ty).scalar();
-            let parts = texts(self.width(x), |i| Ok(narrow(scalar, format!("{function}({})", self.operand(x, i)?))))?;
+            let parts =
+                texts(self.width(x), |i| Ok(self.unit.narrow(scalar, format!("{function}({})", self.operand(x, i)?))))?;
             self.unit.compose(&TypeResolution::Handle(member.ty), parts)
         });
         self.unit.compose(self.resolution(result), parts.collect::<Result<_>>()?)

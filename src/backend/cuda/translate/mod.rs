@@ -54,12 +54,17 @@ struct Unit<'a> {
     info: &'a ModuleInfo,
     layouts: Layouter,
     trusted: bool,
+    /// Whether the shader's `f16` stands for `bf16`.
+    bfloat: bool,
 }
 
 /// Translates the compute entry point `main`, and names the kernel after `name`.
 ///
 /// A `trusted` shader promises to index within bounds, to divide no integer by zero, to write workgroup memory before
 /// it reads it, and to call subgroup operations with all of a subgroup. Any other is guarded as WGSL requires.
+///
+/// WGSL has neither `bf16` nor TF32, so a trusted shader has two conventions. If it has a constant named `F16_IS_BF16`,
+/// every `f16` in it is a `bf16`. And its cooperative matrices round `f32` factors to TF32.
 pub(crate) fn translate(name: &str, source: &str, trusted: bool) -> Result<Translation> {
     let mut module =
         naga::front::wgsl::parse_str(source).map_err(|error| Refusal::Invalid(error.emit_to_string(source)))?;
@@ -67,6 +72,8 @@ pub(crate) fn translate(name: &str, source: &str, trusted: bool) -> Result<Trans
     if module.entry_points.is_empty() {
         return unsupported("a shader without a compute entry point named main");
     }
+    let is_marker = |constant: &naga::Constant| constant.name.as_deref() == Some("F16_IS_BF16");
+    let bfloat = trusted && module.constants.iter().any(|(_, constant)| is_marker(constant));
     let validate = |module: &Module| {
         let mut validator = Validator::new(ValidationFlags::all(), Capabilities::all());
         validator.validate(module).map_err(|error| Refusal::Invalid(error.emit_to_string(source)))
@@ -80,7 +87,7 @@ pub(crate) fn translate(name: &str, source: &str, trusted: bool) -> Result<Trans
             .map_err(|error| Refusal::Unsupported(format!("an override without a usable default: {error}")))?;
     let mut layouts = Layouter::default();
     layouts.update(module.to_ctx()).map_err(|error| Refusal::Invalid(error.to_string()))?;
-    let unit = Unit { module: &module, info: &info, layouts, trusted };
+    let unit = Unit { module: &module, info: &info, layouts, trusted, bfloat };
 
     let mut code = unit.declarations()?;
     for (handle, function) in module.functions.iter() {
@@ -88,7 +95,7 @@ pub(crate) fn translate(name: &str, source: &str, trusted: bool) -> Result<Trans
     }
     code += &unit.function("entry", &module.entry_points[0].function, info.get_entry_point(0))?;
     let mut kernel = unit.kernel(identifier("rushlight", Some(name)))?;
-    kernel.code = prelude(&code, trusted) + &code + &kernel.code;
+    kernel.code = prelude(&code, trusted) + if bfloat { include_str!("bfloat.cuh") } else { "" } + &code + &kernel.code;
     Ok(kernel)
 }
 

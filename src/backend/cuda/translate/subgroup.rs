@@ -66,18 +66,19 @@ impl Body<'_> {
         })
     }
 
-    pub fn cooperative_load(&self, role: CooperativeRole, data: &CooperativeData) -> Result<String> {
-        let function = match role {
-            CooperativeRole::A => "load_a",
-            CooperativeRole::B => "load_b",
-            CooperativeRole::C => "load_sums",
+    pub fn cooperative_load(&self, result: Expr, data: &CooperativeData) -> Result<String> {
+        let function = match *self.ty(result) {
+            TypeInner::CooperativeMatrix { role: role @ (CooperativeRole::A | CooperativeRole::B), scalar, .. } => {
+                format!("load_factor<{}, {}, ", self.unit.factor_kind(scalar)?, role == CooperativeRole::A)
+            }
+            _ => "load_sums<".into(),
         };
         Ok(format!("tensor::{function}{})", self.matrix_place(data)?))
     }
 
     pub fn cooperative_store(&self, matrix: Expr, data: &CooperativeData) -> Result<String> {
         self.only_sums(matrix, "storing")?;
-        Ok(format!("tensor::store_sums{}, {});", self.matrix_place(data)?, self.value(matrix)?))
+        Ok(format!("tensor::store_sums<{}, {});", self.matrix_place(data)?, self.value(matrix)?))
     }
 
     /// Which lane holds which sum is not told, but it is the same in every matrix of sums.
@@ -100,7 +101,7 @@ impl Body<'_> {
         }
     }
 
-    /// The template arguments, and the first arguments, of a load or a store: an address, the stride, and the room from
+    /// The last template arguments, and the first arguments, of a load or a store: an address, the stride, and the room from
     /// there to the end of the array. The last two count scalars, where WGSL counts the array's elements.
     fn matrix_place(&self, &CooperativeData { pointer, stride, row_major }: &CooperativeData) -> Result<String> {
         let (array, index) = match self.function.expressions[pointer] {
@@ -124,6 +125,6 @@ impl Body<'_> {
         };
         let (place, stride, length) = (self.value(pointer)?, self.value(stride)?, self.length(array)?);
         let room = format!("({length} - at({index}, {length})) * {scalars}u");
-        Ok(format!("<{shared}, {row_major}>(&{place}, u32({stride}) * {scalars}u, {room}"))
+        Ok(format!("{shared}, {row_major}>(&{place}, u32({stride}) * {scalars}u, {room}"))
     }
 }

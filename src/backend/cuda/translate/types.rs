@@ -10,6 +10,8 @@ use wgpu::naga::{
 
 use super::{Result, Unit, identifier, unknown, unsupported};
 
+const OTHER_MATRICES: &str = "cooperative matrices other than 16x16 f16 factors and 16x16 f32 sums";
+
 pub(super) fn scalar_name(scalar: Scalar) -> Result<&'static str> {
     match scalar {
         Scalar::BOOL => Ok("bool"),
@@ -40,6 +42,26 @@ fn is_padded(element: &TypeInner) -> bool {
 }
 
 impl Unit<'_> {
+    fn scalar_name(&self, scalar: Scalar) -> Result<&'static str> {
+        if self.bfloat && scalar == Scalar::F16 { Ok("bf16") } else { scalar_name(scalar) }
+    }
+
+    pub fn literal(&self, value: Literal) -> Result<String> {
+        match value {
+            Literal::F16(x) if self.bfloat => Ok(format!("bf16{{{}}}", (x.to_f32().to_bits() + 0x8000) >> 16)),
+            other => literal(other),
+        }
+    }
+
+    /// `text` as a `scalar`. Arithmetic on `f16` is done in `f32` and rounded, which gives what exact arithmetic would.
+    pub fn narrow(&self, scalar: Option<Scalar>, text: String) -> String {
+        match scalar {
+            Some(Scalar::F16) if self.bfloat => format!("narrow_bf16({text})"),
+            Some(Scalar::F16) => format!("narrow({text})"),
+            _ => text,
+        }
+    }
+
     pub fn inner(&self, ty: Handle<Type>) -> &TypeInner {
         &self.module.types[ty].inner
     }
@@ -63,8 +85,8 @@ impl Unit<'_> {
     fn inner_name(&self, inner: &TypeInner) -> Result<String> {
         use CooperativeSize::Sixteen;
         Ok(match *inner {
-            TypeInner::Scalar(scalar) | TypeInner::Atomic(scalar) => scalar_name(scalar)?.into(),
-            TypeInner::Vector { size, scalar } => format!("vec<{}, {}>", scalar_name(scalar)?, size as u8),
+            TypeInner::Scalar(scalar) | TypeInner::Atomic(scalar) => self.scalar_name(scalar)?.into(),
+            TypeInner::Vector { size, scalar } => format!("vec<{}, {}>", self.scalar_name(scalar)?, size as u8),
             TypeInner::Matrix { columns, rows: size, scalar } => {
                 let column = TypeResolution::Value(TypeInner::Vector { size, scalar });
                 format!("array<{}, {}>", self.element_name(&column)?, columns as u8)
@@ -80,13 +102,25 @@ impl Unit<'_> {
                 self.type_name(base)? + "&"
             }
             TypeInner::CooperativeMatrix { columns, rows, scalar, role } => match (columns, rows, scalar, role) {
-                (Sixteen, Sixteen, Scalar::F16, CooperativeRole::A | CooperativeRole::B) => "tensor::factor".into(),
+                (Sixteen, Sixteen, _, CooperativeRole::A | CooperativeRole::B) => {
+                    format!("tensor::factor<{}>", self.factor_kind(scalar)?)
+                }
                 (Sixteen, Sixteen, Scalar::F32, CooperativeRole::C) => "tensor::sums".into(),
-                _ => return unsupported("cooperative matrices other than 16x16 f16 factors and 16x16 f32 sums"),
+                _ => return unsupported(OTHER_MATRICES),
             },
             TypeInner::Image { .. } | TypeInner::Sampler { .. } => return unsupported("textures and samplers"),
             ref other => return unknown("type", other),
         })
+    }
+
+    /// What tensor cores take a matrix of `scalar` for.
+    pub fn factor_kind(&self, scalar: Scalar) -> Result<&'static str> {
+        match scalar {
+            Scalar::F16 if self.bfloat => Ok("tensor::BF16"),
+            Scalar::F16 => Ok("tensor::F16"),
+            Scalar::F32 if self.trusted => Ok("tensor::TF32"),
+            _ => unsupported(OTHER_MATRICES),
+        }
     }
 
     fn element_name(&self, element: &TypeResolution) -> Result<String> {
@@ -159,7 +193,7 @@ impl Unit<'_> {
     pub fn constant_expression(&self, handle: Handle<Expression>) -> Result<String> {
         let ty = &self.info[handle];
         match self.module.global_expressions[handle] {
-            Expression::Literal(value) => literal(value),
+            Expression::Literal(value) => self.literal(value),
             Expression::Constant(constant) => self.constant_expression(self.module.constants[constant].init),
             Expression::ZeroValue(_) => self.compose(ty, vec![]),
             Expression::Splat { size, value } => {

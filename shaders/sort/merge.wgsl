@@ -15,7 +15,8 @@ fn each(i: u32) {
     let slot = i % $len;
     let row = i - slot;
     let own = position(row, slot);
-    let key = load0(row + own);
+    let keys = i / $len * $key_len;
+    let key = load0(keys + own);
     let own_run = slot / $run;
     let first_run = own_run / $ways * $ways;
     var place = first_run * $run + slot % $run;
@@ -24,7 +25,7 @@ fn each(i: u32) {
         var high = select(min(low + $run, $len), low, other == own_run);
         while low < high {
             let middle = (low + high) / 2u;
-            let rival = load0(row + position(row, middle));
+            let rival = load0(keys + position(row, middle));
             if rival < key || (rival == key && other < own_run) {
                 low = middle + 1u;
             } else {
