@@ -98,6 +98,10 @@ impl Assembly {
         assembly
     }
 
+    pub fn instructions(&self) -> usize {
+        self.instructions.len()
+    }
+
     pub fn uses_matrix_units(&self) -> bool {
         self.instructions.iter().any(|instruction| instruction.is_matrix)
     }

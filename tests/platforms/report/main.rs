@@ -3,12 +3,16 @@
 #[path = "../amd.rs"]
 mod amd;
 mod assembly;
+mod budgets;
 mod compilers;
 #[path = "../../../src/backend/cuda/libraries.rs"]
 mod libraries;
 #[path = "../../../src/backend/cuda/nvrtc.rs"]
 #[allow(dead_code)]
 mod nvrtc;
+#[path = "../check/tally.rs"]
+#[allow(dead_code)]
+mod tally;
 #[path = "../../../src/backend/cuda/translate/mod.rs"]
 #[allow(dead_code)]
 mod translate;
@@ -40,6 +44,8 @@ enum Part {
     Amd { folder: PathBuf },
     /// Prints a table of what NVIDIA's compiler makes of them, for an ARCHITECTURE such as 89
     Nvidia { folder: PathBuf, architecture: i32 },
+    /// Holds what AMD's compiler makes of GPT-2, ResNet-50 and odd sizes to their budgets
+    Budgets { folder: PathBuf },
 }
 
 /// Writes each source to `N.wgsl`, and a row for each source and its shapes to `rows.json`, those that move most first.
@@ -125,6 +131,11 @@ fn main() -> ExitCode {
         Part::Record { folder, workload, eager } => record(&folder, &workload, !eager),
         Part::Amd { folder } => {
             amd::Amd::open().and_then(|amd| tabulate(&folder, |_, path| compilers::amd(&amd, path)))
+        }
+        Part::Budgets { folder } => {
+            let tally = tally::Tally::default();
+            tally.record("the run", budgets::run(&folder, &tally));
+            return tally.print();
         }
         Part::Nvidia { folder, architecture } => {
             tabulate(&folder, |name, path| compilers::nvidia(architecture, name, path))
