@@ -21,6 +21,7 @@
 //! | Vulkan, DirectX | a conversion to `f16` may round towards zero, and flush subnormals | `executor/tune/trial.rs` checks it against `shaders/dtypes.wgsl` |
 //! | any GPU | a watchdog ends work that takes about two seconds | `wgpu/speed.rs` sizes submits, and `executor/launch.rs` cuts long dispatches |
 //! | browsers | a laptop gives its integrated GPU by default | `wgpu/adapter.rs` asks for high performance |
+//! | browsers | nothing may block, and the trial of `f16` conversions does | [`Quirks::forbids_waiting`] |
 //! | SwiftShader | compiling a large unrolled kernel takes minutes and gigabytes | [`Quirks::needs_short_kernels`] |
 //! | lavapipe | a kernel is mostly compiled at its first dispatch, and holds up the queue | [`Quirks::compiles_late`], for `wgpu/primer.rs` |
 //! | Mesa | `0 * x` and `x - x` become 0, which loses NaN | `hide` in `kernels/hooks.rs` |
@@ -45,6 +46,8 @@ pub(super) struct Quirks {
     pub subgroup_widths: [usize; 2],
     pub matrices_forbid_atomics: bool,
     pub matrices_need_scalars: bool,
+    /// A thread can't wait for a result, so a feature that needs a trial first is not used.
+    pub forbids_waiting: bool,
     pub needs_short_kernels: bool,
     pub compiles_late: bool,
     pub runs_nothing: bool,
@@ -61,6 +64,7 @@ impl Quirks {
             subgroup_widths: if is_metal && info.name.starts_with("Apple") { [32, 32] } else { reported_widths },
             matrices_forbid_atomics: info.backend == Backend::Vulkan,
             matrices_need_scalars: is_metal,
+            forbids_waiting: info.backend == Backend::BrowserWebGpu,
             // A browser may keep its adapter's name to itself.
             needs_short_kernels: is_software
                 && (info.backend == Backend::BrowserWebGpu || info.name.contains("SwiftShader")),
@@ -81,6 +85,7 @@ impl Quirks {
             subgroup_widths: [narrowest, widest.max(self.subgroup_widths[1])],
             matrices_forbid_atomics: self.matrices_forbid_atomics || platform.matrices_forbid_atomics,
             matrices_need_scalars: self.matrices_need_scalars || platform.matrices_need_scalars,
+            forbids_waiting: self.forbids_waiting || platform.forbids_waiting,
             needs_short_kernels: self.needs_short_kernels || platform.needs_short_kernels,
             compiles_late: self.compiles_late,
             runs_nothing: false,

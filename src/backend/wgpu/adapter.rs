@@ -167,7 +167,7 @@ fn limits_of(
         subgroups: features.contains(Features::SUBGROUP),
         subgroup_widths: quirks.subgroup_widths,
         matrices: matrix_units(matrices, features, quirks),
-        halves: DTypes::NONE.with(DType::F16, features.contains(Features::SHADER_F16)),
+        halves: DTypes::NONE.with(DType::F16, features.contains(Features::SHADER_F16) && !quirks.forbids_waiting),
         shorts: features.contains(Features::SHADER_I16),
         pairs: software && features.contains(Features::SHADER_INT64) && binding_bytes <= 1 << 31,
         library: None,
@@ -246,6 +246,13 @@ mod tests {
             limits_of(&apple.limits(), apple.features(), info.device_type, apple.matrices(), Quirks::of(&info));
         assert_eq!((limits.bindings, limits.binding_bytes, limits.buffer_bytes), (28, (4 << 30) - 256, 8 << 30));
         assert!(limits.windows(5 << 30) > 1 && limits.window_bytes() < 4 << 30);
+    }
+
+    #[test]
+    fn a_browser_with_f16_uses_no_feature_whose_trial_would_block() {
+        let (browser, info) = (Platform::WebGpu, Platform::WebGpu.info());
+        let limits = limits_of(&browser.limits(), Features::SHADER_F16, info.device_type, &[], Quirks::of(&info));
+        assert!(limits.halves == DTypes::NONE && limits.matrices.dtypes == DTypes::NONE && !limits.subgroups);
     }
 
     #[test]
