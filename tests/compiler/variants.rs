@@ -190,6 +190,44 @@ fn convolutions_and_both_gradients() -> Result<()> {
     Ok(())
 }
 
+/// Channels that come last, and the pixels under a window of 1x1, are loaded as quads.
+#[test]
+fn convolutions_that_load_their_images_as_quads() -> Result<()> {
+    let device = device();
+    let cases = [
+        ([2, 8, 5, 7], [12, 8, 3, 2], ConvOptions::new().padding(1), true),
+        (
+            [3, 8, 7, 6],
+            [8, 4, 2, 3],
+            ConvOptions::new().stride([2, 3]).padding([2, 0]).dilation([1, 2]).groups(2),
+            true,
+        ),
+        ([3, 12, 2, 6], [7, 12, 1, 1], ConvOptions::new(), false),
+    ];
+    for (input, weight, options, channels_last) in cases {
+        let numbers = |shape: &[usize]| match (channels_last, shape) {
+            (true, &[n, c, y, x]) => whole_numbers(&[n, y, x, c], DType::F32, &device)?.permute([0, 3, 1, 2]),
+            _ => whole_numbers(shape, DType::F32, &device),
+        };
+        let (x, w) = (numbers(&input)?.requires_grad_(true)?, numbers(&weight)?.requires_grad_(true)?);
+        let upstream = numbers(x.conv2d_with(&w, None, options.clone())?.shape())?;
+        let results = |variants: &[Variant]| {
+            with_variants(variants, || {
+                let y = x.conv2d_with(&w, None, options.clone())?;
+                let gradients = grad_with(&y, [&x, &w], BackwardOptions::new().gradient(&upstream))?;
+                Ok([vec![y], gradients].concat().iter().map(floats).collect::<Vec<_>>())
+            })
+        };
+        let want = results(&[ConvPlain])?;
+        for variants in [&[ConvRegisterTiled][..], &[ConvWorkgroupTiled], &[ConvWorkgroupTiled, MatmulVector]] {
+            assert!(results(variants)? == want, "{variants:?} on {input:?} by {weight:?}");
+        }
+        let dense = x.contiguous()?.conv2d_with(&w.contiguous()?, None, options)?;
+        assert!(floats(&dense) == want[0], "{input:?} by {weight:?}");
+    }
+    Ok(())
+}
+
 /// A GPU takes these two for `f16`, and for few channels.
 #[test]
 fn convolutions_on_cooperative_matrices_and_as_vectors() -> Result<()> {

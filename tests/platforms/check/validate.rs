@@ -41,6 +41,7 @@ pub fn run(arguments: &Arguments, tally: &Tally) -> Result<()> {
             run.cases(&cases)?;
             run.families()?;
             run.factorizations()?;
+            run.long_sorts()?;
             run.deep_models()?;
         }
         Ok(())
@@ -135,6 +136,14 @@ impl Run<'_> {
             })?;
         }
         Ok(())
+    }
+
+    /// The cases' rows are too short to be sorted or selected from by radix.
+    fn long_sorts(&mut self) -> Result<()> {
+        self.check("long sorts", |device| {
+            let x = Tensor::randn([2, 50_257], device)?;
+            Ok((x.argsort(1)?, x.topk(40, 1)?)).map(drop)
+        })
     }
 
     fn deep_models(&mut self) -> Result<()> {
