@@ -1,4 +1,6 @@
 //! Runs the recorded cases, as the library would and with kernel variants forced.
+//!
+//! `CONFORMANCE_EVERY=N` takes one case in N.
 
 use std::path::Path;
 
@@ -12,7 +14,8 @@ fn cases(suite: &str) -> Vec<Case> {
 
 fn check(suites: &[&str], kernels: Kernels, default_limits: bool) {
     let device = Device::builder().default_limits(default_limits).build().unwrap();
-    let cases: Vec<Case> = suites.iter().flat_map(|suite| cases(suite)).collect();
+    let every = std::env::var("CONFORMANCE_EVERY").map_or(1, |every| every.parse().unwrap());
+    let cases: Vec<Case> = suites.iter().flat_map(|suite| cases(suite)).step_by(every).collect();
     let failed: Vec<String> = failures(&cases, &device, kernels).collect();
     assert!(
         !cases.is_empty() && failed.is_empty(),
