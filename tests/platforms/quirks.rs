@@ -73,11 +73,12 @@ fn each_platform_multiplies_what_it_has_matrices_for_and_knows_its_fast_half() -
 #[test]
 fn a_missing_tick_becomes_no_time_and_no_verdict() -> Result<()> {
     let device = &posing_as(Platform::Apple).autotune(true).build()?;
-    let x = Tensor::zeros([256, 256], device)?;
-    let (_, profile) = device.profile(|| (0..3).try_for_each(|_| x.matmul(&x).map(drop)))?;
+    // With so few rows the product is not on matrix units, and has tiles to choose from.
+    let (x, y) = (Tensor::zeros([32, 256], device)?, Tensor::zeros([256, 8192], device)?);
+    let (_, profile) = device.profile(|| (0..3).try_for_each(|_| x.matmul(&y).map(drop)))?;
     let product = &profile.kernels()[0];
     assert!(device.has_timestamps() && product.untimed == product.calls && product.time.is_zero(), "{profile}");
-    assert!(device.time(|| x.matmul(&x)).is_err());
+    assert!(device.time(|| x.matmul(&y)).is_err());
     assert!(device.tuning_stats().pending > 0);
     device.tune()?;
     assert_eq!(device.tuning_stats().tuned, 0);

@@ -142,7 +142,7 @@ impl Run<'_> {
     fn long_sorts(&mut self) -> Result<()> {
         self.check("long sorts", |device| {
             let x = Tensor::randn([2, 50_257], device)?;
-            Ok((x.argsort(1)?, x.topk(40, 1)?)).map(drop)
+            x.argsort(1).and(x.topk(40, 1)).map(drop)
         })
     }
 
