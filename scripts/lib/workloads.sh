@@ -3,7 +3,8 @@
 
 # shellcheck disable=SC2034
 {
-    small_workloads=(matmul_512 matmul_1024 matvec chain softmax bilinear bilinear_backward tiny_ops mlp_step cnn_step gpt_step)
+    small_workloads=(matmul_512 matmul_1024 matvec chain softmax bilinear bilinear_backward tiny_ops mlp_step cnn_step gpt_step
+        hash_grid spectrogram spectrogram_by_product)
     large_workloads=(gpt_step_large cnn_step_large mlp_step_large matmul_4096 chain_large bilinear_large
         bilinear_backward_large softmax_large matvec_large tiny_ops matmul_8192 {gpt2,resnet50}_step_{f32,f16,bf16})
 }
@@ -26,15 +27,20 @@ measure() {
     fi
 }
 
-# tabulate SCRATCH first|median: a Markdown table of the first run's first step, or of the best of the runs' medians.
-# A ratio is a runner's time over the first runner's, so above 1 the first runner is the faster.
+# tabulate SCRATCH first|median: a Markdown table of the first round's first step, or of the median of the rounds' medians.
+# A ratio is a runner's time over the first runner's in the same round, so above 1 the first runner is the faster.
 tabulate() {
     awk -F '\t' -v which="$2" '
+        # Sorts the first n of the list.
+        function median(list, n,    i, j, item) {
+            for (i = 2; i <= n; i++)
+                for (j = i; j > 1 && list[j - 1] > list[j]; j--) { item = list[j]; list[j] = list[j - 1]; list[j - 1] = item }
+            return (list[int((n + 1) / 2)] + list[int(n / 2) + 1]) / 2
+        }
         !($1 in known) { known[$1]; runners[++width] = $1 }
         !($2 in listed) { listed[$2]; workloads[++height] = $2 }
-        $3 == "" { next }
-        which == "first" && !(($1, $2) in time) { time[$1, $2] = $3 }
-        which == "median" && (!(($1, $2) in time) || $4 + 0 < time[$1, $2]) { time[$1, $2] = $4 + 0 }
+        { round = ++rounds[$1, $2] }
+        which == "median" || round == 1 { time[$1, $2, round] = (which == "first" ? $3 : $4) + 0 }
         END {
             printf "| workload | %s, ms |", runners[1]
             for (r = 2; r <= width; r++) printf " %s, ms | ratio |", runners[r]
@@ -45,11 +51,19 @@ tabulate() {
                 if (which == "first" && name !~ /_step/) continue
                 printf "\n| `%s` |", name
                 for (r = 1; r <= width; r++) {
-                    timed = (runners[r], name) in time
-                    value = timed ? time[runners[r], name] : 0
-                    if (r == 1) ours = value
-                    printf(timed ? (value >= 100 ? " %.0f |" : " %.2f |") : " none |", value)
-                    if (r > 1) printf(timed && ours > 0 ? " %.2f |" : " |", ours > 0 ? value / ours : 0)
+                    timed = paired = 0
+                    for (round = 1; round <= rounds[runners[r], name]; round++) {
+                        own = time[runners[r], name, round]
+                        ours = time[runners[1], name, round]
+                        if (own > 0) times[++timed] = own
+                        if (own > 0 && ours > 0) ratios[++paired] = own / ours
+                    }
+                    value = median(times, timed)
+                    if (timed) printf(value >= 100 ? " %.0f |" : " %.2f |", value); else printf " none |"
+                    if (r == 1) continue
+                    if (paired) printf " %.2f", median(ratios, paired)
+                    if (paired > 1) printf " (%.2f to %.2f)", ratios[1], ratios[paired]
+                    printf " |"
                 }
             }
             printf "\n"
