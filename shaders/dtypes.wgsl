@@ -4,6 +4,8 @@ fn unpack_bool(bits: u32) -> i32 { return i32(bits); }
 fn pack_bool(x: i32) -> u32 { return u32(x != 0); }
 fn unpack_u8(bits: u32) -> i32 { return i32(bits); }
 fn pack_u8(x: i32) -> u32 { return u32(x) & 255u; }
+fn unpack_i8(bits: u32) -> i32 { return bitcast<i32>(bits << 24u) >> 24u; }
+fn pack_i8(x: i32) -> u32 { return pack_u8(x); }
 
 // Drops the low `shift` bits, rounding to the nearest and ties to even.
 fn shift_rounding(bits: u32, shift: u32) -> u32 {

@@ -1,6 +1,7 @@
 // Scalar functions that behave alike on every driver. A kernel is given only those that it calls.
 //
-// The primitive `name` (`src/graph/primitive.rs`) calls `name_f32` or `name_i32`, by the type of its first operand. Truth values are the i32s 0 and 1.
+// The primitive `name` (`src/graph/primitive.rs`) calls `name_f32` or `name_i32`, by the type of its first operand.
+// Truth values are the i32s 0 and 1.
 // Built-ins are inaccurate near zero, so small arguments take a series.
 //
 // Metal, DirectX and browsers compile with fast math. They assume that NaN and infinity don't occur, and regroup sums and
@@ -211,6 +212,12 @@ fn log10_f32(x: f32) -> f32 {
 
 fn log1p_f32(x: f32) -> f32 { return select(log_f32(1.0 + x), log_ratio(x / (2.0 + x)), magnitude_bits(x) < 0x3e99999au); }
 
+// Equal infinities have no difference.
+fn logaddexp_f32(a: f32, b: f32) -> f32 {
+    let larger = maximum_f32(a, b);
+    return select(larger, larger + log1p_f32(exp_f32(-abs(a - b))), is_finite(a) && is_finite(b));
+}
+
 // Whole exponents up to 31, by squaring, so that small integer powers are exact.
 fn whole_power(a: f32, exponent: u32) -> f32 {
     let a2 = a * a;
@@ -274,6 +281,11 @@ fn erf_f32(x: f32) -> f32 {
     let series = x * (1.12837917 + z * (-0.376126389 + z * (0.112837917 + z * tail)));
     let far = keep_nan(x, copysign_f32(1.0 - erfc_positive(min(abs(x), 10.0)), x));
     return select(far, series, magnitude_bits(x) < 0x3f000000u);
+}
+
+fn erfc_f32(x: f32) -> f32 {
+    let tail = erfc_positive(min(abs(x), 11.0));
+    return keep_nan(x, select(tail, 2.0 - tail, x < 0.0));
 }
 
 // A step of Newton's method towards the y >= 0 with erf(y) = x. Near 1 the complements keep the accuracy.
@@ -363,6 +375,14 @@ fn atan2_f32(y: f32, x: f32) -> f32 {
     return select(nan(), copysign_f32(angle, y), ordered(x, y));
 }
 
+// Both legs are first scaled by a power of two, so that their squares neither overflow nor vanish.
+fn hypot_f32(a: f32, b: f32) -> f32 {
+    let exponent = clamp(max(magnitude_bits(a), magnitude_bits(b)) & 0x7f800000u, 0x800000u, 0x7e000000u);
+    let x = settled(a * from_bits(0x7f000000u - exponent));
+    let y = settled(b * from_bits(0x7f000000u - exponent));
+    return select(sqrt_f32(x * x + y * y) * from_bits(exponent), infinity(), is_infinite(a) || is_infinite(b));
+}
+
 fn atan_f32(x: f32) -> f32 { return atan2_f32(x, 1.0); }
 fn other_leg(x: f32) -> f32 { return sqrt_f32((1.0 - x) * (1.0 + x)); }
 fn asin_f32(x: f32) -> f32 { return atan2_f32(x, other_leg(x)); }
@@ -378,6 +398,18 @@ fn half_exp(x: f32) -> f32 {
 fn cosh_f32(x: f32) -> f32 {
     let rising = half_exp(x);
     return rising + 0.25 / rising;
+}
+
+// Past 2^13, the square of x swamps the 1 beside it.
+fn asinh_f32(x: f32) -> f32 {
+    let near = log1p_f32(abs(x) + x * x / (1.0 + sqrt(1.0 + x * x)));
+    return copysign_f32(select(log_f32(abs(x)) + 0.693147181, near, magnitude_bits(x) < 0x46000000u), x);
+}
+
+fn acosh_f32(x: f32) -> f32 {
+    let excess = settled(x - 1.0);
+    let near = log1p_f32(excess + sqrt_f32(excess * (excess + 2.0)));
+    return select(select(log_f32(x) + 0.693147181, near, magnitude_bits(x) < 0x46000000u), nan(), x < 1.0);
 }
 
 fn atanh_f32(x: f32) -> f32 { return copysign_f32(0.5 * (log1p_f32(x) - log1p_f32(-x)), x); }

@@ -6,17 +6,17 @@ fn each(i: u32) {
     let row = i / $width / $bins;
     let edge = i / $width + row;
     let end = min(u32(load1(edge + 1u)), $len);
-    var sum = $T(0);
+    var sum = $identity();
     var k = u32(load1(edge));
     while k < end {
         #if blocked
         if k % $block == 0u && k + $block <= end {
-            sum += load2((row * $blocks + k / $block) * $width + column);
+            sum = $combine(sum, load2((row * $blocks + k / $block) * $width + column));
             k += $block;
             continue;
         }
         #end
-        sum += load0((row * $len + k) * $width + column);
+        sum = $combine(sum, load0((row * $len + k) * $width + column));
         k++;
     }
     store(i, sum);

@@ -160,7 +160,10 @@ impl Categorical {
     pub fn log_prob(&self, value: &Tensor) -> Result<Tensor> {
         op("Categorical::log_prob", || {
             let shape = broadcast_shapes(value.shape(), self.batch())?;
-            let index = value.to_dtype(DType::I32)?.expand(&shape[..])?.unsqueeze(-1)?;
+            let index = value
+                .to_dtype(if value.dtype() == DType::I64 { DType::I64 } else { DType::I32 })?
+                .expand(&shape[..])?
+                .unsqueeze(-1)?;
             self.logits.expand([&shape[..], &[self.logits.size(-1)?]].concat())?.gather(-1, &index)?.into_shape(&shape)
         })
     }

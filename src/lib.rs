@@ -95,9 +95,11 @@ pub use generator::{Generator, GeneratorState};
 pub use half::{bf16, f16};
 pub use kernels::Variant;
 pub use ops::{
-    AttentionOptions, Basis, CloseOptions, ConvOptions, EmbeddingOptions, GridOptions, Kernel, KernelCall, LossOptions,
-    NanToNumOptions, NormOptions, Order, PadMode, PoolOptions, Reduction, Resize, SampleOptions, Side, SparseCoo,
-    Triangle, TriangularOptions,
+    AffineOptions, AttentionOptions, BagOptions, Basis, CloseOptions, Combine, ConvOptions, CropOptions,
+    EmbeddingOptions, FftNorm, FftOptions, FlipOptions, GridOptions, Interpolation, JitterOptions, Kernel, KernelCall,
+    LossOptions, MelOptions, NanToNumOptions, NormOptions, Order, PadMode, PoolOptions, Reduction, Resize,
+    RotaryOptions, Rounding, SampleOptions, ScatterOptions, Side, SoftplusOptions, SparseCoo, StftOptions, Triangle,
+    TriangularOptions, WindowOptions,
 };
 pub use site::{Origin, Site};
 pub use tensor::args::{Dims, Int, Ints, KeepDim, Operand, PerDim, Tensors, keepdim};
@@ -110,20 +112,25 @@ pub mod prelude {
     pub use crate::data::{DataLoader, random_split};
     pub use crate::io::{Checkpoint, StateDict};
     pub use crate::nn::{
-        AdaptiveAvgPool2d, AvgPool2d, BatchNorm, Buffer, Checkpointed, Conv1d, Conv2d, ConvTranspose1d,
-        ConvTranspose2d, Dropout, Dropout2d, Elu, Embedding, Flatten, Gelu, GroupNorm, Gru, Hardswish, Identity,
-        InstanceNorm, Layer, LayerNorm, LeakyRelu, Linear, LogSoftmax, Lstm, MaskOptions, MaxPool2d, Mish, Mode,
-        Module, MultiheadAttention, PRelu, Relu, Relu6, ReluInPlace, RmsNorm, Sequential, Sigmoid, Silu, Softmax,
-        Softplus, Tanh, TransformerEncoderLayer, Upsample, init,
+        AdaptiveAvgPool1d, AdaptiveAvgPool2d, AdaptiveAvgPool3d, AdaptiveMaxPool1d, AdaptiveMaxPool2d,
+        AdaptiveMaxPool3d, AvgPool1d, AvgPool2d, AvgPool3d, BatchNorm, Buffer, Celu, Checkpointed, Conv1d, Conv2d,
+        Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d, Dropout, Dropout2d, Elu, Ema, Embedding, Flatten,
+        Gelu, Glu, GroupNorm, Gru, Hardshrink, Hardsigmoid, Hardswish, Identity, InstanceNorm, Layer, LayerNorm,
+        LeakyRelu, Linear, LogSigmoid, LogSoftmax, Lstm, MaskOptions, MaxPool1d, MaxPool2d, MaxPool3d, Mish, Mode,
+        Module, MultiheadAttention, PRelu, Relu, Relu6, ReluInPlace, RmsNorm, Selu, Sequential, Sigmoid, Silu, Softmax,
+        Softmin, Softplus, Softshrink, Softsign, SpectralNorm, Tanh, Tanhshrink, TransformerDecoderLayer,
+        TransformerEncoderLayer, Upsample, WeightNorm, build_and_load, init,
     };
     pub use crate::optim::{
         Adam, AdamW, GradScaler, Optimizer, ParamGroup, RmsProp, Schedule, Scheduler, Sgd, Shampoo, clip_grad_norm_,
         clip_grad_value_,
     };
     pub use crate::{
-        AttentionOptions, BackwardOptions, Basis, CloseOptions, ConvOptions, DType, Device, Ellipsis, EmbeddingOptions,
-        Error, Generator, GridOptions, LossOptions, NanToNumOptions, NewAxis, NormOptions, Order, PadMode, PoolOptions,
-        Reduction, Resize, Result, SampleOptions, Side, Tensor, Triangle, TriangularOptions, autocast, compile, grad,
-        grad_with, keepdim, module, no_grad, preserve_saved, s,
+        AffineOptions, AttentionOptions, BackwardOptions, BagOptions, Basis, CloseOptions, Combine, ConvOptions,
+        CropOptions, DType, Device, Ellipsis, EmbeddingOptions, Error, FftNorm, FftOptions, FlipOptions, Generator,
+        GridOptions, Interpolation, JitterOptions, LossOptions, MelOptions, NanToNumOptions, NewAxis, NormOptions,
+        Order, PadMode, PoolOptions, Reduction, Resize, Result, RotaryOptions, Rounding, SampleOptions, ScatterOptions,
+        Side, SoftplusOptions, StftOptions, Tensor, Triangle, TriangularOptions, WindowOptions, autocast, compile,
+        grad, grad_with, keepdim, module, no_grad, preserve_saved, s,
     };
 }

@@ -6,7 +6,7 @@
 //   - the halves in `$products` are multiplied: `k` gives the score, and `v` the gradient of the weight;
 //   - from those comes a factor for each half in `$sums`, with which the other row is added to the own row's output.
 // Rows are read and written in quads of four columns, padded with zeros. They are read as `$F`.
-#flags additive by_key causal dropout forward joined masked
+#flags additive banded by_key causal dropout forward joined masked
 #flags multiplies_* summarizes_v stores_summary stores_totals sums_* *_aligned *_whole_quads
 
 struct Job {
@@ -51,6 +51,16 @@ fn take_job(id: vec3<u32>) -> Job {
     #else
     job.end = min(job.end, job.own_first + $tile);
     #end
+    #end
+    #if banded
+    #if by_key
+    let reach = vec2(-$highest, -$lowest);
+    #else
+    let reach = vec2($lowest, $highest);
+    #end
+    let seen = vec2<u32>(max(vec2<i32>(job.own_first + vec2(0u, $tile)) + reach, vec2(0)));
+    job.first = max(job.first, seen.x);
+    job.end = min(job.end, seen.y);
     #end
     return job;
 }
@@ -147,6 +157,10 @@ fn score(job: Job, own: u32, other: u32, product: f32) -> f32 {
     var visible = other < job.end;
     #if causal
     visible &= at.y <= at.x;
+    #end
+    #if banded
+    let ahead = i32(at.y) - i32(at.x);
+    visible &= (ahead >= $lowest) & (ahead <= $highest);
     #end
     #if masked
     let element = $mask_read(job.mask + at.x * $mask_row + at.y * $mask_column);

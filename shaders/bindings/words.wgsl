@@ -1,4 +1,4 @@
-// A buffer of 32-bit elements, and the functions that read and write them, singly or by aligned fours.
+// A buffer of elements of whole words, and the functions that read and write them: singly, or if of one word, by aligned fours.
 #flags by_four pairs vector writes
 #for n in $n
 #if vector

@@ -11,9 +11,11 @@ struct Tile {
     end: u32,
 }
 
-fn take_tile(id: vec3<u32>) -> Tile {
-    let row = workgroup_number(id) / $tiles;
-    let number = workgroup_number(id) % $tiles;
+fn take_tile(id: vec3<u32>) -> Tile { return numbered_tile(workgroup_number(id)); }
+
+fn numbered_tile(among_all: u32) -> Tile {
+    let row = among_all / $tiles;
+    let number = among_all % $tiles;
     return Tile(row, number, number * $tile, select(0u, min((number + 1u) * $tile, $len), row < $rows));
 }
 

@@ -19,7 +19,7 @@ use crate::site::{Site, in_op};
 use crate::tensor::args::Tensors;
 use crate::tensor::{Tensor, Written, record_writes, replay_writes};
 
-type Body = dyn Fn(&[Tensor]) -> Result<Tensor> + Send + Sync;
+type Body = dyn Fn(&[Tensor]) -> Result<()> + Send + Sync;
 
 struct Segment {
     body: Box<Body>,
@@ -68,16 +68,18 @@ impl Scope for Run {
 /// # Ok::<(), Error>(())
 /// ```
 #[track_caller]
-pub fn checkpoint(
-    function: impl Fn(&[Tensor]) -> Result<Tensor> + Send + Sync + 'static,
+pub fn checkpoint<T>(
+    function: impl Fn(&[Tensor]) -> Result<T> + Send + Sync + 'static,
     inputs: impl Tensors,
-) -> Result<Tensor> {
+) -> Result<T> {
     let inputs = inputs.tensors()?;
     if !is_grad_enabled() || is_preserving() {
         return function(&inputs);
     }
+    let function = Arc::new(function);
+    let again = function.clone();
     let segment = Arc::new(Segment {
-        body: Box::new(function),
+        body: Box::new(move |inputs| again(inputs).map(drop)),
         site: in_op("checkpoint", Location::caller(), Site::current),
         inputs: inputs.iter().map(|input| (input.detach(), Saved::constant(input), input.requires_grad())).collect(),
         settings: Settings::capture(),
@@ -86,7 +88,7 @@ pub fn checkpoint(
         issued: AtomicUsize::new(0),
         recomputed: Mutex::default(),
     });
-    let first_run = || modes::within(&Arc::new(Run::First(segment.clone())), || (segment.body)(&inputs));
+    let first_run = || modes::within(&Arc::new(Run::First(segment.clone())), || function(&inputs));
     let ((result, draws), writes) = record_writes(|| record_draws(first_run));
     (*segment.draws.lock(), *segment.writes.lock()) = (draws, writes);
     result
@@ -129,7 +131,7 @@ impl Segment {
         let inputs = self.inputs.iter().map(input).collect::<Result<Vec<_>>>()?;
         let (draws, writes, saved) = (self.draws.lock().clone(), self.writes.lock().clone(), Arc::default());
         let run = Arc::new(Run::Again(Arc::clone(&saved)));
-        let second_run = || self.settings.restore(|| modes::within(&run, || (self.body)(&inputs).map(drop)));
+        let second_run = || self.settings.restore(|| modes::within(&run, || (self.body)(&inputs)));
         replay_writes(writes, || replay_draws(draws, second_run))?;
         Ok(std::mem::take(&mut saved.lock()))
     }

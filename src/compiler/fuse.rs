@@ -50,6 +50,7 @@ pub(super) fn fuse(program: &Program, uses: Vec<Use>, limits: &Limits, fuses: bo
             Op::Input | Op::Empty | Op::Result(_) => {}
             Op::Map(function) => fuser.map(inst, *function),
             Op::Write => fuser.write(inst),
+            Op::Put(put) => fuser.put(inst, put.adds),
             op if op.is_call() => fuser.call(inst, &results[&id]),
             _ => fuser.anchor(inst),
         }
@@ -131,6 +132,32 @@ impl Fuser<'_> {
             expr = self.operand(source);
         }
         self.place(Member { value: self.now, len: region.numel(), expr, access, base: Some(base) });
+    }
+
+    /// Its group's body runs for each element that is put, at that element's index in the target.
+    fn put(&mut self, inst: &Inst, adds: bool) {
+        let [target @ Source::Read(base, region), indices, values, conditions @ ..] = &inst.sources[..] else { return };
+        for (_, id, _) in inst.reads().skip(1) {
+            if matches!(&self.whereabouts[id], Whereabouts::Deferred(expr) if expr.reads().any(|(read, _)| read == *base))
+            {
+                self.materialize(id);
+            }
+        }
+        let _: Vec<Expr> = self.within_limits(inst, |fuser| inst.sources.iter().map(|s| fuser.operand(s)).collect());
+        let len = values.view().map_or(Size::ONE, View::numel);
+        let group =
+            self.start_anchored(&Inst { sources: [indices.clone(), values.clone()].into(), ..inst.clone() }, len);
+        let mut expr = Expr::default();
+        let mut new = expr.push(Step::Anchor, inst.dtype);
+        if adds {
+            let old = self.read(&mut expr, target);
+            new = expr.push(Step::Apply(Primitive::Add, vec![old, new]), inst.dtype);
+        }
+        for condition in conditions {
+            let (old, condition) = (self.read(&mut expr, target), self.read(&mut expr, condition));
+            new = expr.push(Step::Apply(Primitive::Choose, vec![old, new, condition]), inst.dtype);
+        }
+        self.join(group, Member { value: self.now, len, expr, access: Access::of(region), base: Some(*base) });
     }
 
     fn anchor(&mut self, inst: &Inst) {
@@ -333,6 +360,7 @@ impl Fuser<'_> {
                 || (access.is_some_and(Access::is_identity) && self.insts[read].op != Op::Write)
         };
         self.fuses
+            && !matches!(group.anchor, Some(Anchor { op: Op::Put(_), .. }))
             && member.expr.reads().all(in_registers)
             && group.len == member.len
             && self.has_room(index, member)

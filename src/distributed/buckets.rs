@@ -45,7 +45,7 @@ fn cut(tensors: &[Tensor]) -> Result<VecDeque<Bucket>> {
     for tensor in tensors {
         let (whole, size, mut start) = (tensor.cast(tensor.dtype())?, tensor.dtype().size(), 0);
         while start < tensor.numel() {
-            if room == 0 {
+            if room < size {
                 buckets.push(Bucket::new());
                 room = BUCKET_BYTES;
             }

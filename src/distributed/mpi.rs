@@ -12,6 +12,7 @@ use mpi::traits::{Communicator, CommunicatorCollectives, Equivalence, Root};
 
 use super::buckets::pass_through;
 use super::{Collectives, Membership, ReduceOp};
+use crate::dtype::DType;
 use crate::error::{Result, ensure, invalid};
 use crate::tensor::Tensor;
 
@@ -19,7 +20,7 @@ struct Mpi {
     /// Dropping it waits for the other ranks, so only `finish` does.
     universe: std::mem::ManuallyDrop<Universe>,
     /// Where a bucket's sums arrive.
-    sums: Vec<u32>,
+    sums: Vec<u64>,
 }
 
 unsafe extern "C" {
@@ -57,7 +58,7 @@ impl Mpi {
             ReduceOp::Max => SystemOperation::max(),
             ReduceOp::Min => SystemOperation::min(),
         };
-        self.sums.resize(bytes.len() / 4, 0);
+        self.sums.resize(bytes.len().div_ceil(8), 0);
         let mut unaligned;
         let own: &mut [T] = match bytemuck::try_cast_slice_mut(bytes) {
             Ok(own) => own,
@@ -67,8 +68,9 @@ impl Mpi {
             }
         };
         prepare(own);
-        world().all_reduce_into(own, bytemuck::cast_slice_mut::<_, T>(&mut self.sums), op);
-        bytes.copy_from_slice(bytemuck::cast_slice(&self.sums));
+        let sums = &mut bytemuck::cast_slice_mut::<_, T>(&mut self.sums)[..own.len()];
+        world().all_reduce_into(own, sums, op);
+        bytes.copy_from_slice(bytemuck::cast_slice(sums));
     }
 }
 
@@ -84,11 +86,12 @@ impl Collectives for Mpi {
     }
 
     fn all_reduce(&mut self, tensors: &[Tensor], op: ReduceOp, scale: f32) -> Result<()> {
-        match tensors.iter().all(|tensor| tensor.dtype().is_float()) {
-            true => pass_through(tensors, |bytes| {
+        match tensors.first().map(Tensor::dtype) {
+            Some(DType::F32) => pass_through(tensors, |bytes| {
                 self.reduce(bytes, op, |own: &mut [f32]| own.iter_mut().for_each(|x| *x *= scale))
             }),
-            false => pass_through(tensors, |bytes| self.reduce::<i32>(bytes, op, |_| ())),
+            Some(DType::I64) => pass_through(tensors, |bytes| self.reduce::<i64>(bytes, op, |_| ())),
+            _ => pass_through(tensors, |bytes| self.reduce::<i32>(bytes, op, |_| ())),
         }
     }
 

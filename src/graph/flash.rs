@@ -10,6 +10,8 @@ use super::Size;
 pub(crate) struct Flash {
     pub pass: FlashPass,
     pub causal: bool,
+    /// Whether a query sees only the keys within a range of its own place. A causal mask is a range that needs no operands.
+    pub banded: bool,
     pub masked: bool,
     pub dropout: bool,
     /// Whether the three gradients are parts of one result. The queries' come first, and the values' rows lie as far past the
@@ -55,6 +57,9 @@ pub(crate) enum FlashOperand {
     KeyRows,
     /// Positions `[.., queries, 1]`: where each query's weights start in the dropout's draw.
     Places,
+    /// The least and the greatest that a key's place may exceed its query's by.
+    Lowest,
+    Highest,
     Scale,
     /// The probability that a weight is dropped, and the factor on those that aren't.
     Probability,
@@ -76,6 +81,13 @@ impl Flash {
         };
         let dropout = self.dropout.then_some([Places, Probability, Boost, Draw(0), Draw(1), Draw(2), Draw(3)]);
         let joined = (self.joined && self.pass == FlashPass::KeyGradient).then_some(Joined);
-        always.iter().copied().chain(self.masked.then_some(Mask)).chain(dropout.into_iter().flatten()).chain(joined)
+        let band = self.banded.then_some([Lowest, Highest]).into_iter().flatten();
+        always
+            .iter()
+            .copied()
+            .chain(self.masked.then_some(Mask))
+            .chain(band)
+            .chain(dropout.into_iter().flatten())
+            .chain(joined)
     }
 }

@@ -9,6 +9,7 @@ mod check;
 mod custom;
 mod factor;
 mod flash;
+mod fourier;
 mod key;
 mod op;
 mod pattern;
@@ -24,6 +25,7 @@ pub(crate) use check::{Check, CheckSet};
 pub(crate) use custom::{Custom, Wgsl};
 pub(crate) use factor::Method;
 pub(crate) use flash::{Flash, FlashOperand, FlashPass};
+pub(crate) use fourier::{Fourier, FourierPass};
 pub(crate) use op::*;
 pub(crate) use pattern::Pattern;
 #[cfg(test)]

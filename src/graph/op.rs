@@ -2,7 +2,7 @@
 //!
 //! The front end records an op whole. The compiler may split it, and only then has it several `parts`.
 
-use super::{Custom, Flash, Method, Primitive, Resample, Size, count};
+use super::{Custom, Flash, Fourier, Method, Primitive, Resample, Size, count};
 use crate::dtype::DType;
 use crate::layout::Shape;
 
@@ -30,12 +30,17 @@ pub(crate) enum Op {
     Sort(Sort),
     Bounds(Bounds),
     SegmentSum(SegmentSum),
+    RunTotals(RunTotals),
+    Put(Put),
     Substitute(Substitute),
+    Fourier(Fourier),
 
     // The heavy ops that are calls: they have a list of results, and no elements of their own.
     Factor(Method),
     Flash(Flash),
     Custom(Custom),
+    Lattice(Lattice),
+    Reinterpret(Reinterpret),
 }
 
 /// One of the results of a call.
@@ -67,6 +72,8 @@ pub(crate) enum Fold {
     ArgMin,
     /// The sum of `exp(x - max)`, in one pass.
     SumExp,
+    /// `log(sum(exp(x)))`, for scans.
+    LogSumExp,
 }
 
 impl Fold {
@@ -75,7 +82,7 @@ impl Fold {
     }
 
     pub fn picks_an_element(self) -> bool {
-        !matches!(self, Fold::Sum | Fold::Prod | Fold::SumExp)
+        !matches!(self, Fold::Sum | Fold::Prod | Fold::SumExp | Fold::LogSumExp)
     }
 }
 
@@ -170,25 +177,17 @@ pub(crate) struct Unpool(pub Window);
 /// columns has the first of them. The front end records `Whole`, and splitting makes the others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Sort {
-    Whole,
+    /// The keys differ only in so many of their lowest `bytes`.
+    Whole { bytes: usize },
     /// Merges `ways` runs of `run` sorted positions. They are operand 1, or without one all positions.
-    Merge {
-        run: usize,
-        ways: Size,
-    },
+    Merge { run: usize, ways: Size },
     /// Of each chunk of positions, which are given likewise, keeps those of the `keep` lowest keys, in their order.
-    Select {
-        keep: Size,
-    },
+    Select { keep: Size },
     /// For each value of byte number `digit`, and each tile, how many keys have it: `[rows, 256, tiles]`.
-    Count {
-        digit: usize,
-    },
+    Count { digit: usize },
     /// Moves the keys into the order of that byte, given the running sum of the counts. Until the last byte, the result is
     /// `[2, rows, len]`: the keys, and then their positions. The next pass takes that for its keys.
-    Scatter {
-        digit: usize,
-    },
+    Scatter { digit: usize },
 }
 
 /// For keys `[rows, len]` and the positions that sort them, how many keys are below each of `0..=bins`.
@@ -199,6 +198,39 @@ pub(crate) struct Bounds;
 /// one, holds the sum of each block of rows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct SegmentSum;
+
+/// For elements `[outer, len, inner]`, and keys of that shape that are sorted along the middle axis (operand 1): at the first
+/// of each run of equal keys, the fold of that run. Operand 2, if splitting has added one, holds the fold of each block.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct RunTotals(pub Fold);
+
+/// A write at places that data decides. It gives the value that operand 0 reads, with each element of operand 2 put at the
+/// index in operand 1. That counts along what operand 0 reads, is negative for no write, and otherwise never repeats.
+///
+/// Any further operands are conditions with operand 0's shape. Where one of them holds, the old element stays.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Put {
+    /// Whether the elements are added to the old ones.
+    pub adds: bool,
+}
+
+/// For the log-probabilities `[paths, steps, states]` of being in each state, those of all ways to get there. A way begins as
+/// `[paths, states]` (operand 1) has it, and at each step stays, moves on by one, or by two where operand 2 allows arriving so.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Lattice;
+
+impl Lattice {
+    /// The most steps of one op.
+    pub fn longest(states: usize) -> usize {
+        (30_000 / (states.div_ceil(Lattice::WORKGROUP) + 1)).max(1)
+    }
+
+    pub const WORKGROUP: usize = 128;
+}
+
+/// The bytes of all of a value, as another dtype.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Reinterpret;
 
 /// Solves the small triangular systems `[.., n, n]` for the right-hand sides `[.., n, k]`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -215,7 +247,7 @@ impl Substitute {
 
 impl Op {
     pub fn is_call(&self) -> bool {
-        matches!(self, Op::Factor(_) | Op::Flash(_) | Op::Custom(_))
+        matches!(self, Op::Factor(_) | Op::Flash(_) | Op::Custom(_) | Op::Lattice(_) | Op::Reinterpret(_))
     }
 
     /// Visits the sizes that the front end gives it. Its hash leaves them out, so a capture lists them by this.
@@ -235,6 +267,7 @@ impl Op {
             Op::Input | Op::Empty | Op::Map(_) | Op::Write | Op::Result(_) => {}
             Op::Contract(_) | Op::Interleave(_) | Op::WindowArgmax(_) | Op::Unpool(_) | Op::Substitute(_) => {}
             Op::Sort(_) | Op::Bounds(_) | Op::SegmentSum(_) | Op::Factor(_) | Op::Flash(_) => {}
+            Op::RunTotals(_) | Op::Put(_) | Op::Fourier(_) | Op::Lattice(_) | Op::Reinterpret(_) => {}
         }
     }
 }

@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::draft::Draft;
+use super::kind::Kind;
 use super::source::{Source, fault};
-use super::stored::{Kind, Stored};
+use super::stored::Stored;
 use super::{open, safetensors};
 use crate::dtype::DType;
 use crate::error::{Error, Result, ensure};
@@ -85,8 +86,8 @@ impl StateDict {
         self.entries.get(name).map(Entry::shape)
     }
 
-    /// A new tensor with the value of `name`. Its dtype is the stored one unless the options give another; 64-bit ones
-    /// are narrowed, integers with a range check.
+    /// A new tensor with the value of `name`. Its dtype is the stored one, or the nearest that there is, unless the options
+    /// give another. An integer that doesn't fit is an error.
     #[track_caller]
     pub fn get<'a>(&self, name: &str, options: impl Into<TensorOptions<'a>>) -> Result<Tensor> {
         op("StateDict::get", || {
@@ -223,7 +224,7 @@ impl Entry {
         }
     }
 
-    /// The type in which it is written, which for one from a file is not narrowed.
+    /// The type in which it is written, which for one from a file is not converted.
     pub fn kind(&self, name: &str) -> Result<Kind> {
         let dtype = self.dtype(name)?;
         Ok(if let Entry::Stored(stored) = self { stored.kind.clone() } else { Kind::Ours(dtype) })

@@ -21,6 +21,7 @@ mod archive;
 mod checksums;
 mod dict;
 mod draft;
+mod kind;
 mod load;
 #[cfg(feature = "numpy")]
 mod numpy;

@@ -12,22 +12,28 @@ use zip::{CompressionMethod, ZipWriter};
 use super::UNNAMED;
 use super::dict::{Entry, StateDict};
 use super::draft::Draft;
+use super::kind::{Foreign, Kind};
 use super::source::{Region, Source, fault};
-use super::stored::{Kind, Stored};
+use super::stored::Stored;
 use crate::dtype::DType;
 use crate::error::Result;
 use crate::tensor::Tensor;
 
 /// NumPy's own limit.
 const MAX_HEADER_BYTES: usize = 10_000;
-const KINDS: [(&str, Kind); 7] = [
+const KINDS: [(&str, Kind); 12] = [
     ("b1", Kind::Ours(DType::Bool)),
     ("u1", Kind::Ours(DType::U8)),
     ("i4", Kind::Ours(DType::I32)),
     ("f2", Kind::Ours(DType::F16)),
     ("f4", Kind::Ours(DType::F32)),
-    ("i8", Kind::I64),
-    ("f8", Kind::F64),
+    ("i1", Kind::Ours(DType::I8)),
+    ("i8", Kind::Ours(DType::I64)),
+    ("f8", Kind::Foreign(Foreign::F64)),
+    ("i2", Kind::Foreign(Foreign::I16)),
+    ("u2", Kind::Foreign(Foreign::U16)),
+    ("u4", Kind::Foreign(Foreign::U32)),
+    ("u8", Kind::Foreign(Foreign::U64)),
 ];
 
 pub(super) fn read(source: &Source, arrays: impl IntoIterator<Item = (String, Arc<Region>)>) -> Result<StateDict> {
@@ -91,7 +97,7 @@ fn write_array(name: &str, entry: &Entry, path: &Path, mut out: impl Write) -> R
     let Some(plain) = code.and_then(|code| format!("{order}{code}").parse().ok()) else {
         return Err(fault(
             Some(path),
-            format_args!("the tensor {name:?} is bf16, which NumPy lacks: convert it to f32"),
+            format_args!("the tensor {name:?} is bf16 or an 8-bit float, which NumPy lacks: convert it to f32"),
         ));
     };
     let shape: Vec<u64> = entry.shape().iter().map(|&size| size as u64).collect();

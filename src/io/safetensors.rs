@@ -13,22 +13,33 @@ use safetensors::{Dtype, SafeTensorError};
 use serde_json::value::RawValue;
 
 use super::dict::{Entry, StateDict};
+use super::kind::{Foreign, Kind};
 use super::source::{Packing, Region, Source};
-use super::stored::{Kind, Stored};
+use super::stored::Stored;
 use super::{MAX_HEADER_BYTES, checksums};
 use crate::dtype::DType;
 use crate::error::{Error, Result};
 
 const METADATA: &str = "__metadata__";
-const KINDS: [(Dtype, Kind); 8] = [
+const KINDS: [(Dtype, Kind); 18] = [
     (Dtype::BOOL, Kind::Ours(DType::Bool)),
     (Dtype::U8, Kind::Ours(DType::U8)),
     (Dtype::I32, Kind::Ours(DType::I32)),
     (Dtype::F16, Kind::Ours(DType::F16)),
     (Dtype::BF16, Kind::Ours(DType::BF16)),
     (Dtype::F32, Kind::Ours(DType::F32)),
-    (Dtype::I64, Kind::I64),
-    (Dtype::F64, Kind::F64),
+    (Dtype::I8, Kind::Ours(DType::I8)),
+    (Dtype::I64, Kind::Ours(DType::I64)),
+    (Dtype::F64, Kind::Foreign(Foreign::F64)),
+    (Dtype::I16, Kind::Foreign(Foreign::I16)),
+    (Dtype::U16, Kind::Foreign(Foreign::U16)),
+    (Dtype::U32, Kind::Foreign(Foreign::U32)),
+    (Dtype::U64, Kind::Foreign(Foreign::U64)),
+    (Dtype::F8_E4M3, Kind::Foreign(Foreign::E4M3)),
+    (Dtype::F8_E4M3FNUZ, Kind::Foreign(Foreign::E4M3Uz)),
+    (Dtype::F8_E5M2, Kind::Foreign(Foreign::E5M2)),
+    (Dtype::F8_E5M2FNUZ, Kind::Foreign(Foreign::E5M2Uz)),
+    (Dtype::F8_E8M0, Kind::Foreign(Foreign::E8M0)),
 ];
 
 /// Where a dict's tensors go in a file, in the order of their bytes.

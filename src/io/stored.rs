@@ -8,8 +8,9 @@ use std::sync::Arc;
 
 use half::{bf16, f16};
 
+use super::kind::Kind;
 use super::source::Region;
-use crate::dtype::{DType, Scalar};
+use crate::dtype::DType;
 use crate::error::{Error, Result};
 use crate::executor::Device;
 use crate::layout::{check_shape, numel};
@@ -17,16 +18,6 @@ use crate::tensor::Tensor;
 
 /// The elements that are converted at a time.
 const BATCH: usize = 1 << 16;
-
-/// The type of a file's elements.
-#[derive(Clone, PartialEq)]
-pub(super) enum Kind {
-    Ours(DType),
-    I64,
-    F64,
-    /// One that can't be loaded, by its format's name for it. The file's other tensors still can.
-    Lacking(Arc<str>),
-}
 
 pub(super) struct Stored {
     pub region: Arc<Region>,
@@ -37,31 +28,6 @@ pub(super) struct Stored {
     pub offset: u64,
     /// In elements. Without them it is row-major.
     pub strides: Option<Vec<u64>>,
-}
-
-impl Kind {
-    /// The bytes of an element. One that is lacking is never read.
-    pub fn size(&self) -> usize {
-        match self {
-            Kind::Ours(dtype) => dtype.size(),
-            Kind::I64 | Kind::F64 => 8,
-            Kind::Lacking(_) => 0,
-        }
-    }
-
-    fn decode(&self, bytes: &[u8]) -> Scalar {
-        use bytemuck::pod_read_unaligned as read;
-        match self {
-            Kind::Ours(DType::Bool) | Kind::Lacking(_) => (bytes != [0]).into(),
-            Kind::Ours(DType::U8) => read::<u8>(bytes).into(),
-            Kind::Ours(DType::I32) => read::<i32>(bytes).into(),
-            Kind::Ours(DType::F16) => read::<f16>(bytes).into(),
-            Kind::Ours(DType::BF16) => read::<bf16>(bytes).into(),
-            Kind::Ours(DType::F32) => read::<f32>(bytes).into(),
-            Kind::I64 => read::<i64>(bytes).into(),
-            Kind::F64 => read::<f64>(bytes).into(),
-        }
-    }
 }
 
 impl Stored {
@@ -87,11 +53,9 @@ impl Stored {
     pub fn dtype(&self, name: &str) -> Result<DType> {
         match &self.kind {
             Kind::Ours(dtype) => Ok(*dtype),
-            Kind::I64 => Ok(DType::I32),
-            Kind::F64 => Ok(DType::F32),
+            Kind::Foreign(foreign) => Ok(foreign.dtype()),
             Kind::Lacking(kind) => Err(self.region.source.fault(format_args!(
-                "the tensor {name:?} has the dtype {kind:?}, which Rushlight lacks: convert it to a float of 16 or 32 \
-                 bits, or an integer of 32"
+                "the tensor {name:?} has the dtype {kind:?}, which Rushlight lacks: convert it to plain floats or integers"
             ))),
         }
     }
@@ -216,8 +180,8 @@ impl Elements<'_> {
                 let too_large = || io::Error::new(ErrorKind::InvalidData, format!("{value} doesn't fit in {dtype}"));
                 let bits = value.bits(dtype).ok_or_else(too_large)?;
                 let bits = match dtype {
-                    DType::F16 => f16::from_f32(f32::from_bits(bits)).to_bits().into(),
-                    DType::BF16 => bf16::from_f32(f32::from_bits(bits)).to_bits().into(),
+                    DType::F16 => f16::from_f32(f32::from_bits(bits as u32)).to_bits().into(),
+                    DType::BF16 => bf16::from_f32(f32::from_bits(bits as u32)).to_bits().into(),
                     _ => bits,
                 };
                 to.copy_from_slice(&bits.to_le_bytes()[..dtype.size()]);

@@ -67,7 +67,7 @@ impl Binding {
     pub fn declare(&self, number: usize, first_slot: usize, limits: &Limits, source: &mut String) {
         let mut names = self.names(limits);
         let accessors = match self.dtype.size() {
-            4 => include_str!("../../shaders/bindings/words.wgsl"),
+            4.. => include_str!("../../shaders/bindings/words.wgsl"),
             _ if self.converts || self.has_shorts(limits) => include_str!("../../shaders/bindings/halves.wgsl"),
             _ => include_str!("../../shaders/bindings/packed.wgsl"),
         };
@@ -109,7 +109,7 @@ impl Binding {
             ("T", wgsl_type(self.dtype).into()),
             ("bits", format!("{}u", 8 * size)),
             ("per_word", format!("{}u", 4 / size)),
-            ("mask", format!("{:#x}u", u32::MAX >> (32 - 8 * size))),
+            ("mask", format!("{:#x}u", u32::MAX >> (32 - 8 * size.min(4)))),
             ("unpack", format!("unpack_{}", self.dtype)),
             ("pack", format!("pack_{}", self.dtype)),
         ];

@@ -101,10 +101,15 @@ pub(crate) fn heavy(op: &Op) -> Option<&dyn Heavy> {
         Op::Sort(op) => op,
         Op::Bounds(op) => op,
         Op::SegmentSum(op) => op,
+        Op::RunTotals(op) => op,
+        Op::Put(op) => op,
         Op::Substitute(op) => op,
+        Op::Fourier(op) => op,
         Op::Factor(op) => op,
         Op::Flash(op) => op,
         Op::Custom(op) => op,
+        Op::Lattice(op) => op,
+        Op::Reinterpret(op) => op,
     })
 }
 

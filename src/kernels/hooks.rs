@@ -70,12 +70,12 @@ impl Shader<'_> {
         }
     }
 
-    /// Whether every output keeps four neighbouring elements together.
+    /// Whether every output keeps four neighbouring elements together. No `vec4` holds four `i64`.
     pub fn can_store_four(&self) -> bool {
         let fits = |output: &Output| {
             output.base.is_none() || output.access.quad() == Quad::Adjacent && self.group.len.is_multiple_of(4)
         };
-        self.group.outputs.iter().all(fits)
+        self.group.outputs.iter().all(|output| self.context.inst(output.value).dtype != DType::I64 && fits(output))
     }
 
     pub fn store_hook(&mut self, width: Width) -> &mut Self {
@@ -167,7 +167,7 @@ impl<'a, 'b> Hook<'a, 'b> {
                 Step::Position(access) => {
                     lanes.clone().map(|lane| format!("i32({})", self.position(access, lane))).collect()
                 }
-                Step::Load(value, access) => self.load(*value, access),
+                Step::Load(value, access) => self.load(*value, access, *dtype),
                 Step::Take(value, position) => {
                     let read = self.shader.accessor(*value, Touch::Read);
                     let last = self.shader.number(self.shader.context.inst(*value).len() - 1);
@@ -178,7 +178,7 @@ impl<'a, 'b> Hook<'a, 'b> {
                 }
                 Step::Cast(term) => terms[*term].iter().map(|x| cast(x, dtype_of(*term), *dtype)).collect(),
                 Step::Apply(primitive, arguments) => {
-                    let (name, ty) = (primitive.name(), wgsl_type(dtype_of(arguments[0])));
+                    let (name, ty) = (primitive.name(), dtype_of(arguments[0]).wide());
                     let mut given: Vec<Vec<String>> = arguments.iter().map(|&term| terms[term].clone()).collect();
                     if matches!(arguments[..], [a, b] if a == b)
                         && dtype_of(arguments[0]).is_float()
@@ -251,9 +251,9 @@ impl<'a, 'b> Hook<'a, 'b> {
         }
     }
 
-    fn load(&mut self, value: usize, access: &Access) -> Vec<String> {
+    fn load(&mut self, value: usize, access: &Access, dtype: DType) -> Vec<String> {
         let (lanes, quad) = (0..self.indices.len(), access.quad());
-        if self.width != Width::One && quad == Quad::Adjacent {
+        if self.width != Width::One && quad == Quad::Adjacent && dtype != DType::I64 {
             let (read, position) = (self.shader.accessor(value, Touch::ReadFour), self.position(access, 0));
             let four = self.bind(format_args!("{read}({position})"));
             return lanes.map(|lane| format!("{four}[{lane}]")).collect();
@@ -304,7 +304,11 @@ impl<'a, 'b> Hook<'a, 'b> {
 /// The same lanes, in a form that a driver can't see through. If it knows a float to be 0 or 1, or two operands to be
 /// equal, it simplifies `0 * x` and `x - x` to 0, which loses NaN.
 fn hide(lanes: &[String], dtype: DType) -> Vec<String> {
-    lanes.iter().map(|x| format!("bitcast<{}>(opaque(bitcast<u32>({x})))", wgsl_type(dtype))).collect()
+    let hidden = |x| match dtype {
+        DType::I64 => format!("vec2(opaque({x}.x), {x}.y)"),
+        _ => format!("bitcast<{}>(opaque(bitcast<u32>({x})))", wgsl_type(dtype)),
+    };
+    lanes.iter().map(hidden).collect()
 }
 
 fn is_computed_integer((step, dtype): &(Step, DType)) -> bool {
@@ -316,16 +320,18 @@ fn wrap(x: String, dtype: DType) -> String {
     match dtype {
         DType::Bool => format!("i32({x} != 0)"),
         DType::U8 => format!("({x} & 255)"),
+        DType::I8 => format!("unpack_i8(pack_i8({x}))"),
         _ => x,
     }
 }
 
 fn cast(x: &str, from: DType, to: DType) -> String {
-    let wide = match (from.is_float(), to.is_float()) {
-        (true, false) if to == DType::Bool => return format!("ne_f32({x}, 0.0)"),
-        (true, false) => format!("i32({x})"),
-        (false, true) => format!("f32({x})"),
-        _ => x.into(),
+    let wide = match (from.wide(), to.wide()) {
+        (DType::F32, _) if to == DType::Bool => return format!("ne_f32({x}, 0.0)"),
+        (DType::I64, _) if to == DType::Bool => return format!("i32(is_nonzero({x}))"),
+        (from, to) if from == to => x.into(),
+        (from @ DType::I64, to) | (from, to @ DType::I64) => format!("{to}_of_{from}({x})"),
+        (_, to) => format!("{to}({x})"),
     };
     wrap(wide, to)
 }

@@ -79,15 +79,15 @@ impl Filling {
             (DType::BF16, true) => (0x01ff_01ff, 0x3c00_3c00),
             (DType::F16, false) => (0x8fff_8fff, 0x3000_3000),
             (DType::F16, true) => (0x0fff_0fff, 0x2000_2000),
-            (DType::I32, gentle) => (if gentle { 15 } else { 1023 }, 0),
-            (DType::U8, gentle) => (if gentle { 0x0f0f_0f0f } else { u32::MAX }, 0),
+            (DType::I32 | DType::I64, gentle) => (if gentle { 15 } else { 1023 }, 0),
+            (DType::U8 | DType::I8, gentle) => (if gentle { 0x0f0f_0f0f } else { u32::MAX }, 0),
             (DType::Bool, _) => (0x0101_0101, 0),
         };
         let exponent = match self.dtype {
             DType::F32 => 0x7f80_0000,
             DType::BF16 => 0x7f80,
             DType::F16 => 0x7c00,
-            DType::I32 | DType::U8 | DType::Bool => 0,
+            DType::I64 | DType::I32 | DType::I8 | DType::U8 | DType::Bool => 0,
         };
         let words = self.bytes.div_ceil(4);
         let (chunk, tail) = (words.div_ceil(workgroups), u32::MAX >> (8 * (4 * words - self.bytes)));

@@ -6,7 +6,7 @@ use super::access::Quad;
 use super::hooks::Width;
 use super::shader::{Extent, Shader, wgsl_type};
 use super::sweep::Sweep;
-use super::{Anchor, Feature, Heavy, Kernel, Rewriter, Step, Variant};
+use super::{Anchor, Feature, Heavy, Kernel, Output, Rewriter, Step, Variant};
 use crate::backend::Limits;
 use crate::dtype::DType;
 use crate::graph::{Axis, Fold, Function, Id, Inst, Op, Primitive, Reduce, Size, Source, View};
@@ -172,17 +172,19 @@ pub(crate) fn can_sweep(axis: &Axis, limits: &Limits, forced: u32) -> bool {
     ask(rule, axis, limits, forced) == 1
 }
 
-/// Names a fold's functions, with `suffix`, for elements of the WGSL type `ty`.
-pub(super) fn describe_fold(shader: &mut Shader<'_>, suffix: &str, fold: Fold, ty: &str) {
+/// Names a fold's functions, with `suffix`, for elements of `dtype`.
+pub(super) fn describe_fold(shader: &mut Shader<'_>, suffix: &str, fold: Fold, dtype: DType) {
+    let ty = dtype.wide();
     let (combine, identity) = match fold {
         Fold::Sum | Fold::SumExp => ("add", "zero"),
         Fold::Prod => ("mul", "one"),
+        Fold::LogSumExp => ("logaddexp", "lowest"),
         Fold::Max => ("maximum", "lowest"),
         Fold::Min => ("minimum", "highest"),
         Fold::ArgMax => ("outranks_max", "lowest"),
         Fold::ArgMin => ("outranks_min", "highest"),
     };
-    shader.define(format!("T{suffix}"), ty);
+    shader.define(format!("T{suffix}"), wgsl_type(dtype));
     shader.define(format!("combine{suffix}"), format!("{combine}_{ty}"));
     shader.define(format!("identity{suffix}"), format!("{identity}_{ty}"));
 }
@@ -199,8 +201,10 @@ fn build(mut shader: Shader<'_>, anchor: &Anchor, axis: Axis) -> Kernel {
     let sweep = Sweep::new(group, expr);
     let passes = sweep.folds().len();
     let takes_quads = || {
-        group.folds.iter().all(|(fold, _)| !fold.gives_index())
-            && group.outputs.iter().all(|output| !output.swept || output.access.quad() == Quad::Adjacent)
+        let is_one_word = |term: usize| expr.steps()[term].1 != DType::I64;
+        let stores_quads = |output: &Output| is_one_word(output.term) && output.access.quad() == Quad::Adjacent;
+        group.folds.iter().all(|&(fold, term)| !fold.gives_index() && is_one_word(term))
+            && group.outputs.iter().all(|output| !output.swept || stores_quads(output))
     };
     // One short row is too little work to deserve a second kernel for the lengths that four divides.
     let vectors = rows && axis.len % 4 == 0 && (axis.outer > 1 || axis.len >= 1 << 13) && takes_quads();
@@ -228,7 +232,7 @@ fn build(mut shader: Shader<'_>, anchor: &Anchor, axis: Axis) -> Kernel {
     }
     shader.flag("rows", rows).flag("vectors", vectors).constant("width", width).constant("folds", group.folds.len());
     for (index, &(fold, term)) in group.folds.iter().enumerate() {
-        describe_fold(&mut shader, &format!("_{index}"), fold, wgsl_type(expr.steps()[term].1));
+        describe_fold(&mut shader, &format!("_{index}"), fold, expr.steps()[term].1);
         shader.flag(format!("indexed_{index}"), fold.gives_index());
         shader.flag(format!("shifted_{index}"), fold == Fold::SumExp);
     }

@@ -4,9 +4,10 @@ use smallvec::smallvec;
 
 use super::hooks::Width;
 use super::reduce::{describe_axis, describe_fold, fold_chunks, is_for_gpu};
-use super::shader::{Extent, Shader, wgsl_type};
+use super::shader::{Extent, Shader};
 use super::{Anchor, Feature, Heavy, Kernel, Rewriter, Variant};
 use crate::backend::Limits;
+use crate::dtype::DType;
 use crate::graph::{Axis, Id, Inst, Op, Scan, Size};
 
 /// The elements that one invocation scans alone, and those that a workgroup scans together.
@@ -15,9 +16,14 @@ const SHARED_CHUNK: usize = 2048;
 const WORKGROUP: usize = 128;
 
 /// Whether a workgroup should share each chunk. Along any axis but the innermost, neighbours read neighbours without that.
-fn is_shared(axis: &Axis, limits: &Limits, forced: u32) -> bool {
+fn is_shared(axis: &Axis, dtype: DType, limits: &Limits, forced: u32) -> bool {
     let is_tree = Variant::among(Variant::REDUCE, forced) == Some(Variant::ReduceTree);
-    limits.subgroups && is_for_gpu(limits, forced) && !is_tree && axis.inner == 1 && axis.len > 64
+    limits.subgroups
+        && is_for_gpu(limits, forced)
+        && !is_tree
+        && dtype != DType::I64
+        && axis.inner == 1
+        && axis.len > 64
 }
 
 impl Heavy for Scan {
@@ -27,7 +33,7 @@ impl Heavy for Scan {
     }
 
     fn split(&self, mut inst: Inst, program: &mut Rewriter<'_>) -> Id {
-        let chunk = if is_shared(&self.axis, program.limits, inst.forced) { SHARED_CHUNK } else { CHUNK };
+        let chunk = if is_shared(&self.axis, inst.dtype, program.limits, inst.forced) { SHARED_CHUNK } else { CHUNK };
         if self.axis.len <= 2 * chunk {
             return program.push(inst);
         }
@@ -47,13 +53,17 @@ impl Heavy for Scan {
         Some(self.axis.chunk)
     }
 
+    fn picks_an_element(&self) -> bool {
+        self.fold.picks_an_element()
+    }
+
     fn build(&self, mut shader: Shader<'_>, anchor: &Anchor) -> Kernel {
-        let axis = &self.axis;
-        describe_fold(&mut shader, "", self.fold, wgsl_type(anchor.operands[0].dtype()));
+        let (axis, dtype) = (&self.axis, anchor.operands[0].dtype());
+        describe_fold(&mut shader, "", self.fold, dtype);
         describe_axis(&mut shader, axis);
         shader.flag("carries", anchor.operands.len() > 1);
         let chunks = axis.outer * axis.parts() * axis.inner;
-        if !is_shared(axis, shader.limits, shader.group.forced) {
+        if !is_shared(axis, dtype, shader.limits, shader.group.forced) {
             shader.scalar_hooks();
             return shader.for_each("scan", &[include_str!("../../shaders/scan/serial.wgsl")], chunks, axis.chunk);
         }

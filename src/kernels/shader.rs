@@ -3,12 +3,14 @@
 use std::borrow::Cow;
 use std::fmt::Write;
 
+use smallvec::smallvec;
+
 use super::binding::{Binding, Touch};
 use super::template::{self, Names};
 use super::{Argument, Code, Context, Feature, Group, Kernel, Offset, Output, Variant};
 use crate::backend::{Limits, Trust};
 use crate::dtype::DType;
-use crate::graph::{Id, Size, View};
+use crate::graph::{Id, Inst, Op, Size, View};
 
 /// Kernels over fewer elements than this gain nothing from constant sizes, and are shared more widely without.
 const WORTH_SPECIALIZING: usize = 1 << 14;
@@ -187,6 +189,13 @@ impl<'a> Shader<'a> {
         format!("{}_{}", self.bindings[index].touch(touch), index + 1)
     }
 
+    /// Like `accessor`, for the words of a value, whatever its dtype. Nothing else in the kernel may touch that value.
+    pub fn word_accessor(&mut self, value: Id, touch: Touch) -> String {
+        let words = Inst::leaf(Op::Empty, smallvec![self.context.inst(value).bytes().div_ceil(4)], DType::I32);
+        self.bindings.push(Binding::new(self.context.buffer(value), &words, false, self.limits));
+        self.accessor(value, touch)
+    }
+
     /// Like `accessor`, for a read that gives a half as `f16` where it can, and anything else as usual.
     pub fn raw_reader(&mut self, value: Id, touch: Touch) -> String {
         let (index, reader) = (self.binding(value), self.accessor(value, touch));
@@ -300,7 +309,11 @@ fn bytes_read(group: &Group) -> Size {
 
 /// The WGSL type in which kernels hold a dtype.
 pub(super) fn wgsl_type(dtype: DType) -> &'static str {
-    if dtype.is_float() { "f32" } else { "i32" }
+    match dtype.wide() {
+        DType::F32 => "f32",
+        DType::I64 => "vec2<u32>",
+        _ => "i32",
+    }
 }
 
 fn distinct(view: &View) -> Size {

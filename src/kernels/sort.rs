@@ -6,7 +6,7 @@
 use smallvec::smallvec;
 
 use super::shader::{Extent, Shader};
-use super::{Anchor, Heavy, Kernel, Rewriter};
+use super::{Anchor, Heavy, Kernel, Rewriter, Variant};
 use crate::graph::{Axis, Bounds, Fold, Function, Id, Inst, Op, Scan, Size, Sizes, Sort, Source, View};
 
 /// A row this short is merged in one pass. A longer one starts from short runs, and merges a few at a time.
@@ -17,10 +17,11 @@ const WAYS: usize = 4;
 const LONGEST_MERGED: usize = 1 << 14;
 /// The values of a digit. A workgroup has an invocation for each.
 const RADIX: usize = 256;
-const DIGITS: usize = 4;
 /// The keys of one workgroup, when it sorts by radix and when it selects.
 const TILE: usize = 2048;
 const CHUNK: usize = 8192;
+/// On a software adapter each invocation has a tile, and a workgroup is one SIMD vector.
+const SERIAL_WORKGROUP: usize = 8;
 
 const DIGIT_SOURCE: &str = include_str!("../../shaders/sort/digits.wgsl");
 
@@ -31,6 +32,7 @@ impl Heavy for Sort {
     }
 
     fn split(&self, inst: Inst, program: &mut Rewriter<'_>) -> Id {
+        let Sort::Whole { bytes } = *self else { return program.push(inst) };
         let Some(&[rows, len]) = inst.sources[0].view().map(|view| &view.shape[..]) else { return program.push(inst) };
         let (passes, wanted) = (Passes { like: &inst, rows }, inst.shape[1]);
         let is_whole = wanted == len;
@@ -40,7 +42,7 @@ impl Heavy for Sort {
             passes.merge(wanted, Some(selected), program)
         } else {
             let by_radix = len > LONGEST_MERGED && fits_pairs();
-            let all = if by_radix { passes.radix(len, program) } else { passes.merge(len, None, program) };
+            let all = if by_radix { passes.radix(len, bytes, program) } else { passes.merge(len, None, program) };
             let first = View { shape: inst.shape.clone(), ..View::dense(&[rows, len]) };
             let narrow =
                 Inst { op: Op::Map(Function::Cast), sources: smallvec![Source::Read(all, first)], ..inst.clone() };
@@ -59,26 +61,35 @@ impl Heavy for Sort {
             _ => key_len,
         };
         shader.size("rows", rows).size("len", len).size("key_len", key_len).scalar_hooks();
+        let forced = Variant::among(Variant::REDUCE, shader.group.forced);
+        let is_serial = forced.map_or(shader.limits.software, |variant| variant == Variant::ReduceSerial);
+        let (is_last, mut tiles_each) = (anchor.shape.len() == 2, 1);
         let (name, template, tile) = match *self {
-            Sort::Whole => return merge(shader, 1, len, operands.len() > 1),
+            Sort::Whole { .. } => return merge(shader, 1, len, operands.len() > 1),
             Sort::Merge { run, ways } => return merge(shader, run, ways, operands.len() > 1),
             Sort::Select { keep } => {
                 shader.flag("ordered", operands.len() > 1).size("keep", keep).size("kept", anchor.shape[1]);
                 ("select", include_str!("../../shaders/sort/select.wgsl"), CHUNK)
+            }
+            Sort::Count { digit } | Sort::Scatter { digit } if is_serial => {
+                shader.flag("moves", operands.len() > 1).flag("first", digit == 0).flag("last", is_last);
+                shader.word("digit", digit).constant("workgroup", SERIAL_WORKGROUP);
+                tiles_each = SERIAL_WORKGROUP;
+                ("radix_serial", include_str!("../../shaders/sort/serial.wgsl"), TILE)
             }
             Sort::Count { digit } => {
                 shader.word("digit", digit);
                 ("radix_count", include_str!("../../shaders/sort/count.wgsl"), TILE)
             }
             Sort::Scatter { digit } => {
-                shader.word("digit", digit).flag("first", digit == 0).flag("last", digit + 1 == DIGITS);
+                shader.word("digit", digit).flag("first", digit == 0).flag("last", is_last);
                 ("radix_scatter", include_str!("../../shaders/sort/scatter.wgsl"), TILE)
             }
         };
         shader.constant("tile", tile).size("tiles", len.div_ceil(tile));
         shader.finish(
             &[DIGIT_SOURCE, template],
-            Extent { name, workgroups: rows * len.div_ceil(tile), work: rows * len * 64 },
+            Extent { name, workgroups: (rows * len.div_ceil(tile)).div_ceil(tiles_each), work: rows * len * 64 },
         )
     }
 }
@@ -129,16 +140,16 @@ impl Passes<'_> {
         }
     }
 
-    fn radix(&self, len: Size, program: &mut Rewriter<'_>) -> Id {
+    fn radix(&self, len: Size, digits: usize, program: &mut Rewriter<'_>) -> Id {
         let (mut keys, mut moved) = (self.like.sources[0].clone(), 0);
-        for digit in 0..DIGITS {
+        for digit in 0..digits {
             let shape: Sizes = smallvec![self.rows, RADIX.into(), len.div_ceil(TILE)];
             let op = Op::Scan(Scan { fold: Fold::Sum, axis: Axis::of(&shape, 1..3) });
             let counts = self.push(Sort::Count { digit }, shape, &keys, None, program);
             let ends =
                 program.add(Inst { op, sources: smallvec![program.whole(counts)], ..program.insts[counts].clone() });
             let shape =
-                if digit + 1 < DIGITS { smallvec![2.into(), self.rows, len] } else { smallvec![self.rows, len] };
+                if digit + 1 < digits { smallvec![2.into(), self.rows, len] } else { smallvec![self.rows, len] };
             moved = self.push(Sort::Scatter { digit }, shape, &keys, Some(ends), program);
             keys = program.whole(moved);
         }

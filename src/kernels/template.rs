@@ -146,6 +146,8 @@ fn is_word(c: char) -> bool {
 static LIBRARY: LazyLock<FxHashMap<&str, &str>> = LazyLock::new(|| {
     let files = [
         include_str!("../../shaders/math.wgsl"),
+        include_str!("../../shaders/gamma.wgsl"),
+        include_str!("../../shaders/integers.wgsl"),
         include_str!("../../shaders/dtypes.wgsl"),
         include_str!("../../shaders/random.wgsl"),
     ];
@@ -205,7 +207,7 @@ mod tests {
     #[test]
     fn the_table_of_primitives_agrees_with_their_functions() {
         for primitive in crate::graph::PRIMITIVES {
-            for dtype in [DType::F32, DType::I32] {
+            for dtype in [DType::F32, DType::I32, DType::I64] {
                 let function = format!("{}_{dtype}", primitive.name());
                 let mut source = format!("{function}(");
                 link(&mut source);

@@ -2,7 +2,8 @@
 
 use std::marker::PhantomData;
 
-use super::{Layer, default_bound, uniform_parameter};
+use super::reparametrized::sealed::Weighted;
+use super::{Layer, check_parameters, default_bound, uniform_parameter};
 use crate::error::{Result, ensure};
 use crate::layout::Shape;
 use crate::ops::{ConvOptions, PadMode};
@@ -46,6 +47,11 @@ impl<L> ConvBuilder<L> {
         self.with(|options| options.padding(padding))
     }
 
+    /// See [`ConvOptions::same_padding`].
+    pub fn same_padding(self) -> Self {
+        self.with(ConvOptions::same_padding)
+    }
+
     /// See [`ConvOptions::output_padding`].
     pub fn output_padding(self, output_padding: impl PerDim) -> Self {
         self.with(|options| options.output_padding(output_padding))
@@ -77,12 +83,8 @@ impl<L> ConvBuilder<L> {
         self
     }
 
-    fn parameters(
-        &self,
-        rank: usize,
-        transposed: bool,
-        options: TensorOptions<'_>,
-    ) -> Result<(Tensor, Option<Tensor>)> {
+    /// Checks the settings.
+    fn weight_shape(&self, rank: usize, transposed: bool) -> Result<Vec<usize>> {
         let (inputs, outputs, groups) = (self.inputs, self.outputs, self.geometry.options.groups);
         let divides = groups > 0 && inputs % groups == 0 && outputs % groups == 0;
         ensure!(divides, "{inputs} input and {outputs} output channels can't be split into {groups} groups");
@@ -90,21 +92,23 @@ impl<L> ConvBuilder<L> {
             !transposed || self.geometry.padding_mode.is_none(),
             "a transposed convolution can only pad with zeros"
         );
-        self.geometry.options.window(rank, &self.kernel)?;
+        self.geometry.options.pads(rank, &self.kernel)?;
         let channels = if transposed { [inputs, outputs / groups] } else { [outputs, inputs / groups] };
-        let shape = [&channels, &per_dim("kernel size", &self.kernel, rank)?[..]].concat();
+        Ok([&channels, &per_dim("kernel size", &self.kernel, rank)?[..]].concat())
+    }
+
+    fn parameters(&self, shape: &[usize], options: TensorOptions<'_>) -> Result<(Tensor, Option<Tensor>)> {
         let bound = default_bound(shape[1..].iter().copied().fold(1, usize::saturating_mul));
-        let weight = uniform_parameter(&shape, bound, options)?;
-        Ok((weight, self.bias.then(|| uniform_parameter(&[outputs], bound, options)).transpose()?))
+        let weight = uniform_parameter(shape, bound, options)?;
+        Ok((weight, self.bias.then(|| uniform_parameter(&[self.outputs], bound, options)).transpose()?))
     }
 }
 
 impl Geometry {
     /// The input and the options with which to convolve it.
-    fn prepare(&self, input: &Tensor, rank: usize) -> Result<(Tensor, ConvOptions)> {
+    fn prepare(&self, input: &Tensor, weight: &Tensor, rank: usize) -> Result<(Tensor, ConvOptions)> {
         let Some(mode) = self.padding_mode else { return Ok((input.clone(), self.options.clone())) };
-        let pads: Vec<usize> =
-            per_dim("padding", &self.options.padding, rank)?.iter().rev().flat_map(|&pad| [pad, pad]).collect();
+        let pads = self.options.pads(rank, weight.shape().get(2..).unwrap_or_default())?;
         Ok((input.pad(pads, mode)?, self.options.clone().padding(0)))
     }
 }
@@ -140,18 +144,41 @@ macro_rules! convolutions {
             /// Makes the layer.
             #[track_caller]
             pub fn build<'a>(self, options: impl Into<TensorOptions<'a>>) -> Result<$layer> {
-                let (weight, bias) = op(stringify!($layer), || self.parameters($rank, $transposed, options.into()))?;
+                let (weight, bias) = op(stringify!($layer), || self.parameters(&self.weight_shape($rank, $transposed)?, options.into()))?;
                 Ok($layer { weight, bias, geometry: self.geometry })
+            }
+
+            /// Makes the layer around a weight and a bias that exist, and which it shares.
+            #[track_caller]
+            pub fn build_around<'a>(self, weight: &Tensor, bias: impl Into<Option<&'a Tensor>>) -> Result<$layer> {
+                op(stringify!($layer), || {
+                    let (shape, bias) = (self.weight_shape($rank, $transposed)?, bias.into());
+                    ensure!(weight.shape() == shape, "the weight must have shape {shape:?}, not {:?}", weight.shape());
+                    check_parameters(weight, bias, self.outputs)?;
+                    Ok($layer { weight: weight.clone(), bias: bias.cloned(), geometry: self.geometry })
+                })
             }
         }
 
         crate::module!($layer { weight, bias; geometry });
 
+        impl Weighted for $layer {
+            const OUTPUTS: usize = $transposed as usize;
+
+            fn parts(&self) -> (&Tensor, Option<&Tensor>) {
+                (&self.weight, self.bias.as_ref())
+            }
+
+            fn with_weight(&self, weight: Tensor) -> Self {
+                $layer { weight, bias: self.bias.clone(), geometry: self.geometry.clone() }
+            }
+        }
+
         impl Layer for $layer {
             #[track_caller]
             fn forward(&self, input: &Tensor) -> Result<Tensor> {
                 op(stringify!($op), || {
-                    let (input, options) = self.geometry.prepare(input, $rank)?;
+                    let (input, options) = self.geometry.prepare(input, &self.weight, $rank)?;
                     input.$with(&self.weight, &self.bias, options)
                 })
             }
@@ -170,6 +197,8 @@ convolutions! {
     /// # Ok::<(), Error>(())
     /// ```
     Conv2d = conv2d / conv2d_with, rank: 2, transposed: false, "`[outputs, inputs / groups, kernel height, kernel width]`.";
+    Conv3d = conv3d / conv3d_with, rank: 3, transposed: false, "`[outputs, inputs / groups, kernel depth, kernel height, kernel width]`.";
     ConvTranspose1d = conv_transpose1d / conv_transpose1d_with, rank: 1, transposed: true, "`[inputs, outputs / groups, kernel]`.";
     ConvTranspose2d = conv_transpose2d / conv_transpose2d_with, rank: 2, transposed: true, "`[inputs, outputs / groups, kernel height, kernel width]`.";
+    ConvTranspose3d = conv_transpose3d / conv_transpose3d_with, rank: 3, transposed: true, "`[inputs, outputs / groups, kernel depth, kernel height, kernel width]`.";
 }

@@ -5,7 +5,7 @@ use crate::error::{Result, ensure};
 use crate::ops::EmbeddingOptions;
 use crate::tensor::{Tensor, TensorOptions, op};
 
-/// Looks up a vector for each `i32` id. See [`Tensor::embedding`].
+/// Looks up a vector for each id. See [`Tensor::embedding`].
 #[derive(Debug)]
 pub struct Embedding {
     /// `[ids, width]`, standard normal at first.
@@ -27,6 +27,13 @@ impl Embedding {
     #[track_caller]
     pub fn new<'a>(ids: usize, width: usize, options: impl Into<TensorOptions<'a>>) -> Result<Embedding> {
         Embedding::builder(ids, width).build(options)
+    }
+
+    /// A layer around a table that exists, and which it shares.
+    #[doc(alias = "from_pretrained")]
+    #[track_caller]
+    pub fn around(weight: &Tensor) -> Result<Embedding> {
+        op("Embedding", || weight.dims::<2>().map(|_| Embedding { weight: weight.clone(), padding_idx: None }))
     }
 
     /// Starts a table with other options.

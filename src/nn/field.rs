@@ -1,14 +1,19 @@
 //! What a module can hold, and how each kind is visited and copied.
 
+use std::collections::{BTreeMap, HashMap};
+use std::fmt::Display;
+use std::hash::{BuildHasher, Hash};
 use std::ops::Deref;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
-use super::{Copier, Module, Visitor};
+use super::copy::{BoxedLayer, BoxedModule};
+use super::{Copier, Layer, Module, Visitor};
 use crate::error::Result;
 use crate::tensor::{Tensor, warm_up_number};
 
-/// What a [`Module`] can hold: a `Tensor` (a parameter), a [`Buffer`], a [`Mode`], another module, or a `Vec`, array or
-/// `Option` of these.
+/// What a [`Module`] can hold: a `Tensor` (a parameter), a [`Buffer`], a [`Mode`], another module or an `Arc` of one, or
+/// a `Vec`, array, `BTreeMap`, `HashMap` or `Option` of these. A map's keys are the names of its values.
 pub trait Field: sealed::Field {}
 
 impl<T: sealed::Field + ?Sized> Field for T {}
@@ -76,6 +81,48 @@ impl<F: Field, const N: usize> sealed::Field for [F; N] {
     fn copied(&self, copier: &mut Copier) -> Result<Self> {
         let mut copies = self.iter().map(|field| field.copied(copier)).collect::<Result<Vec<F>>>()?;
         Ok(std::array::from_fn(|_| copies.remove(0)))
+    }
+}
+
+macro_rules! shared {
+    ($([$($generics:tt)*] $inner:ty, $rebuild:expr;)*) => {$(
+        impl<$($generics)*> sealed::Field for Arc<$inner> {
+            fn accept(&self, visitor: &mut Visitor) {
+                visitor.module(&**self);
+            }
+
+            fn copied(&self, copier: &mut Copier) -> Result<Self> {
+                $rebuild(&**self, copier).map(Arc::from)
+            }
+        }
+    )*};
+}
+
+shared! {
+    [M: Module] M, M::rebuild;
+    [] dyn Module, BoxedModule::rebuild_module;
+    [] dyn Layer, BoxedLayer::rebuild_layer;
+}
+
+impl<K: Display + Clone + Ord, F: Field> sealed::Field for BTreeMap<K, F> {
+    fn accept(&self, visitor: &mut Visitor) {
+        self.iter().for_each(|(key, field)| visitor.field(key, field));
+    }
+
+    fn copied(&self, copier: &mut Copier) -> Result<Self> {
+        self.iter().map(|(key, field)| Ok((key.clone(), field.copied(copier)?))).collect()
+    }
+}
+
+impl<K: Display + Clone + Eq + Hash, F: Field, S: BuildHasher + Default> sealed::Field for HashMap<K, F, S> {
+    /// In the order of the names. An optimizer's saved state goes by the order of its parameters, so that may not vary.
+    fn accept(&self, visitor: &mut Visitor) {
+        let named: BTreeMap<String, &F> = self.iter().map(|(key, field)| (key.to_string(), field)).collect();
+        named.into_iter().for_each(|(name, field)| visitor.field(name, field));
+    }
+
+    fn copied(&self, copier: &mut Copier) -> Result<Self> {
+        self.iter().map(|(key, field)| Ok((key.clone(), field.copied(copier)?))).collect()
     }
 }
 

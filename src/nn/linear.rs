@@ -1,6 +1,7 @@
 //! The fully connected layer, and the activation with a learnt slope.
 
-use super::{Layer, constant_parameter, default_bound, uniform_parameter};
+use super::reparametrized::sealed::Weighted;
+use super::{Layer, check_parameters, constant_parameter, default_bound, uniform_parameter};
 use crate::error::Result;
 use crate::tensor::{Tensor, TensorOptions, op};
 
@@ -30,6 +31,24 @@ impl Linear {
         Linear::builder(inputs, outputs).build(options)
     }
 
+    /// A layer around a weight and a bias that exist, and which it shares. That is how two layers are tied.
+    ///
+    /// ```
+    /// # use rushlight::prelude::*;
+    /// # let device = Device::new()?;
+    /// let tokens = Embedding::new(1000, 64, &device)?;
+    /// let head = Linear::around(&tokens.weight, None)?;
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[track_caller]
+    pub fn around<'a>(weight: &Tensor, bias: impl Into<Option<&'a Tensor>>) -> Result<Linear> {
+        op("Linear", || {
+            let ([outputs, _], bias) = (weight.dims()?, bias.into());
+            check_parameters(weight, bias, outputs)?;
+            Ok(Linear { weight: weight.clone(), bias: bias.cloned() })
+        })
+    }
+
     /// Starts a layer with other options.
     pub fn builder(inputs: usize, outputs: usize) -> LinearBuilder {
         LinearBuilder { inputs, outputs, bias: true }
@@ -55,6 +74,18 @@ impl LinearBuilder {
 }
 
 crate::module!(Linear { weight, bias });
+
+impl Weighted for Linear {
+    const OUTPUTS: usize = 0;
+
+    fn parts(&self) -> (&Tensor, Option<&Tensor>) {
+        (&self.weight, self.bias.as_ref())
+    }
+
+    fn with_weight(&self, weight: Tensor) -> Self {
+        Linear { weight, bias: self.bias.clone() }
+    }
+}
 
 impl Layer for Linear {
     #[track_caller]

@@ -5,6 +5,7 @@
 //! [`TensorOptions`].
 
 mod attention;
+mod average;
 mod checkpointed;
 mod conv;
 mod copy;
@@ -17,6 +18,7 @@ mod linear;
 mod module;
 mod norm;
 mod recurrent;
+mod reparametrized;
 mod sequential;
 mod stateless;
 mod summary;
@@ -26,25 +28,30 @@ mod visitor;
 use std::panic::Location;
 
 pub use attention::{MaskOptions, MultiheadAttention, MultiheadAttentionBuilder};
+pub use average::Ema;
 pub use checkpointed::Checkpointed;
-pub use conv::{Conv1d, Conv2d, ConvBuilder, ConvTranspose1d, ConvTranspose2d};
+pub use conv::{Conv1d, Conv2d, Conv3d, ConvBuilder, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d};
 pub use copy::Copier;
 pub use dropout::{Dropout, Dropout2d};
 pub use embedding::{Embedding, EmbeddingBuilder};
 pub use field::{Buffer, Field, Mode};
 pub use layer::Layer;
 pub use linear::{Linear, LinearBuilder, PRelu};
-pub use module::Module;
+pub use module::{Module, build_and_load};
 pub use norm::{BatchNorm, GroupNorm, InstanceNorm, LayerNorm, NormBuilder, RmsNorm};
 pub use recurrent::{Gru, Lstm, RecurrentBuilder};
+pub use reparametrized::{SpectralNorm, WeightNorm, Weighted};
 pub use sequential::Sequential;
 pub use stateless::*;
 pub use summary::Summary;
-pub use transformer::{TransformerEncoderLayer, TransformerEncoderLayerBuilder};
+pub use transformer::{
+    TransformerDecoderLayer, TransformerDecoderLayerBuilder, TransformerEncoderLayer, TransformerEncoderLayerBuilder,
+    TransformerLayerBuilder,
+};
 pub use visitor::Visitor;
 
 use crate::dtype::DType;
-use crate::error::Result;
+use crate::error::{Result, ensure};
 use crate::site::in_op;
 use crate::tensor::{Tensor, TensorOptions};
 
@@ -62,6 +69,14 @@ fn uniform_parameter(shape: &[usize], bound: f64, options: TensorOptions<'_>) ->
 
 fn constant_parameter(shape: &[usize], value: f64, options: TensorOptions<'_>) -> Result<Tensor> {
     Tensor::full(shape, value, options)?.requires_grad_(true)
+}
+
+/// Checks the weight and the bias that a layer is built around.
+fn check_parameters(weight: &Tensor, bias: Option<&Tensor>, outputs: usize) -> Result<()> {
+    weight.check_float()?;
+    let Some(bias) = bias else { return Ok(()) };
+    ensure!(bias.shape() == [outputs], "a bias of shape {:?} doesn't fit {outputs} outputs", bias.shape());
+    weight.check_same_dtype(bias)
 }
 
 /// The bound within which PyTorch starts the parameters of a layer whose outputs each see `fan_in` inputs.

@@ -177,10 +177,27 @@ pub trait Module: BoxedModule + Send + Sync + 'static {
     }
 }
 
+/// Builds a model and [loads](Module::load_state_dict) `dict` into it. The random numbers that `build` starts its parameters
+/// with are never computed, and take no memory.
+///
+/// ```
+/// # use rushlight::prelude::*;
+/// # let device = Device::new()?;
+/// # let dict = Linear::new(4, 2, &device)?.state_dict()?;
+/// let model = build_and_load(&dict, || Linear::new(4, 2, &device))?;
+/// # Ok::<(), Error>(())
+/// ```
+#[track_caller]
+pub fn build_and_load<M: Module>(dict: &StateDict, build: impl FnOnce() -> Result<M>) -> Result<M> {
+    // An op's work runs when it ends, and by then nothing holds the first values.
+    op("build_and_load", || build().and_then(|model| model.load_state_dict(dict).map(|()| model)))
+}
+
 /// Implements [`Module`] for a struct, from the names of its fields.
 ///
 /// Before a `;` come the fields that are part of the model. Each is a [`Field`](crate::nn::Field): a `Tensor` (a parameter), a
-/// [`Buffer`](crate::nn::Buffer), a [`Mode`](crate::nn::Mode), another module, or a `Vec`, array or `Option` of these.
+/// [`Buffer`](crate::nn::Buffer), a [`Mode`](crate::nn::Mode), another module, an `Arc` of one, or a `Vec`, array, map or
+/// `Option` of these.
 /// After it come the others, which a deep copy clones. A field that is not listed is a compile error, so no parameter is
 /// left out by mistake.
 ///

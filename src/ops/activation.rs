@@ -95,6 +95,12 @@ impl Tensor {
         })
     }
 
+    /// [`softmax`](Tensor::softmax) of the negated elements.
+    #[track_caller]
+    pub fn softmin(&self, dim: isize) -> Result<Tensor> {
+        op("softmin", || self.neg()?.softmax(dim))
+    }
+
     /// The logarithm of [`softmax`](Tensor::softmax), computed without underflow.
     #[track_caller]
     pub fn log_softmax(&self, dim: isize) -> Result<Tensor> {

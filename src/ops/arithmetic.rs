@@ -7,6 +7,16 @@ use crate::tensor::args::Operand;
 use crate::tensor::args::sealed::Input;
 use crate::tensor::{Arg, Tensor, map, op, promote};
 
+/// How [`Tensor::div_with`] makes a quotient whole.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Rounding {
+    /// Towards zero, as Rust's `/` does for integers.
+    Trunc,
+    /// Down, as [`floor_divide`](Tensor::floor_divide) does.
+    Floor,
+}
+
 /// Applies `primitive` in the promoted type, unrecorded.
 pub(super) fn binary<'a>(primitive: Primitive, a: impl Into<Arg<'a>>, b: impl Into<Arg<'a>>) -> Result<Tensor> {
     let (a, b) = (a.into(), b.into());
@@ -87,6 +97,19 @@ impl Tensor {
         })
     }
 
+    /// `self / other` as a whole number. Integers stay integers.
+    #[track_caller]
+    pub fn div_with(&self, other: impl Operand, rounding: Rounding) -> Result<Tensor> {
+        op("div", || {
+            let other = other.input()?;
+            match rounding {
+                Rounding::Floor => self.floor_divide(&other),
+                Rounding::Trunc if promote(self.into(), (&other).into()).is_float() => self.div(&other)?.trunc(),
+                Rounding::Trunc => (self - self.fmod(&other))?.floor_divide(&other),
+            }
+        })
+    }
+
     /// Each element to the power of `exponent`.
     #[track_caller]
     pub fn pow(&self, exponent: impl Operand) -> Result<Tensor> {
@@ -145,22 +168,22 @@ impl Tensor {
         op("minimum", || self.extremum(Primitive::Minimum, other.input()?, |a, b| a.gt(b)))
     }
 
-    /// Each element, brought into `min..=max`.
+    /// Each element, brought into `min..=max`. A bound is a number, or a tensor that broadcasts.
     #[track_caller]
-    pub fn clamp(&self, min: impl Into<Scalar>, max: impl Into<Scalar>) -> Result<Tensor> {
-        op("clamp", || self.bounded(Some(min.into()), Some(max.into())))
+    pub fn clamp(&self, min: impl Operand, max: impl Operand) -> Result<Tensor> {
+        op("clamp", || self.bounded(Some(min.input()?), Some(max.input()?)))
     }
 
     /// Each element, raised to at least `min`.
     #[track_caller]
-    pub fn clamp_min(&self, min: impl Into<Scalar>) -> Result<Tensor> {
-        op("clamp_min", || self.bounded(Some(min.into()), None))
+    pub fn clamp_min(&self, min: impl Operand) -> Result<Tensor> {
+        op("clamp_min", || self.bounded(Some(min.input()?), None))
     }
 
     /// Each element, lowered to at most `max`.
     #[track_caller]
-    pub fn clamp_max(&self, max: impl Into<Scalar>) -> Result<Tensor> {
-        op("clamp_max", || self.bounded(None, Some(max.into())))
+    pub fn clamp_max(&self, max: impl Operand) -> Result<Tensor> {
+        op("clamp_max", || self.bounded(None, Some(max.input()?)))
     }
 
     /// `self + weight * (end - self)`.
@@ -241,22 +264,36 @@ impl Tensor {
         Ok(result)
     }
 
-    fn bounded(&self, min: Option<Scalar>, max: Option<Scalar>) -> Result<Tensor> {
+    fn bounded(&self, min: Option<Input>, max: Option<Input>) -> Result<Tensor> {
         let mut result = self.clone();
-        for (primitive, bound) in [(Primitive::Maximum, min), (Primitive::Minimum, max)] {
-            if let Some(bound) = bound {
-                // An integer bound outside the dtype would wrap.
-                let dtype = promote((&result).into(), Arg::Scalar(bound));
+        for (primitive, bound) in [(Primitive::Maximum, &min), (Primitive::Minimum, &max)] {
+            let Some(bound) = bound else { continue };
+            // An integer bound outside the dtype would wrap.
+            let dtype = promote((&result).into(), bound.into());
+            if let Input::Scalar(bound) = bound {
                 ensure!(bound.bits(dtype).is_some(), "the bound {bound} doesn't fit in {dtype}");
-                result = binary(primitive, &result, Arg::Scalar(bound))?;
             }
+            result = binary(primitive, &result, bound)?;
         }
-        result.gradient_for(self, [self], move |grad, [x]| {
-            let inside = x
-                .ge(min.unwrap_or(f64::NEG_INFINITY.into()))?
-                .logical_and(&x.le(max.unwrap_or(f64::INFINITY.into()))?)?;
-            inside.choose(grad, 0.0)
-        });
+        let bounds = [
+            min.unwrap_or(Input::Scalar(f64::NEG_INFINITY.into())),
+            max.unwrap_or(Input::Scalar(f64::INFINITY.into())),
+        ];
+        if let [Input::Scalar(min), Input::Scalar(max)] = bounds {
+            result.gradient_for(self, [self], move |grad, [x]| x.ge(min)?.logical_and(&x.le(max)?)?.choose(grad, 0.0));
+        } else if result.dtype().is_float() {
+            let [min, max] = bounds.map(|bound| result.source_of(bound, &[]));
+            let saves @ [_, min, max] = [self, &min?, &max?];
+            result.gradient_for(self, saves, |grad, [x, min, max]| {
+                x.ge(min)?.logical_and(&x.le(max)?)?.choose(grad, 0.0)
+            });
+            result.gradient_for(min, saves, |grad, [x, min, max]| {
+                x.lt(min)?.logical_and(&min.lt(max)?)?.choose(grad, 0.0)
+            });
+            result.gradient_for(max, saves, |grad, [x, min, max]| {
+                x.gt(max)?.logical_or(&max.lt(min)?)?.choose(grad, 0.0)
+            });
+        }
         Ok(result)
     }
 }
@@ -284,8 +321,8 @@ in_place! {
     fmod_ = fmod(other: impl Operand);
     maximum_ = maximum(other: impl Operand);
     minimum_ = minimum(other: impl Operand);
-    clamp_ = clamp(min: impl Into<Scalar>, max: impl Into<Scalar>);
-    clamp_min_ = clamp_min(min: impl Into<Scalar>);
-    clamp_max_ = clamp_max(max: impl Into<Scalar>);
+    clamp_ = clamp(min: impl Operand, max: impl Operand);
+    clamp_min_ = clamp_min(min: impl Operand);
+    clamp_max_ = clamp_max(max: impl Operand);
     lerp_ = lerp(end: &Tensor, weight: impl Operand);
 }

@@ -36,11 +36,12 @@ comparisons! {
 pub struct CloseOptions {
     rtol: f64,
     atol: f64,
+    equal_nan: bool,
 }
 
 impl Default for CloseOptions {
     fn default() -> Self {
-        CloseOptions { rtol: 1e-5, atol: 1e-8 }
+        CloseOptions { rtol: 1e-5, atol: 1e-8, equal_nan: false }
     }
 }
 
@@ -55,6 +56,8 @@ impl CloseOptions {
         rtol: f64;
         /// The tolerance that is added to that: 1e-8 by default.
         atol: f64;
+        /// Whether NaN is close to NaN.
+        equal_nan: bool;
     }
 }
 
@@ -99,11 +102,13 @@ impl Tensor {
     pub fn isclose_with(&self, other: &Tensor, options: CloseOptions) -> Result<Tensor> {
         op("isclose", || {
             self.check_same_dtype(other)?;
-            let CloseOptions { rtol, atol } = options;
+            let CloseOptions { rtol, atol, equal_nan } = options;
             ensure!(rtol >= 0.0 && atol >= 0.0, "the tolerances {rtol} and {atol} can't be negative");
             let (a, b) = (self.detach().to_dtype(DType::F32)?, other.detach().to_dtype(DType::F32)?);
             let gap = (a - &b)?.abs()?;
-            gap.le((b.abs()? * rtol)? + atol)?.logical_and(&gap.isfinite()?)?.logical_or(&self.eq(other)?)
+            let close =
+                gap.le((b.abs()? * rtol)? + atol)?.logical_and(&gap.isfinite()?)?.logical_or(&self.eq(other)?)?;
+            if equal_nan { close.logical_or(&self.isnan()?.logical_and(&other.isnan()?)?) } else { Ok(close) }
         })
     }
 
@@ -162,10 +167,10 @@ impl Tensor {
         })
     }
 
-    /// This tensor with `value` wherever `mask` is true.
+    /// This tensor with `value`, a number or a scalar tensor, wherever `mask` is true.
     #[track_caller]
-    pub fn masked_fill(&self, mask: &Tensor, value: impl Into<Scalar>) -> Result<Tensor> {
-        op("masked_fill", || mask.choose(Tensor::full([], value, self), self))
+    pub fn masked_fill(&self, mask: &Tensor, value: impl Operand) -> Result<Tensor> {
+        op("masked_fill", || mask.choose(self.filling(value.input()?), self))
     }
 }
 
@@ -180,5 +185,5 @@ in_place! {
     logical_and_ = logical_and(other: &Tensor);
     logical_or_ = logical_or(other: &Tensor);
     logical_xor_ = logical_xor(other: &Tensor);
-    masked_fill_ = masked_fill(mask: &Tensor, value: impl Into<Scalar>);
+    masked_fill_ = masked_fill(mask: &Tensor, value: impl Operand);
 }

@@ -2,9 +2,12 @@
 
 use smallvec::smallvec;
 
+use super::PadMode;
+use super::window::Slide;
+use crate::autograd::unrecorded;
 use crate::error::{Result, ensure};
 use crate::graph::{Contract, ConvPass, Form, Op, Size, Window};
-use crate::layout::{MAX_ELEMENTS, Shape, check_shape, numel};
+use crate::layout::{Shape, check_shape, numel};
 use crate::tensor::args::{PerDim, per_dim};
 use crate::tensor::{Tensor, op};
 
@@ -13,7 +16,8 @@ use crate::tensor::{Tensor, op};
 #[must_use]
 pub struct ConvOptions {
     pub(crate) stride: Shape,
-    pub(crate) padding: Shape,
+    /// `None` is for as much as keeps the size.
+    padding: Option<Shape>,
     pub(crate) dilation: Shape,
     pub(crate) groups: usize,
     pub(crate) output_padding: Shape,
@@ -23,7 +27,7 @@ impl Default for ConvOptions {
     fn default() -> Self {
         ConvOptions {
             stride: smallvec![1],
-            padding: smallvec![0],
+            padding: Some(smallvec![0]),
             dilation: smallvec![1],
             groups: 1,
             output_padding: smallvec![0],
@@ -44,7 +48,13 @@ impl ConvOptions {
 
     /// The zeros that are added on both sides of the input.
     pub fn padding(self, padding: impl PerDim) -> Self {
-        ConvOptions { padding: padding.sizes(), ..self }
+        ConvOptions { padding: Some(padding.sizes()), ..self }
+    }
+
+    /// Pads so that the result has the input's size, with any odd element at the far end: PyTorch's `padding="same"`. The
+    /// stride must be 1.
+    pub fn same_padding(self) -> Self {
+        ConvOptions { padding: None, ..self }
     }
 
     /// The distance between the elements of a window.
@@ -63,39 +73,23 @@ impl ConvOptions {
         ConvOptions { output_padding: output_padding.sizes(), ..self }
     }
 
-    pub(crate) fn window(&self, rank: usize, kernel: &[usize]) -> Result<Window> {
-        Window::new(rank, kernel, &self.stride, &self.padding, &self.dilation)
-    }
-}
-
-impl Window {
-    /// Checks the sizes that a user gave for `rank` spatial dimensions. One dimension is a window of height 1.
-    pub(super) fn new(
-        rank: usize,
-        kernel: &[usize],
-        stride: &[usize],
-        padding: &[usize],
-        dilation: &[usize],
-    ) -> Result<Window> {
-        let pair = |what: &str, sizes: &[usize], least: usize| {
-            let sizes = per_dim(what, sizes, rank)?;
-            ensure!(
-                sizes.iter().all(|size| (least..=MAX_ELEMENTS / 4).contains(size)),
-                "{what} {sizes:?} is out of range"
-            );
-            Ok([if rank == 1 { least } else { sizes[0] }, sizes[rank - 1]])
-        };
-        Ok(Window {
-            kernel: pair("kernel size", kernel, 1)?,
-            stride: pair("stride", stride, 1)?,
-            padding: pair("padding", padding, 0)?,
-            dilation: pair("dilation", dilation, 1)?,
-        })
+    /// How the window slides along each of `rank` dimensions, with the padding at the near end.
+    fn slides(&self, rank: usize, kernel: &[usize]) -> Result<Vec<Slide>> {
+        let mut slides =
+            Slide::each(rank, [kernel, &self.stride, self.padding.as_deref().unwrap_or(&[0]), &self.dilation])?;
+        for slide in slides.iter_mut().filter(|_| self.padding.is_none()) {
+            ensure!(slide.stride == 1, "same padding needs a stride of 1, not {:?}", self.stride);
+            check_shape(&[slide.reach()])?;
+            slide.padding = (slide.reach() - 1) / 2;
+        }
+        Ok(slides)
     }
 
-    /// The inputs that one window spans along `axis`.
-    pub(super) fn reach(&self, axis: usize) -> usize {
-        (self.kernel[axis] - 1).saturating_mul(self.dilation[axis]).saturating_add(1)
+    /// All of the padding, as [`Tensor::pad`] takes it.
+    pub(crate) fn pads(&self, rank: usize, kernel: &[usize]) -> Result<Vec<usize>> {
+        let pair =
+            |slide: &Slide| [slide.padding, if self.padding.is_some() { slide.padding } else { slide.reach() / 2 }];
+        Ok(self.slides(rank, kernel)?.iter().rev().flat_map(pair).collect())
     }
 }
 
@@ -189,6 +183,42 @@ impl Tensor {
         op("conv_transpose1d", || self.convolve(ConvPass::InputGradient, 1, weight, bias.into(), &options))
     }
 
+    /// Convolves `[batch, inputs, depth, height, width]`, or one such volume, with a weight of shape
+    /// `[outputs, inputs / groups, kernel depth, kernel height, kernel width]`.
+    #[track_caller]
+    pub fn conv3d<'a>(&self, weight: &Tensor, bias: impl Into<Option<&'a Tensor>>) -> Result<Tensor> {
+        self.conv3d_with(weight, bias, ConvOptions::new())
+    }
+
+    /// [`conv3d`](Tensor::conv3d), with options.
+    #[track_caller]
+    pub fn conv3d_with<'a>(
+        &self,
+        weight: &Tensor,
+        bias: impl Into<Option<&'a Tensor>>,
+        options: ConvOptions,
+    ) -> Result<Tensor> {
+        op("conv3d", || self.convolve(ConvPass::Forward, 3, weight, bias.into(), &options))
+    }
+
+    /// The transpose of [`conv3d`](Tensor::conv3d), with a weight of shape
+    /// `[inputs, outputs / groups, kernel depth, kernel height, kernel width]`.
+    #[track_caller]
+    pub fn conv_transpose3d<'a>(&self, weight: &Tensor, bias: impl Into<Option<&'a Tensor>>) -> Result<Tensor> {
+        self.conv_transpose3d_with(weight, bias, ConvOptions::new())
+    }
+
+    /// [`conv_transpose3d`](Tensor::conv_transpose3d), with options.
+    #[track_caller]
+    pub fn conv_transpose3d_with<'a>(
+        &self,
+        weight: &Tensor,
+        bias: impl Into<Option<&'a Tensor>>,
+        options: ConvOptions,
+    ) -> Result<Tensor> {
+        op("conv_transpose3d", || self.convolve(ConvPass::InputGradient, 3, weight, bias.into(), &options))
+    }
+
     /// A convolution over `rank` dimensions, or with `InputGradient` its transpose.
     fn convolve(
         &self,
@@ -220,13 +250,18 @@ impl Tensor {
             sample[0] == channels,
             "a weight of shape {filters:?} with groups = {groups} needs {channels} input channels, and the input has shape {input:?}"
         );
-        let window = options.window(rank, &filters[2..])?;
-        let extra = per_dim("output padding", &options.output_padding, rank)?;
+        let (slides, extra) =
+            (options.slides(rank, &filters[2..])?, per_dim("output padding", &options.output_padding, rank)?);
+        ensure!(options.padding.is_some() || pass == ConvPass::Forward, "a transposed convolution has no same padding");
+        // The kernels pad both ends alike.
+        let uneven: Vec<usize> =
+            options.pads(rank, &filters[2..])?.chunks(2).flat_map(|pair| [0, pair[1] - pair[0]]).collect();
+        let x = if uneven.contains(&1) { x.pad(uneven, PadMode::Constant(0.0))? } else { x };
 
-        let mut shape: Shape = smallvec![numel(batch), outputs, 1, 1];
-        for (axis, (&size, &extra)) in (2 - rank..).zip(sample[1..].iter().zip(&extra)) {
-            let (stride, margins, reach) = (window.stride[axis], 2 * window.padding[axis], window.reach(axis));
-            shape[2 + axis] = if pass == ConvPass::Forward {
+        let mut shape: Shape = smallvec![numel(batch), outputs];
+        for ((&size, slide), &extra) in x.shape()[input.len() - rank..].iter().zip(&slides).zip(&extra) {
+            let (stride, margins, reach) = (slide.stride, 2 * slide.padding, slide.reach());
+            shape.push(if pass == ConvPass::Forward {
                 ensure!(extra == 0, "only a transposed convolution has an output padding");
                 ensure!(
                     size + margins >= reach,
@@ -234,21 +269,26 @@ impl Tensor {
                 );
                 (size + margins - reach) / stride + 1
             } else {
-                let limit = stride.max(window.dilation[axis]);
+                let limit = stride.max(slide.dilation);
                 ensure!(extra < limit, "output padding {extra} must be below the stride or the dilation, {limit}");
                 let spread = size.saturating_sub(1).saturating_mul(stride).saturating_add(reach).saturating_add(extra);
                 ensure!(
                     size > 0 && spread > margins,
-                    "an input of shape {input:?} leaves no result with padding {:?}",
-                    options.padding
+                    "an input of shape {input:?} leaves no result with padding {}",
+                    slide.padding
                 );
                 spread - margins
-            };
+            });
         }
         check_shape(&shape)?;
+        let wanted = [batch, &shape[1..]].concat();
+        if rank == 1 {
+            shape.insert(2, 1);
+        }
         let as_images = |x: Tensor| if rank == 1 { x.unsqueeze(-2) } else { Ok(x) };
         let x = as_images(if batch.is_empty() { x.unsqueeze(0)? } else { x })?;
-        let mut result = Convolution { window, groups }.run(pass, &as_images(weight)?, &x, &shape)?;
+        let convolution = Convolution { window: Slide::window(&slides), groups, depth: (rank == 3).then(|| slides[0]) };
+        let mut result = convolution.run(pass, &as_images(weight.clone())?, &x, &shape)?;
         if let Some(bias) = bias {
             let bias = bias.lowered()?;
             x.check_same_dtype(&bias)?;
@@ -257,25 +297,28 @@ impl Tensor {
                 "a bias of shape {:?} doesn't fit {outputs} output channels",
                 bias.shape()
             );
-            result = (result + bias.reshape([outputs, 1, 1]))?;
+            result = (result + bias.along(0, shape.len() - 1))?;
         }
-        let wanted = [batch, &[outputs], &shape[4 - rank..]].concat();
         if result.shape() == wanted { Ok(result) } else { result.into_shape(&wanted) }
     }
 }
 
 #[derive(Clone, Copy)]
-struct Convolution {
-    window: Window,
-    groups: usize,
+pub(super) struct Convolution {
+    pub window: Window,
+    pub groups: usize,
+    /// For volumes, how it slides along their first dimension.
+    pub depth: Option<Slide>,
 }
 
 impl Convolution {
     /// One of the three passes. Each is linear in both operands, and its gradients are the other two.
-    fn run(self, pass: ConvPass, a: &Tensor, b: &Tensor, shape: &[usize]) -> Result<Tensor> {
+    pub fn run(self, pass: ConvPass, a: &Tensor, b: &Tensor, shape: &[usize]) -> Result<Tensor> {
         use ConvPass::{Forward, InputGradient, WeightGradient};
         let result = if a.numel() == 0 || b.numel() == 0 {
             Tensor::zeros(shape, a)?
+        } else if let Some(depth) = self.depth {
+            unrecorded(|| Convolution { depth: None, ..self }.through_images(pass, depth, [a, b], shape))?
         } else {
             let form = Form::Conv { pass, window: self.window, groups: self.groups };
             a.apply(Op::Contract(Contract { form, parts: Size::ONE }), &[b], shape, a.dtype())?

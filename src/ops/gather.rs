@@ -37,9 +37,12 @@ impl Tensor {
     #[track_caller]
     pub fn gather(&self, dim: isize, index: &Tensor) -> Result<Tensor> {
         op("gather", || {
+            if self.ndim() == 0 || self.ndim() == 1 && index.ndim() == 0 {
+                return self.at_least_vector()?.gather(dim, &index.at_least_vector()?)?.shaped_as(index);
+            }
             let dim = self.resolve(dim)?;
             self.check_index_shape(dim, index)?;
-            let (checked, source) = (self.checked_index(dim, index)?, self.cropped_to(index, Some(dim))?);
+            let (checked, source) = (self.checked_index(dim, index)?, self.cropped_to(index.shape(), Some(dim))?);
             let result = no_grad(|| source.pick(dim, &checked))?;
             result.gradient_for(&source, [&source, index, &checked], move |grad, [x, _, index]| {
                 grad.deposit(dim, index, x.shape()[dim])
@@ -54,6 +57,10 @@ impl Tensor {
     #[track_caller]
     pub fn index_select(&self, dim: isize, index: &Tensor) -> Result<Tensor> {
         op("index_select", || {
+            if self.ndim() == 0 {
+                ensure!(index.numel() == 1, "a scalar takes one index, not shape {:?}", index.shape());
+                return self.unsqueeze(0)?.index_select(dim, index)?.shaped_as(self);
+            }
             let dim = self.resolve(dim)?;
             let checked = self.checked_index(dim, index)?.along(dim, self.ndim())?;
             let result = no_grad(|| self.pick(dim, &checked))?;
@@ -127,13 +134,19 @@ impl Tensor {
         index.checked_below(self.shape()[dim])
     }
 
+    pub(super) fn check_indices(&self) -> Result<()> {
+        ensure!(matches!(self.dtype(), DType::I32 | DType::I64), "indices must be i32 or i64, not {}", self.dtype());
+        Ok(())
+    }
+
+    /// These indices as `i32`, which can be read only if they are all below `bound`.
     pub(super) fn checked_below(&self, bound: usize) -> Result<Tensor> {
-        ensure!(self.dtype() == DType::I32, "indices must be i32, not {}", self.dtype());
+        self.check_indices()?;
         if self.numel() == 0 {
-            return Ok(self.detach());
+            return self.cast(DType::I32);
         }
         ensure!(bound > 0, "a dimension of size 0 can't be indexed");
-        self.unless_any(
+        self.to_dtype(DType::I32)?.unless_any(
             &self.lt(0)?.logical_or(&self.ge(bound)?)?,
             Error::IndexOutOfRange { site: Site::current(), bound },
         )
@@ -147,6 +160,13 @@ impl Tensor {
         let (copy, operands) = (Op::Map(Function::Cast), smallvec![self.operand()]);
         let value = self.device().record_checked(copy, self.shape(), self.dtype(), operands, CheckSet::of(check))?;
         Ok(Tensor::from_value(self.device(), value, self.shape()))
+    }
+
+    /// [`unless_any`](Tensor::unless_any), through which gradients flow.
+    pub(super) fn checked_by(&self, faults: &Tensor, error: Error) -> Result<Tensor> {
+        let result = self.unless_any(faults, error)?;
+        result.gradient_for(self, [], |grad, []| Ok(grad.clone()));
+        Ok(result)
     }
 
     /// This vector or scalar, laid along `dim` of `rank` dimensions.
@@ -169,10 +189,9 @@ impl Tensor {
         Ok(())
     }
 
-    /// The corner of this tensor that has `index`'s sizes, in every dimension but `except`.
-    pub(super) fn cropped_to(&self, index: &Tensor, except: Option<usize>) -> Result<Tensor> {
-        let mut smaller =
-            (0..self.ndim()).filter(|&dim| Some(dim) != except && index.shape()[dim] != self.shape()[dim]);
-        smaller.try_fold(self.clone(), |corner, dim| corner.narrow(dim as isize, 0, index.shape()[dim]))
+    /// The corner of this tensor that has these `sizes`, in every dimension but `except`.
+    pub(super) fn cropped_to(&self, sizes: &[usize], except: Option<usize>) -> Result<Tensor> {
+        let mut smaller = (0..self.ndim()).filter(|&dim| Some(dim) != except && sizes[dim] != self.shape()[dim]);
+        smaller.try_fold(self.clone(), |corner, dim| corner.narrow(dim as isize, 0, sizes[dim]))
     }
 }

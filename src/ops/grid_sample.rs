@@ -3,7 +3,7 @@
 use crate::autograd::unrecorded;
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
-use crate::layout::numel;
+use crate::layout::{check_shape, numel};
 use crate::tensor::{Tensor, op};
 
 /// The filter and the padding for [`Tensor::grid_sample`]: bilinear with zeros, unless others are chosen.
@@ -198,6 +198,37 @@ impl Sampler {
 }
 
 impl Tensor {
+    /// The grid at which [`grid_sample`](Tensor::grid_sample) gives a result of `shape`, `[batch, channels, height, width]`,
+    /// that is the input under these affine maps `[batch, 2, 3]`. For volumes they are `[batch, 3, 4]`.
+    #[track_caller]
+    pub fn affine_grid(&self, shape: impl AsRef<[usize]>) -> Result<Tensor> {
+        self.affine_grid_with(shape, GridOptions::new())
+    }
+
+    /// [`affine_grid`](Tensor::affine_grid), for sampling with `options`. Only `align_corners` matters to it.
+    #[track_caller]
+    pub fn affine_grid_with(&self, shape: impl AsRef<[usize]>, options: GridOptions) -> Result<Tensor> {
+        op("affine_grid", || {
+            let shape = shape.as_ref();
+            self.check_float()?;
+            ensure!(
+                matches!(shape.len(), 4 | 5) && self.shape() == [shape[0], shape.len() - 2, shape.len() - 1],
+                "maps of shape {:?} don't fit a result of shape {shape:?}: images take [batch, 2, 3], and volumes [batch, 3, 4]",
+                self.shape()
+            );
+            let (sizes, rank) = (&shape[2..], shape.len() - 2);
+            check_shape(&[&shape[..1], sizes, &[rank]].concat())?;
+            let maps = self.to_dtype(DType::F32)?.reshape([&shape[..1], &vec![1; rank], &[rank, rank + 1]].concat())?;
+            let mut grid = maps.select(-1, rank)?;
+            for (axis, &size) in sizes.iter().enumerate() {
+                let doubled = ((Tensor::iota(self.device(), size)? * 2.0)? - (size as f64 - 1.0))?;
+                let unit = (doubled / size.saturating_sub(usize::from(options.align_corners)).max(1))?;
+                grid = (grid + maps.select(-1, rank - 1 - axis)? * unit.along(axis, rank + 1))?;
+            }
+            grid.to_dtype(self.dtype())
+        })
+    }
+
     /// Samples images `[batch, channels, height, width]` at the points `[batch, rows, columns, 2]` of `grid`, giving
     /// `[batch, channels, rows, columns]`. A point is `(x, y)`, from -1 at the left and top to 1 at the right and
     /// bottom. Volumes have one more dimension, and points `(x, y, z)`.

@@ -4,16 +4,16 @@
 
 use smallvec::smallvec;
 
-use crate::dtype::{DType, Scalar};
+use crate::dtype::DType;
 use crate::error::{Result, ensure, invalid};
-use crate::graph::{Bounds, Op};
-use crate::layout::{Shape, broadcast_shapes, check_shape, numel};
+use crate::graph::{Bounds, Fold, Op};
+use crate::layout::{Layout, Shape, broadcast_shapes, check_shape, numel};
 use crate::tensor::args::Operand;
 use crate::tensor::args::sealed::Input;
 use crate::tensor::{Tensor, op};
 
 impl Tensor {
-    /// A copy of `self[indices]`. Each item serves the next dimensions: `i32` indices, which may count from the end, a
+    /// A copy of `self[indices]`. Each item serves the next dimensions: indices, which may count from the end, a
     /// `bool` mask, or `None` for all of a dimension. The indices broadcast against each other.
     ///
     /// A mask waits for the device, since it decides the result's shape. An index out of range is reported by the
@@ -48,7 +48,7 @@ impl Tensor {
         indices: impl IntoIterator<Item = impl Into<Option<&'a Tensor>>>,
         values: impl Operand,
     ) -> Result<Tensor> {
-        op("index_put", || self.put(&Vec::from_iter(indices.into_iter().map(Into::into)), values.input()?, false))
+        op("index_put", || self.put_at(&Vec::from_iter(indices.into_iter().map(Into::into)), values.input()?, false))
     }
 
     /// [`index_put`](Tensor::index_put) in place: `self[indices] = values`. It returns this tensor.
@@ -68,7 +68,7 @@ impl Tensor {
         indices: impl IntoIterator<Item = impl Into<Option<&'a Tensor>>>,
         values: impl Operand,
     ) -> Result<Tensor> {
-        op("index_put_add", || self.put(&Vec::from_iter(indices.into_iter().map(Into::into)), values.input()?, true))
+        op("index_put_add", || self.put_at(&Vec::from_iter(indices.into_iter().map(Into::into)), values.input()?, true))
     }
 
     /// [`index_put_add`](Tensor::index_put_add) in place. It returns this tensor.
@@ -90,7 +90,7 @@ impl Tensor {
         op("index_put_add_", || self.update(|old| old.index_put_add(indices, values)))
     }
 
-    fn put(&self, indices: &[Option<&Tensor>], values: Input, accumulate: bool) -> Result<Tensor> {
+    fn put_at(&self, indices: &[Option<&Tensor>], values: Input, accumulate: bool) -> Result<Tensor> {
         let [target, values] = self.matched(&self.source_of(values, &[])?)?;
         // One value under one mask needs no positions, and so no wait.
         if let [Some(mask)] = indices[..]
@@ -115,22 +115,31 @@ impl Tensor {
         } else {
             merged.overwritten(1, positions, &source)
         };
-        let result = selection.unmerged(self.shape(), &written?)?;
+        let result = written?.into_shape(self.shape())?;
         result.also_saves(&values, indices.iter().copied().flatten());
         Ok(result)
     }
 
-    /// This tensor with `value` at the elements of `dim` that the vector `index` names.
+    /// This tensor with `value`, a number or a scalar tensor, at the elements of `dim` that the vector `index` names.
     #[track_caller]
-    pub fn index_fill(&self, dim: isize, index: &Tensor, value: impl Into<Scalar>) -> Result<Tensor> {
+    pub fn index_fill(&self, dim: isize, index: &Tensor, value: impl Operand) -> Result<Tensor> {
         op("index_fill", || {
-            let dim = self.resolve(dim)?;
-            let size = self.shape()[dim];
-            let positions = self.wrapped_index(index, size)?.along(dim, self.ndim())?;
-            let result = self.masked_fill(&positions.last_hits(dim, size)?.ge(0)?, value)?;
+            let (target, value) = (self.at_least_vector()?, self.filling(value.input()?)?);
+            let (dim, mut shape) = (target.resolve(dim)?, Shape::from_slice(target.shape()));
+            let positions = self.wrapped_index(index, shape[dim])?.along(dim, shape.len())?;
+            shape[dim] = index.numel();
+            let result = target.overwritten(dim, &positions, &value.expand(&shape[..])?)?.shaped_as(self)?;
             result.also_saves(self, [index]);
             Ok(result)
         })
+    }
+
+    /// A scalar tensor of this one's dtype.
+    pub(super) fn filling(&self, value: Input) -> Result<Tensor> {
+        let value = self.source_of(value, &[])?;
+        self.check_same_device(&value)?;
+        ensure!(value.ndim() == 0, "the value must be a number or a scalar tensor, not shape {:?}", value.shape());
+        value.to_dtype(self.dtype())
     }
 
     /// A vector of the elements at which the broadcast `mask` is true. It waits for the device.
@@ -171,7 +180,7 @@ impl Tensor {
         if self.numel() == 0 {
             return Tensor::full([slots], 0, self.device());
         }
-        let ends = self.reshape([1, -1])?.cumsum(1)?;
+        let ends = self.reshape([1, -1])?.scan(Fold::Sum, 1)?;
         let sorted = Tensor::iota(self.device(), self.numel())?.unsqueeze(0)?;
         ends.apply(Op::Bounds(Bounds), &[&sorted], &[1, slots + 1], DType::I32)?
             .narrow(1, 1, slots)?
@@ -181,7 +190,7 @@ impl Tensor {
     /// A checked copy of `index`, with those that count from the end of `size` elements counted from the start.
     fn wrapped_index(&self, index: &Tensor, size: usize) -> Result<Tensor> {
         self.check_same_device(index)?;
-        ensure!(index.dtype() == DType::I32, "indices must be i32, not {}", index.dtype());
+        index.check_indices()?;
         index.lt(0)?.choose(index + size, index)?.checked_below(size)
     }
 
@@ -193,8 +202,6 @@ impl Tensor {
 
 /// A subscript, resolved against a shape.
 struct Selection {
-    /// The dimensions, with the indexed ones next to each other.
-    order: Shape,
     /// The elements before, in and after the indexed dimensions.
     sizes: [usize; 3],
     /// `[1, count, 1]`, along the indexed dimensions.
@@ -222,7 +229,7 @@ impl Selection {
                     "a mask of shape {:?} doesn't fit dimensions {dims:?} of shape {shape:?}",
                     mask.shape()
                 );
-                mask.owners(mask.sum(..)?.item()?)?
+                mask.owners(mask.count(..)?.item()?)?
             } else {
                 x.wrapped_index(index, size)?
             };
@@ -235,28 +242,29 @@ impl Selection {
         let rest: Shape = (0..shape.len()).filter(|dim| !indexed.contains(dim)).collect();
         let adjacent = indexed.windows(2).all(|pair| pair[0] + 1 == pair[1]);
         let (before, after) = rest.split_at(if adjacent { indexed[0] } else { 0 });
-        let parts = [before, &indexed, after];
+        let (parts, dense) = ([before, &indexed, after], Layout::dense(shape));
         let sizes = parts.map(|dims| dims.iter().map(|&dim| shape[dim]).collect::<Shape>());
         let shape: Shape = [&sizes[0], positions.shape(), &sizes[2]].concat().into();
         check_shape(&shape)?;
-        Ok(Selection {
-            order: parts.concat().into(),
-            sizes: sizes.map(|sizes| numel(&sizes)),
-            positions: positions.reshape([1, positions.numel(), 1])?,
-            shape,
-        })
+        let sizes @ [outer, _, inner] = sizes.map(|sizes| numel(&sizes));
+        let positions = positions.reshape([1, positions.numel(), 1])?;
+        if adjacent || x.numel() == 0 {
+            return Ok(Selection { sizes, positions, shape });
+        }
+        // Dimensions that are apart can't be merged without a copy of everything, so each element gets its own position.
+        let (mut rest, mut places) =
+            (positions, Tensor::positions(x.device(), dense.permute(after))?.reshape([outer, 1, inner])?);
+        for (size, stride) in dense.permute(&indexed).dims().rev() {
+            (places, rest) = ((places + rest.remainder(size)? * stride)?, rest.floor_divide(size)?);
+        }
+        Ok(Selection { sizes: [1, x.numel(), 1], positions: places.reshape([1, places.numel(), 1])?, shape })
     }
 
     fn merged(&self, x: &Tensor) -> Result<Tensor> {
-        x.permute(&self.order[..])?.reshape(self.sizes)
-    }
-
-    fn unmerged(&self, shape: &[usize], merged: &Tensor) -> Result<Tensor> {
-        let arranged: Shape = self.order.iter().map(|&dim| shape[dim]).collect();
-        merged.reshape(&arranged[..])?.unpermute(&self.order)?.into_shape(shape)
+        x.reshape(self.sizes)
     }
 }
 
 in_place! {
-    index_fill_ = index_fill(dim: isize, index: &Tensor, value: impl Into<Scalar>);
+    index_fill_ = index_fill(dim: isize, index: &Tensor, value: impl Operand);
 }

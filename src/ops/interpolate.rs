@@ -20,6 +20,7 @@ pub struct Resize {
     mode: Mode,
     align_corners: bool,
     antialias: bool,
+    recompute_scale_factor: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -42,7 +43,13 @@ enum Mode {
 impl Resize {
     /// To a size for each spatial dimension, or one for all.
     pub fn to(size: impl PerDim) -> Resize {
-        Resize { target: Target::Size(size.sizes()), mode: Mode::Nearest, align_corners: false, antialias: false }
+        Resize {
+            target: Target::Size(size.sizes()),
+            mode: Mode::Nearest,
+            align_corners: false,
+            antialias: false,
+            recompute_scale_factor: false,
+        }
     }
 
     /// By one factor. Sizes are rounded down.
@@ -100,6 +107,11 @@ impl Resize {
         Resize { antialias, ..self }
     }
 
+    /// After a factor has given the sizes, resizes as if those had been asked for.
+    pub fn recompute_scale_factor(self, recompute_scale_factor: bool) -> Resize {
+        Resize { recompute_scale_factor, ..self }
+    }
+
     fn filter(&self, shape: &[usize]) -> Result<Filter> {
         let (mode, align_corners) = (self.mode, self.align_corners);
         let (filter, ranks) = match mode {
@@ -149,7 +161,7 @@ impl Resize {
                 _ if self.align_corners => (input - 1) as f32 / (output - 1).max(1) as f32 * f32::from(output > 1),
                 _ if input == output && keeps_same_size => 1.0,
                 _ if output == 2 * input && self.mode == Mode::Nearest && inputs.len() == 2 => 0.5,
-                Some(factors) if self.mode != Mode::Area => factors[dim].recip() as f32,
+                Some(factors) if self.mode != Mode::Area && !self.recompute_scale_factor => factors[dim].recip() as f32,
                 _ => return ResampleAxis::stretching(input, output),
             };
             ResampleAxis::new(input, output, scale)

@@ -3,6 +3,7 @@
 use smallvec::smallvec;
 
 use crate::autograd::unrecorded;
+use crate::dtype::DType;
 use crate::error::{Result, ensure, invalid};
 use crate::graph::{Function, Operand};
 use crate::layout::{Shape, resolve_dims};
@@ -15,9 +16,13 @@ impl Tensor {
     pub fn cat(tensors: impl Tensors, dim: isize) -> Result<Tensor> {
         let tensors = tensors.tensors()?;
         op("cat", || {
-            let tensors: Vec<&Tensor> = tensors.iter().collect();
-            let first = tensors.first().ok_or_else(|| invalid!("there are no tensors to join"))?;
-            let (axis, mut shape, mut dtype) = (first.resolve(dim)?, Shape::from_slice(first.shape()), first.dtype());
+            let dtype = tensors.iter().map(Tensor::dtype).reduce(DType::promote);
+            let dtype = dtype.ok_or_else(|| invalid!("there are no tensors to join"))?;
+            // As in PyTorch, an empty vector joins anything, so that a loop can start from one.
+            let has_higher = tensors.iter().any(|tensor| tensor.ndim() > 1);
+            let tensors: Vec<&Tensor> = tensors.iter().filter(|tensor| !has_higher || tensor.shape() != [0]).collect();
+            let first = tensors[0];
+            let (axis, mut shape) = (first.resolve(dim)?, Shape::from_slice(first.shape()));
             let mut pieces = Vec::with_capacity(tensors.len());
             shape[axis] = 0;
             for tensor in &tensors {
@@ -32,7 +37,6 @@ impl Tensor {
                 );
                 pieces.push((shape[axis], tensor.shape()[axis]));
                 shape[axis] += tensor.shape()[axis];
-                dtype = dtype.promote(tensor.dtype());
             }
             let result = unrecorded(|| {
                 let joined = Tensor::uninitialized(first.device(), &shape, dtype)?;
@@ -69,7 +73,8 @@ impl Tensor {
     #[track_caller]
     pub fn flip(&self, dims: impl Ints) -> Result<Tensor> {
         op("flip", || {
-            let dims = resolve_dims(&dims.ints(), self.shape())?;
+            let mut dims = resolve_dims(&dims.ints(), self.dims_to_name())?;
+            dims.truncate(self.ndim());
             let layout = dims.iter().fold(self.layout().clone(), |layout, &dim| layout.flip(dim));
             let operands = smallvec![Operand::Read(self.value(), layout)];
             let result = Tensor::generate(self.device(), Function::Cast, operands, self.shape(), self.dtype())?;

@@ -27,7 +27,7 @@ impl Tensor {
             ensure!(!p.is_nan(), "the order of a norm can't be NaN");
             let x = self.widened()?;
             let result = x.in_f32(|x| match p {
-                0.0 => x.ne(0)?.sum(&reduced),
+                0.0 => x.ne(0)?.count(&reduced),
                 f64::INFINITY => x.abs()?.amax(&reduced),
                 f64::NEG_INFINITY => x.abs()?.amin(&reduced),
                 _ => x.abs()?.pow(p)?.sum(&reduced)?.pow(p.recip()),
@@ -41,7 +41,7 @@ impl Tensor {
                     2.0 => ratio(),
                     _ if p.is_infinite() => {
                         let chosen = x.abs()?.eq(&y)?.logical_or(&x.isnan()?)?;
-                        x.sign()? * &chosen / chosen.sum(&reduced.kept())?
+                        x.sign()? * &chosen / chosen.count(&reduced.kept())?
                     }
                     _ => x.sign()? * x.eq(0)?.choose(1.0, ratio()?.abs())?.pow(p - 1.0)? * y.ne(0)?,
                 };

@@ -1,6 +1,7 @@
 //! Matrix products.
 
 use crate::autograd::unrecorded;
+use crate::dtype::DType;
 use crate::error::{Result, ensure};
 use crate::graph::{Contract, Form, Op, Size};
 use crate::layout::{broadcast_shapes, numel};
@@ -75,6 +76,10 @@ impl Tensor {
         let result = unrecorded(|| {
             if k == 0 {
                 return Tensor::zeros(shaped(m, n), self);
+            }
+            // The kernels for products sum in one word.
+            if self.dtype() == DType::I64 {
+                return (self.unsqueeze(-1)? * other.unsqueeze(-3))?.sum(-2);
             }
             let matmul = Op::Contract(Contract { form: Form::Matmul, parts: Size::ONE });
             self.expand(shaped(m, k))?.apply(matmul, &[&other.expand(shaped(k, n))?], &shaped(m, n), self.dtype())

@@ -64,6 +64,12 @@ impl Tensor {
         })
     }
 
+    /// [`diag_embed`](Tensor::diag_embed), with the rows and columns as these two dimensions of the result.
+    #[track_caller]
+    pub fn diag_embed_with(&self, offset: isize, dims: [isize; 2]) -> Result<Tensor> {
+        op("diag_embed", || self.diag_embed(offset)?.movedim([-2, -1], dims)?.copy())
+    }
+
     /// The sum of the main diagonal of a matrix.
     #[track_caller]
     pub fn trace(&self) -> Result<Tensor> {

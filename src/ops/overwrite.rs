@@ -1,12 +1,11 @@
 //! Writing at indices that are themselves a tensor.
 //!
-//! Each destination finds the last index that names it and reads that element, so the result is the same in every run.
+//! Of the elements with one index, only the last is written, so the result is the same in every run.
 
-use super::scatter::FEW_TESTS;
+use super::runs::Runs;
 use crate::autograd::unrecorded;
-use crate::dtype::DType;
 use crate::error::Result;
-use crate::layout::{Shape, around};
+use crate::layout::Shape;
 use crate::tensor::args::Operand;
 use crate::tensor::args::sealed::Input;
 use crate::tensor::{Tensor, op};
@@ -17,15 +16,11 @@ impl Tensor {
     #[track_caller]
     pub fn scatter(&self, dim: isize, index: &Tensor, source: impl Operand) -> Result<Tensor> {
         op("scatter", || {
-            let dim = self.resolve(dim)?;
-            let (checked, source) = self.check_scatter(dim, index, &self.source_of(source.input()?, index.shape())?)?;
-            let corner = self.cropped_to(index, Some(dim))?;
-            let mut result = corner.overwritten(dim, &checked, &source)?;
-            if corner.shape() != self.shape() {
-                let whole = self.copy()?;
-                whole.cropped_to(index, Some(dim))?.copy_(result)?;
-                result = whole.into_shape(self.shape())?;
-            }
+            let source = self.source_of(source.input()?, index.shape())?;
+            let (target, index) = (self.at_least_vector()?, &index.at_least_vector()?);
+            let dim = target.resolve(dim)?;
+            let (checked, source) = target.check_scatter(dim, index, &source.at_least_vector()?)?;
+            let result = target.overwritten(dim, &checked, &source)?.shaped_as(self)?;
             [self, &source].iter().for_each(|input| result.also_saves(input, [index]));
             Ok(result)
         })
@@ -36,8 +31,9 @@ impl Tensor {
     #[track_caller]
     pub fn index_copy(&self, dim: isize, index: &Tensor, source: &Tensor) -> Result<Tensor> {
         op("index_copy", || {
-            let dim = self.resolve(dim)?;
-            let result = self.overwritten(dim, &self.check_slices(dim, index, source)?, source)?;
+            let (target, source) = (self.at_least_vector()?, &source.at_least_vector()?);
+            let dim = target.resolve(dim)?;
+            let result = target.overwritten(dim, &target.check_slices(dim, index, source)?, source)?.shaped_as(self)?;
             [self, source].iter().for_each(|input| result.also_saves(input, [index]));
             Ok(result)
         })
@@ -53,37 +49,27 @@ impl Tensor {
 
     /// Like `deposit`, but each element of `source` replaces one of this tensor's.
     pub(super) fn overwritten(&self, dim: usize, index: &Tensor, source: &Tensor) -> Result<Tensor> {
-        if source.numel() == 0 {
-            return self.copy();
-        }
-        let winners = index.last_hits(dim, self.shape()[dim])?;
-        let result = unrecorded(|| winners.lt(0)?.choose(self, source.pick(dim, &winners.clamp_min(0)?)))?;
-        result.gradient_for(self, [&winners], |grad, [winners]| winners.lt(0)?.choose(grad, 0.0));
-        result.gradient_for(source, [index, &winners], move |grad, [index, winners]| {
-            let own = Tensor::iota(index.device(), index.shape()[dim])?.along(dim, index.ndim())?;
-            winners.pick(dim, index)?.eq(own)?.choose(grad.pick(dim, index), 0.0)
+        let result = unrecorded(|| {
+            if source.numel() == 0 {
+                return self.copy();
+            }
+            let runs = Runs::of(index, dim, self.shape()[dim])?;
+            self.put(dim, &runs.lasts()?, &runs.sorted(source)?, false)
+        })?;
+        let shape = Shape::from_slice(source.shape());
+        result.gradient_for(self, [index], move |grad, [index]| {
+            grad.overwritten(dim, index, &Tensor::zeros(&shape, grad)?)
+        });
+        let shape = Shape::from_slice(source.shape());
+        result.gradient_for(source, [index], move |grad, [index]| {
+            if shape.contains(&0) {
+                return Tensor::zeros(&shape, grad);
+            }
+            Runs::of(index, dim, grad.shape()[dim])?
+                .winners()?
+                .choose(grad.cropped_to(&shape, Some(dim))?.pick(dim, index), 0.0)
         });
         Ok(result)
-    }
-
-    /// For each of `bins`, the last place along `dim` at which this index has that value, or -1.
-    pub(super) fn last_hits(&self, dim: usize, bins: usize) -> Result<Tensor> {
-        let (device, mut shape) = (self.device(), Shape::from_slice(self.shape()));
-        shape[dim] = bins;
-        if self.numel() == 0 {
-            return Tensor::full(&shape, -1, (device, DType::I32));
-        }
-        let [outer, len, inner] = around(self.shape(), dim);
-        let keys = self.reshape([outer, len, inner])?.t()?.reshape([outer * inner, len])?;
-        let hits = if len == 1 || self.numel().saturating_mul(bins) <= FEW_TESTS {
-            let matches = keys.unsqueeze(1)?.eq(Tensor::iota(device, bins)?.unsqueeze(1))?;
-            matches.choose(Tensor::iota(device, len), -1)?.amax(2)?
-        } else {
-            let (order, bounds) = keys.segments(bins)?;
-            let (starts, ends) = (bounds.narrow(1, 0, bins)?, bounds.narrow(1, 1, bins)?);
-            starts.lt(&ends)?.choose(order.pick(1, &(ends.clamp_min(1)? - 1)?), -1)?
-        };
-        hits.view([outer, inner, bins])?.t()?.into_shape(&shape)
     }
 }
 

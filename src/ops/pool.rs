@@ -1,17 +1,14 @@
-//! Max and average pooling.
+//! The windows of pooling, and average pooling.
 
 use smallvec::smallvec;
 
-use crate::autograd::unrecorded;
+use super::window::Slide;
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
-use crate::graph::{Filter, Op, ResampleAxis, Unpool, Window, WindowArgmax};
-use crate::layout::Shape;
+use crate::graph::{Filter, ResampleAxis};
+use crate::layout::{Shape, check_count};
 use crate::tensor::args::{PerDim, keepdim, per_dim};
 use crate::tensor::{Tensor, op};
-
-/// The most elements of a window that one pass searches. A larger window is searched by rows, and then by columns.
-const MAX_WINDOW: usize = 1 << 14;
 
 /// The window of a pooling op. A plain size converts into one: `x.max_pool2d(2)`.
 #[derive(Clone, Debug)]
@@ -23,6 +20,7 @@ pub struct PoolOptions {
     dilation: Shape,
     ceil_mode: bool,
     count_include_pad: bool,
+    divisor_override: Option<usize>,
 }
 
 impl<T: PerDim> From<T> for PoolOptions {
@@ -42,6 +40,7 @@ impl PoolOptions {
             dilation: smallvec![1],
             ceil_mode: false,
             count_include_pad: true,
+            divisor_override: None,
         }
     }
 
@@ -70,179 +69,157 @@ impl PoolOptions {
         PoolOptions { count_include_pad, ..self }
     }
 
-    /// These options for one dimension, as those for images of height 1.
-    fn along_rows(&self) -> Result<PoolOptions> {
-        let lift = |what, sizes: &Shape, neutral| per_dim(what, sizes, 1).map(|sizes| smallvec![neutral, sizes[0]]);
-        Ok(PoolOptions {
-            kernel: lift("kernel size", &self.kernel, 1)?,
-            stride: self.stride.as_ref().map(|stride| lift("stride", stride, 1)).transpose()?,
-            padding: lift("padding", &self.padding, 0)?,
-            dilation: lift("dilation", &self.dilation, 1)?,
-            ..*self
-        })
+    /// What an average divides by, in place of the size of its window.
+    pub fn divisor_override(self, divisor: usize) -> Self {
+        PoolOptions { divisor_override: Some(divisor), ..self }
     }
 
-    /// The window, and the shape that it makes of `input`.
-    fn plan(&self, input: &[usize]) -> Result<(Window, Shape)> {
-        check_images(input)?;
-        let window =
-            Window::new(2, &self.kernel, self.stride.as_ref().unwrap_or(&self.kernel), &self.padding, &self.dilation)?;
+    /// How the window slides along each of `rank` dimensions.
+    pub(super) fn slides(&self, rank: usize) -> Result<Vec<Slide>> {
+        Slide::each(rank, [&self.kernel, self.stride.as_ref().unwrap_or(&self.kernel), &self.padding, &self.dilation])
+    }
+
+    /// The slides, and the shape that they make of `input`.
+    pub(super) fn plan(&self, rank: usize, input: &[usize]) -> Result<(Vec<Slide>, Shape)> {
+        let (first, slides) = (first_spatial(rank, input)?, self.slides(rank)?);
         let mut shape = Shape::from_slice(input);
-        for (axis, size) in shape[input.len() - 2..].iter_mut().enumerate() {
-            let (stride, padding) = (window.stride[axis], window.padding[axis]);
+        for (size, slide @ &Slide { kernel, stride, padding, .. }) in shape[first..].iter_mut().zip(&slides) {
             ensure!(
-                padding <= window.kernel[axis] / 2,
+                padding <= kernel / 2,
                 "padding {:?} is more than half of kernel size {:?}",
-                window.padding,
-                window.kernel
+                self.padding,
+                self.kernel
             );
             let room = *size + 2 * padding + if self.ceil_mode { stride - 1 } else { 0 };
-            ensure!(
-                room >= window.reach(axis),
-                "a window of {:?} doesn't fit in an input of shape {input:?}",
-                window.kernel
-            );
-            let count = (room - window.reach(axis)) / stride + 1;
+            ensure!(room >= slide.reach(), "a window of {:?} doesn't fit in an input of shape {input:?}", self.kernel);
+            let count = (room - slide.reach()) / stride + 1;
             // The last window must start before the padding on the far side.
             *size = count - usize::from((count - 1) * stride >= *size + padding);
         }
-        Ok((window, shape))
+        Ok((slides, shape))
     }
 }
 
-fn check_images(shape: &[usize]) -> Result<()> {
-    let fits = matches!(shape, [.., height, width] if shape.len() >= 3 && shape.len() <= 4 && height * width > 0);
+/// The first of the `rank` spatial dimensions of a pool's input.
+pub(super) fn first_spatial(rank: usize, shape: &[usize]) -> Result<usize> {
+    let names = ["length", "height, width", "depth, height, width"][rank - 1];
     ensure!(
-        fits,
-        "the input must be [batch, channels, height, width] or one such image, with pixels, not shape {shape:?}"
+        (rank + 1..=rank + 2).contains(&shape.len()) && !shape[shape.len() - rank..].contains(&0),
+        "the input must be [batch, channels, {names}] or [channels, {names}], with elements, not shape {shape:?}"
     );
-    Ok(())
+    Ok(shape.len() - rank)
+}
+
+/// The checked sizes of an adaptive pool's result.
+pub(super) fn adaptive_sizes(rank: usize, size: &[usize]) -> Result<Shape> {
+    let sizes = per_dim("size", size, rank)?;
+    ensure!(!sizes.contains(&0), "size {sizes:?} has no elements");
+    check_count(&sizes).map(|()| sizes)
 }
 
 impl Tensor {
-    /// The maximum of each window of `[batch, channels, height, width]`, or of one such image.
+    /// The mean of each window of `[batch, channels, length]`, or of one such signal.
     #[track_caller]
-    pub fn max_pool2d(&self, options: impl Into<PoolOptions>) -> Result<Tensor> {
-        op("max_pool2d", || {
-            let (window, shape) = options.into().plan(self.shape())?;
-            ensure!(
-                window.kernel.iter().all(|&size| size <= MAX_WINDOW),
-                "a window can be at most {MAX_WINDOW} long, not {:?}",
-                window.kernel
-            );
-            if window.kernel[0] * window.kernel[1] <= MAX_WINDOW {
-                return self.window_maxima(window, &shape);
-            }
-            let only = |axis: usize| {
-                let keep =
-                    |sizes: [usize; 2], neutral| std::array::from_fn(|a| if a == axis { sizes[a] } else { neutral });
-                let Window { kernel, stride, padding, dilation } = window;
-                Window {
-                    kernel: keep(kernel, 1),
-                    stride: keep(stride, 1),
-                    padding: keep(padding, 0),
-                    dilation: keep(dilation, 1),
-                }
-            };
-            let (before, last) = (self.shape(), shape.len() - 1);
-            self.window_maxima(only(1), &[&before[..last], &shape[last..]].concat())?.window_maxima(only(0), &shape)
-        })
+    pub fn avg_pool1d(&self, options: impl Into<PoolOptions>) -> Result<Tensor> {
+        op("avg_pool1d", || self.window_means(1, &options.into()))
     }
 
     /// The mean of each window of `[batch, channels, height, width]`, or of one such image.
     #[track_caller]
     pub fn avg_pool2d(&self, options: impl Into<PoolOptions>) -> Result<Tensor> {
-        op("avg_pool2d", || {
-            self.check_float()?;
-            let options = options.into();
-            let (window, shape) = options.plan(self.shape())?;
-            ensure!(window.dilation == [1, 1], "average pooling has no dilation");
-            let first = self.ndim() - 2;
-            let axes = [0, 1].map(|axis| ResampleAxis {
-                kernel: window.kernel[axis].into(),
-                padding: window.padding[axis].into(),
-                ..ResampleAxis::new(self.shape()[first + axis], shape[first + axis], window.stride[axis] as f32)
-            });
-            self.averaged(Filter::Box { count_padding: options.count_include_pad }, &axes)
-        })
+        op("avg_pool2d", || self.window_means(2, &options.into()))
     }
 
-    /// The means of windows that are sized to give `size` outputs along height and width.
+    /// The mean of each window of `[batch, channels, depth, height, width]`, or of one such volume.
     #[track_caller]
-    pub fn adaptive_avg_pool2d(&self, size: impl PerDim) -> Result<Tensor> {
-        op("adaptive_avg_pool2d", || {
-            self.check_float()?;
-            check_images(self.shape())?;
-            let (size, first) = (per_dim("size", &size.sizes(), 2)?, self.ndim() - 2);
-            ensure!(!size.contains(&0), "size {size:?} has no elements");
-            if size[..] == [1, 1] {
-                return self.mean(keepdim([-2, -1]));
-            }
-            self.averaged(
-                Filter::Area,
-                &[0, 1].map(|axis| ResampleAxis::stretching(self.shape()[first + axis], size[axis])),
-            )
-        })
+    pub fn avg_pool3d(&self, options: impl Into<PoolOptions>) -> Result<Tensor> {
+        op("avg_pool3d", || self.window_means(3, &options.into()))
     }
 
-    /// The maximum of each window of `[batch, channels, length]`, or of one such signal.
-    #[track_caller]
-    pub fn max_pool1d(&self, options: impl Into<PoolOptions>) -> Result<Tensor> {
-        op("max_pool1d", || self.pool_rows(|images| images.max_pool2d(options.into().along_rows()?)))
-    }
-
-    /// The mean of each window of `[batch, channels, length]`, or of one such signal.
-    #[track_caller]
-    pub fn avg_pool1d(&self, options: impl Into<PoolOptions>) -> Result<Tensor> {
-        op("avg_pool1d", || self.pool_rows(|images| images.avg_pool2d(options.into().along_rows()?)))
-    }
-
-    /// The means of windows that are sized to give `size` outputs along the length.
+    /// [`avg_pool1d`](Tensor::avg_pool1d) with windows that are sized to give `size` outputs.
     #[track_caller]
     pub fn adaptive_avg_pool1d(&self, size: usize) -> Result<Tensor> {
-        op("adaptive_avg_pool1d", || self.pool_rows(|images| images.adaptive_avg_pool2d([1, size])))
+        op("adaptive_avg_pool1d", || self.adaptive_means(1, &[size]))
+    }
+
+    /// [`avg_pool2d`](Tensor::avg_pool2d) with windows that are sized to give `size` outputs.
+    #[track_caller]
+    pub fn adaptive_avg_pool2d(&self, size: impl PerDim) -> Result<Tensor> {
+        op("adaptive_avg_pool2d", || self.adaptive_means(2, &size.sizes()))
+    }
+
+    /// [`avg_pool3d`](Tensor::avg_pool3d) with windows that are sized to give `size` outputs.
+    #[track_caller]
+    pub fn adaptive_avg_pool3d(&self, size: impl PerDim) -> Result<Tensor> {
+        op("adaptive_avg_pool3d", || self.adaptive_means(3, &size.sizes()))
+    }
+
+    /// The `p`-th root of the sum of the `p`-th powers in each window of `[batch, channels, length]`, or of one such signal.
+    #[track_caller]
+    pub fn lp_pool1d(&self, p: f64, options: impl Into<PoolOptions>) -> Result<Tensor> {
+        op("lp_pool1d", || self.window_norms(1, p, &options.into()))
+    }
+
+    /// The `p`-th root of the sum of the `p`-th powers in each window of `[batch, channels, height, width]`, or of one such image.
+    #[track_caller]
+    pub fn lp_pool2d(&self, p: f64, options: impl Into<PoolOptions>) -> Result<Tensor> {
+        op("lp_pool2d", || self.window_norms(2, p, &options.into()))
+    }
+
+    /// The `p`-th root of the sum of the `p`-th powers in each window of `[batch, channels, depth, height, width]`, or of one such volume.
+    #[track_caller]
+    pub fn lp_pool3d(&self, p: f64, options: impl Into<PoolOptions>) -> Result<Tensor> {
+        op("lp_pool3d", || self.window_norms(3, p, &options.into()))
+    }
+
+    fn window_means(&self, rank: usize, options: &PoolOptions) -> Result<Tensor> {
+        self.check_float()?;
+        let (slides, shape) = options.plan(rank, self.shape())?;
+        ensure!(slides.iter().all(|slide| slide.dilation == 1), "average pooling has no dilation");
+        let axis = |(dim, slide): (usize, &Slide)| ResampleAxis {
+            kernel: slide.kernel.into(),
+            padding: slide.padding.into(),
+            ..ResampleAxis::new(self.shape()[dim], shape[dim], slide.stride as f32)
+        };
+        let axes: Vec<ResampleAxis> = (self.ndim() - rank..).zip(&slides).map(axis).collect();
+        let Some(divisor) = options.divisor_override else {
+            return self.averaged(Filter::Box { count_padding: options.count_include_pad }, &axes);
+        };
+        ensure!(divisor > 0, "the divisor can't be 0");
+        let mut sums = self.to_dtype(DType::F32)?.averaged(Filter::Box { count_padding: false }, &axes)?;
+        for (dim, slide) in (self.ndim() - rank..).zip(&slides) {
+            let starts = ((Tensor::iota(self.device(), shape[dim])? * slide.stride)? - slide.padding)?;
+            let counts = ((&starts + slide.kernel)?.clamp_max(self.shape()[dim])? - starts.clamp_min(0))?;
+            sums = (sums * counts.along(dim, shape.len()))?;
+        }
+        (sums / divisor)?.to_dtype(self.dtype())
+    }
+
+    fn adaptive_means(&self, rank: usize, size: &[usize]) -> Result<Tensor> {
+        self.check_float()?;
+        let (first, sizes) = (first_spatial(rank, self.shape())?, adaptive_sizes(rank, size)?);
+        if sizes.iter().all(|&size| size == 1) {
+            return self.mean(keepdim(Vec::from_iter(first..self.ndim())));
+        }
+        let axes =
+            self.shape()[first..].iter().zip(sizes).map(|(&input, output)| ResampleAxis::stretching(input, output));
+        self.averaged(Filter::Area, &axes.collect::<Vec<_>>())
+    }
+
+    fn window_norms(&self, rank: usize, p: f64, options: &PoolOptions) -> Result<Tensor> {
+        self.check_float()?;
+        ensure!(p > 0.0 && p.is_finite(), "p must be positive and finite, not {p}");
+        let area: f64 = options.slides(rank)?.iter().map(|slide| slide.kernel as f64).product();
+        let sums = (self.to_dtype(DType::F32)?.pow(p)?.window_means(rank, options)? * area)?;
+        // The root of zero has no finite slope.
+        let is_zero = sums.eq(0)?;
+        is_zero.choose(0.0, is_zero.choose(1.0, sums)?.pow(p.recip()))?.to_dtype(self.dtype())
     }
 
     /// Pools by `filter`. It saves its input only because PyTorch does.
     fn averaged(&self, filter: Filter, axes: &[ResampleAxis]) -> Result<Tensor> {
         let result = self.resample(filter, axes)?;
         result.also_saves(self, [self]);
-        Ok(result)
-    }
-
-    /// Applies `pool` to signals, as images of height 1.
-    fn pool_rows(&self, pool: impl FnOnce(Tensor) -> Result<Tensor>) -> Result<Tensor> {
-        let shape = self.shape();
-        ensure!(
-            matches!(shape, [_, length] | [_, _, length] if *length > 0),
-            "the input must be [batch, channels, length] or one such signal, with elements, not shape {shape:?}"
-        );
-        let pooled = pool(self.unsqueeze(-2)?)?;
-        let length = pooled.size(-1)?;
-        pooled.into_shape(&[&shape[..shape.len() - 1], &[length]].concat())
-    }
-
-    fn window_maxima(&self, window: Window, shape: &[usize]) -> Result<Tensor> {
-        let chosen = self.apply(Op::WindowArgmax(WindowArgmax(window)), &[], shape, DType::I32)?;
-        let result = unrecorded(|| self.take_from_planes(window, &chosen))?;
-        result.gradient_for(self, [self, &chosen], move |grad, [x, chosen]| grad.unpool(window, chosen, x.shape()));
-        Ok(result)
-    }
-
-    /// The element of each plane at each position in `chosen`.
-    fn take_from_planes(&self, window: Window, chosen: &Tensor) -> Result<Tensor> {
-        let result = unrecorded(|| {
-            self.flatten(-2, -1)?.pick(self.ndim() - 2, &chosen.flatten(-2, -1)?)?.into_shape(chosen.shape())
-        })?;
-        let shape = self.layout().shape.clone();
-        result.gradient_for(self, [chosen], move |grad, [chosen]| grad.unpool(window, chosen, &shape));
-        Ok(result)
-    }
-
-    /// The transpose of `take_from_planes`.
-    fn unpool(&self, window: Window, chosen: &Tensor, shape: &[usize]) -> Result<Tensor> {
-        let result = self.apply(Op::Unpool(Unpool(window)), &[chosen], shape, self.dtype())?;
-        result.gradient_for(self, [chosen], move |grad, [chosen]| grad.take_from_planes(window, chosen));
         Ok(result)
     }
 }

@@ -10,12 +10,12 @@ use crate::tensor::args::Dims;
 use crate::tensor::{Reduced, Tensor, op};
 
 impl Tensor {
-    /// The product over `dims`. Integers and `bool` give `i32`.
+    /// The product over `dims`. Integers and `bool` give `i64`.
     #[track_caller]
     pub fn prod(&self, dims: impl Dims) -> Result<Tensor> {
         op("prod", || {
-            let (x, reduced) = (self.widened()?, Reduced::new(&dims, self.shape())?);
-            let result = x.fold(Fold::Prod, &reduced, x.total_dtype())?;
+            let (x, reduced) = (self.for_totals()?, Reduced::new(&dims, self.shape())?);
+            let result = x.fold(Fold::Prod, &reduced, x.dtype())?;
             result.gradient_for(&x, [&x, &result], move |grad, [x, _]| {
                 let kept = (0..x.ndim()).filter(|dim| !reduced.dims.contains(dim));
                 let order: Shape = kept.chain(reduced.dims.iter().copied()).collect();
@@ -28,11 +28,11 @@ impl Tensor {
         })
     }
 
-    /// The running product along `dim`. Integers and `bool` give `i32`.
+    /// The running product along `dim`. Integers and `bool` give `i64`.
     #[track_caller]
     pub fn cumprod(&self, dim: isize) -> Result<Tensor> {
         op("cumprod", || {
-            let x = self.widened()?;
+            let x = self.for_totals()?;
             let result = x.scan(Fold::Prod, dim)?;
             result.gradient_for(&x, [&x, &result], move |grad, [x, y]| {
                 if x.ndim() == 0 {
@@ -55,7 +55,7 @@ impl Tensor {
 /// The gradient of a running product `y`. Elements before the first zero can be divided out, that zero is left out of
 /// a second product, and those after it have no effect.
 fn quick_gradient(grad: &Tensor, x: &Tensor, y: &Tensor) -> Result<Tensor> {
-    let zeros = x.eq(0)?.cumsum(-1)?;
+    let zeros = x.eq(0)?.scan(Fold::Sum, -1)?;
     let first = zeros.eq(1)?.logical_and(&x.eq(0)?)?;
     let at_first = (grad * first.choose(1.0, x)?.cumprod(-1))?.reverse_cumsum(-1)?;
     zeros.eq(0)?.choose((grad * y)?.reverse_cumsum(-1)? / x, first.choose(at_first, 0.0))

@@ -1,8 +1,38 @@
 //! The relatives of `relu`, and gates.
 
 use crate::autograd::unrecorded;
+use crate::dtype::Category;
 use crate::error::{Result, ensure};
+use crate::options::setters;
 use crate::tensor::{Tensor, op};
+
+/// Options for [`Tensor::softplus_with`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct SoftplusOptions {
+    beta: f64,
+    threshold: f64,
+}
+
+impl Default for SoftplusOptions {
+    fn default() -> Self {
+        SoftplusOptions { beta: 1.0, threshold: 20.0 }
+    }
+}
+
+impl SoftplusOptions {
+    /// PyTorch's defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    setters! {
+        /// How sharp the bend is: 1 by default.
+        beta: f64;
+        /// Where `beta * x` is above this, the result is `x`: 20 by default.
+        threshold: f64;
+    }
+}
 
 impl Tensor {
     /// Each positive element, and `slope` times each other one.
@@ -39,10 +69,84 @@ impl Tensor {
         op("elu", || self.activation(|x| x.gt(0)?.choose(x, x.expm1()? * alpha), slope))
     }
 
+    /// [`elu`](Tensor::elu) with a continuous slope: `alpha * (exp(x / alpha) - 1)` below zero.
+    #[track_caller]
+    pub fn celu(&self, alpha: f64) -> Result<Tensor> {
+        op("celu", || {
+            ensure!(alpha != 0.0, "alpha can't be 0");
+            self.activation(
+                |x| x.gt(0)?.choose(x, (x / alpha)?.expm1()? * alpha),
+                move |x| (x.clamp_max(0)? / alpha)?.exp(),
+            )
+        })
+    }
+
+    /// [`elu`](Tensor::elu), scaled so that a deep network keeps the mean and variance of its activations.
+    #[track_caller]
+    pub fn selu(&self) -> Result<Tensor> {
+        op("selu", || self.elu(1.673_263_242_354_377_2)? * 1.050_700_987_355_480_5)
+    }
+
+    /// [`leaky_relu`](Tensor::leaky_relu) with a random slope in `lower..upper` for each element. It is always on, so for
+    /// evaluation take `leaky_relu` with their mean.
+    #[track_caller]
+    pub fn rrelu(&self, lower: f64, upper: f64) -> Result<Tensor> {
+        op("rrelu", || {
+            self.check_float()?;
+            self * self.gt(0)?.choose(1.0, self.zeros_like()?.uniform_(lower, upper))
+        })
+    }
+
+    /// Each element that is above `threshold`, and `value` for each other one.
+    #[track_caller]
+    pub fn threshold(&self, threshold: f64, value: f64) -> Result<Tensor> {
+        op("threshold", || self.masked_fill(&self.le(threshold)?, value))
+    }
+
+    /// Each element that is further than `lambda` from zero, and zero for each other one.
+    #[track_caller]
+    pub fn hardshrink(&self, lambda: f64) -> Result<Tensor> {
+        op("hardshrink", || self.activation(|x| x.abs()?.le(lambda)?.choose(0.0, x), move |x| x.abs()?.gt(lambda)))
+    }
+
+    /// Each element, moved by up to `lambda` towards zero.
+    #[track_caller]
+    pub fn softshrink(&self, lambda: f64) -> Result<Tensor> {
+        op("softshrink", || {
+            ensure!(lambda >= 0.0, "lambda can't be {lambda}");
+            self.activation(|x| x - x.clamp(-lambda, lambda), move |x| x.abs()?.gt(lambda))
+        })
+    }
+
+    /// `x - tanh(x)` for each element.
+    #[track_caller]
+    pub fn tanhshrink(&self) -> Result<Tensor> {
+        op("tanhshrink", || {
+            self.to_dtype(self.dtype().or_float())?.activation(|x| x - x.tanh(), |x| x.tanh()?.square())
+        })
+    }
+
+    /// `x / (1 + |x|)` for each element.
+    #[track_caller]
+    pub fn softsign(&self) -> Result<Tensor> {
+        let slope = |x: &Tensor| (x.abs()? + 1.0)?.square()?.reciprocal();
+        op("softsign", || self.to_dtype(self.dtype().or_float())?.activation(|x| x / (x.abs()? + 1.0), slope))
+    }
+
     /// `log(1 + exp(x))` for each element, computed without overflow.
     #[track_caller]
     pub fn softplus(&self) -> Result<Tensor> {
         op("softplus", || self.widened()?.activation(|x| x.relu()? + x.abs()?.neg()?.exp()?.log1p(), |x| x.sigmoid()))
+    }
+
+    /// `softplus(beta * x) / beta` for each element.
+    #[track_caller]
+    pub fn softplus_with(&self, options: SoftplusOptions) -> Result<Tensor> {
+        op("softplus", || {
+            let SoftplusOptions { beta, threshold } = options;
+            let value = |x: &Tensor| (x * beta)?.gt(threshold)?.choose(x, (x * beta)?.softplus()? / beta);
+            self.widened()?.activation(value, move |x| (x * beta)?.gt(threshold)?.choose(1.0, (x * beta)?.sigmoid()))
+        })
     }
 
     /// `log(sigmoid(x))` for each element, computed without underflow.
@@ -66,6 +170,9 @@ impl Tensor {
     pub fn hardtanh(&self, min: f64, max: f64) -> Result<Tensor> {
         op("hardtanh", || {
             ensure!(min <= max, "the lower bound {min} is not below the upper bound {max}");
+            if self.dtype().category() == Category::Integer {
+                return self.clamp(min as i64, max as i64);
+            }
             self.activation(|x| x.clamp(min, max), move |x| x.between(min, max))
         })
     }
@@ -117,6 +224,9 @@ in_place! {
     leaky_relu_ = leaky_relu(slope: f64);
     prelu_ = prelu(weight: &Tensor);
     elu_ = elu(alpha: f64);
+    celu_ = celu(alpha: f64);
+    selu_ = selu();
+    threshold_ = threshold(threshold: f64, value: f64);
     softplus_ = softplus();
     logsigmoid_ = logsigmoid();
     mish_ = mish();

@@ -11,7 +11,7 @@ use crate::tensor::args::Dims;
 use crate::tensor::{Reduced, Tensor, op};
 
 impl Tensor {
-    /// The sum over `dims`. Integers and `bool` give `i32`.
+    /// The sum over `dims`. Integers and `bool` give `i64`.
     ///
     /// ```
     /// # use rushlight::prelude::*;
@@ -26,8 +26,11 @@ impl Tensor {
     pub fn sum(&self, dims: impl Dims) -> Result<Tensor> {
         op("sum", || {
             let reduced = Reduced::new(&dims, self.shape())?;
-            let x = self.widened()?;
-            let result = x.fold(Fold::Sum, &reduced, x.total_dtype())?;
+            if self.dtype() == DType::Bool {
+                return self.count(&reduced)?.to_dtype(DType::I64);
+            }
+            let x = self.for_totals()?;
+            let result = x.fold(Fold::Sum, &reduced, x.dtype())?;
             result.gradient_for(&x, [], move |grad, []| reduced.restore(grad)?.expand(&reduced.input[..]));
             Ok(result)
         })
@@ -204,11 +207,19 @@ impl Tensor {
         op("count_nonzero", || self.ne(0)?.sum(dims))
     }
 
-    /// The running sum along `dim`. Integers and `bool` give `i32`.
+    /// The sum of small integers over `dims`, as `i32`.
+    pub(crate) fn count(&self, dims: impl Dims) -> Result<Tensor> {
+        self.fold(Fold::Sum, &Reduced::new(&dims, self.shape())?, DType::I32)
+    }
+
+    /// The running sum along `dim`. Integers and `bool` give `i64`.
     #[track_caller]
     pub fn cumsum(&self, dim: isize) -> Result<Tensor> {
         op("cumsum", || {
-            let x = self.widened()?;
+            if self.dtype() == DType::Bool {
+                return self.scan(Fold::Sum, dim)?.to_dtype(DType::I64);
+            }
+            let x = self.for_totals()?;
             let result = x.scan(Fold::Sum, dim)?;
             result.gradient_for(&x, [], move |grad, []| grad.reverse_cumsum(dim));
             Ok(result)
@@ -220,25 +231,28 @@ impl Tensor {
         if self.ndim() == 0 { Ok(self.clone()) } else { self.flip([dim])?.cumsum(dim)?.flip([dim]) }
     }
 
+    /// The unrecorded running fold. Small integers give `i32`.
     pub(super) fn scan(&self, fold: Fold, dim: isize) -> Result<Tensor> {
-        match Reduced::new(&dim, self.shape())?.dims[..] {
-            [dim] => self.apply(
-                Op::Scan(Scan { fold, axis: Axis::of(&sizes(self.shape()), dim..dim + 1) }),
-                &[],
-                self.shape(),
-                self.total_dtype(),
-            ),
-            _ => self.cast(self.total_dtype()),
-        }
+        let dtype = if self.dtype().is_float() { self.dtype() } else { self.dtype().wide() };
+        let [dim] = Reduced::new(&dim, self.shape())?.dims[..] else { return self.cast(dtype) };
+        let axis = Axis::of(&sizes(self.shape()), dim..dim + 1);
+        self.apply(Op::Scan(Scan { fold, axis }), &[], self.shape(), dtype)
     }
 
-    pub(super) fn total_dtype(&self) -> DType {
-        if self.dtype().is_float() { self.dtype() } else { DType::I32 }
+    /// This tensor in the dtype of its sums and products.
+    pub(super) fn for_totals(&self) -> Result<Tensor> {
+        if self.dtype().is_float() { self.widened() } else { self.to_dtype(DType::I64) }
     }
 
     /// The unrecorded fold over some dimensions.
     pub(super) fn fold(&self, fold: Fold, reduced: &Reduced, dtype: DType) -> Result<Tensor> {
         let (shape, layout) = (reduced.shape(), self.layout());
+        // A kernel keeps an element and its index in two words.
+        if fold.gives_index() && self.dtype() == DType::I64 {
+            let extreme =
+                self.fold(if fold == Fold::ArgMax { Fold::Max } else { Fold::Min }, &reduced.kept(), DType::I64)?;
+            return self.eq(extreme)?.fold(Fold::ArgMax, reduced, dtype);
+        }
         match reduced.count() {
             0 => {
                 ensure!(
@@ -272,7 +286,7 @@ impl Tensor {
         let result = self.fold(fold, &reduced, self.dtype())?;
         result.gradient_for(self, [self, &result], move |grad, [x, y]| {
             let chosen = x.eq(reduced.restore(y))?;
-            reduced.restore(grad)? / chosen.sum(&reduced.kept()) * chosen
+            reduced.restore(grad)? / chosen.count(&reduced.kept()) * chosen
         });
         Ok(result)
     }

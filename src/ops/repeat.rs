@@ -36,16 +36,20 @@ impl Tensor {
                 Input::Scalar(other) => return Err(invalid!("repeats must be an integer from 0 up, not {other}")),
             };
             let (size, dtype, shape) = (self.size(dim)?, repeats.dtype(), repeats.shape());
-            ensure!(dtype == DType::I32 && shape == [size], "repeats must be i32 [{size}], not {dtype} {shape:?}");
+            ensure!(
+                repeats.check_indices().is_ok() && repeats.layout().broadcast(&[size]).is_some(),
+                "repeats must be one integer or {size} of them, not {dtype} {shape:?}"
+            );
+            let repeats = repeats.expand([size])?;
             let counts = repeats.to_vec::<usize>()?;
             let total = counts.iter().fold(0usize, |total, &count| total.saturating_add(count));
             ensure!(total <= MAX_ELEMENTS, "{total} repeats are more than a tensor can hold");
-            self.index_select(dim, &repeats.owners(total)?)
+            self.index_select(dim, &repeats.to_dtype(DType::I32)?.owners(total)?)
         })
     }
 
     /// This private result with `dim` made `times` as long, by repeating all that lies in the dimensions from `from`.
-    fn repeated(self, dim: usize, from: usize, times: usize) -> Result<Tensor> {
+    pub(super) fn repeated(self, dim: usize, from: usize, times: usize) -> Result<Tensor> {
         if times == 1 {
             return Ok(self);
         }

@@ -5,6 +5,7 @@ use crate::autograd::unrecorded;
 use crate::dtype::DType;
 use crate::error::{Result, ensure, invalid};
 use crate::generator::Generator;
+use crate::graph::Fold;
 use crate::options::setters;
 use crate::tensor::args::keepdim;
 use crate::tensor::{Draw, Tensor, TensorOptions, op};
@@ -55,12 +56,13 @@ impl Tensor {
                 DType::U8 | DType::BF16 => 1 << 8,
                 DType::F16 => 1 << 11,
                 DType::F32 => 1 << 24,
-                DType::I32 => usize::MAX,
+                DType::I8 => 1 << 7,
+                DType::I32 | DType::I64 => usize::MAX,
             };
             ensure!(n <= most, "{dtype} can't hold every number below {n}");
             // Equal keys keep their order, which one pass of 32-bit keys would show in a long permutation.
             let options = (device, generator.unwrap_or(device.generator()));
-            let orders = Tensor::randint(i32::MIN..i32::MAX, [2, n], options)?.sorting_order()?;
+            let orders = Tensor::randint(i32::MIN..i32::MAX, [2, n], options)?.argsort(1)?;
             unrecorded(|| orders.select(0, 0)?.pick(0, &orders.select(0, 1)?)?.to_dtype(dtype))
         })
     }
@@ -128,7 +130,7 @@ impl Tensor {
             unrecorded(|| {
                 let weights = self.to_dtype(DType::F32)?;
                 let unusable = weights.isfinite()?.logical_and(&weights.ge(0)?)?.logical_not()?.any(-1)?;
-                let faults = unusable.logical_or(&weights.gt(0)?.sum(-1)?.lt(least)?)?;
+                let faults = unusable.logical_or(&weights.gt(0)?.count(-1)?.lt(least)?)?;
                 let drawn = if replacement && samples != 1 {
                     weights.draw_tickets(samples, generator)?
                 } else {
@@ -151,7 +153,8 @@ impl Tensor {
     fn draw_tickets(&self, samples: usize, generator: &Generator) -> Result<Tensor> {
         let (dim, categories) = (self.ndim() - 1, self.size(-1)?);
         let shares = (self / self.amax(keepdim(-1)))?;
-        let ends = ((&shares / shares.sum(keepdim(-1)))? * TICKETS)?.round()?.to_dtype(DType::I32)?.cumsum(-1)?;
+        let ends =
+            ((&shares / shares.sum(keepdim(-1)))? * TICKETS)?.round()?.to_dtype(DType::I32)?.scan(Fold::Sum, -1)?;
         let (total, shape) = (ends.narrow(-1, -1, 1)?, [&self.shape()[..dim], &[samples]].concat());
         let tickets = (Tensor::rand(&shape, (self.device(), generator))? * &total)?;
         let tickets = tickets.to_dtype(DType::I32)?.minimum(total - 1)?;

@@ -1,24 +1,31 @@
 //! Adding at indices that are themselves a tensor.
 //!
-//! WGSL has no float atomics, and they would sum in a different order each run. So each destination gathers its own
-//! contributions: by testing all of them when they are few, and otherwise from a sort of the indices.
+//! WGSL has no float atomics, and they would sum in a different order each run. So the indices are sorted, and each
+//! run of equal ones is summed in order. Where most destinations are written, each gathers its own contributions instead.
 
+use super::runs::Runs;
 use crate::autograd::unrecorded;
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
-use crate::graph::{Bounds, Op, SegmentSum};
-use crate::layout::{Shape, around};
-use crate::tensor::{Tensor, op};
+use crate::graph::{Bounds, Fold, Op, SegmentSum};
+use crate::layout::{Shape, around, numel};
+use crate::tensor::{Reduced, Tensor, op};
 
 /// Testing every contribution is quicker than sorting when there are this few of them, or this few tests in all.
 const FEW_CONTRIBUTIONS: usize = 4;
-pub(super) const FEW_TESTS: usize = 1 << 18;
+const FEW_TESTS: usize = 1 << 18;
+/// A pass over this many elements costs less than the dispatches that would spare it.
+const FEW_DESTINATIONS: usize = 1 << 12;
 
 impl Tensor {
     /// This tensor, with each element of `source` added at the same place, but with `index`'s value along `dim`.
     #[track_caller]
     pub fn scatter_add(&self, dim: isize, index: &Tensor, source: &Tensor) -> Result<Tensor> {
         op("scatter_add", || {
+            if [self, index, source].iter().any(|tensor| tensor.ndim() == 0) && self.ndim() <= 1 {
+                let (index, source) = (index.at_least_vector()?, source.at_least_vector()?);
+                return self.at_least_vector()?.scatter_add(dim, &index, &source)?.shaped_as(self);
+            }
             let dim = self.resolve(dim)?;
             let [target, source] = self.matched(source)?;
             let (checked, source) = target.check_scatter(dim, index, &source)?;
@@ -27,7 +34,7 @@ impl Tensor {
                 return target + sums;
             }
             let result = target.copy()?;
-            result.cropped_to(index, Some(dim))?.add_(sums)?;
+            result.cropped_to(index.shape(), Some(dim))?.add_(sums)?;
             result.into_shape(self.shape())
         })
     }
@@ -36,17 +43,32 @@ impl Tensor {
     #[track_caller]
     pub fn index_add(&self, dim: isize, index: &Tensor, source: &Tensor) -> Result<Tensor> {
         op("index_add", || {
-            let dim = self.resolve(dim)?;
-            self + source.deposit_saving(dim, &self.check_slices(dim, index, source)?, self.shape()[dim], index)
+            let (target, source) = (self.at_least_vector()?, source.at_least_vector()?);
+            let dim = target.resolve(dim)?;
+            let sums =
+                source.deposit_saving(dim, &target.check_slices(dim, index, &source)?, target.shape()[dim], index)?;
+            self + sums.shaped_as(self)
         })
     }
 
-    /// How often each of `0..bins` occurs among these `i32` elements. One out of range is reported by the next read.
+    /// How often each of `0..bins` occurs among these integers, as `i32`. One out of range is reported by the next read.
     #[track_caller]
     pub fn bincount(&self, bins: usize) -> Result<Tensor> {
+        op("bincount", || self.bincount_with(bins, &Tensor::ones(self.shape(), (self.device(), DType::I32))?))
+    }
+
+    /// [`bincount`](Tensor::bincount), in which each element counts as its weight.
+    #[track_caller]
+    pub fn bincount_with(&self, bins: usize, weights: &Tensor) -> Result<Tensor> {
         op("bincount", || {
-            let values = self.reshape(-1)?;
-            Tensor::zeros([bins], &values)?.index_add(0, &values, &values.ones_like()?)
+            let (shape, given) = (self.shape(), weights.shape());
+            ensure!(shape == given, "weights of shape {given:?} don't fit values of shape {shape:?}");
+            let values = if self.dtype().size() == 1 { self.to_dtype(DType::I32)? } else { self.clone() };
+            Tensor::zeros([bins], weights)?.index_add(
+                0,
+                &values.reshape([self.numel()])?,
+                &weights.reshape([self.numel()])?,
+            )
         })
     }
 
@@ -81,17 +103,29 @@ impl Tensor {
             source.shape(),
             index.shape()
         );
-        Ok((self.checked_index(dim, index)?, source.cropped_to(index, None)?))
+        Ok((self.checked_index(dim, index)?, source.cropped_to(index.shape(), None)?))
     }
 
     /// The transpose of `pick`: sums the elements of `dim` into `bins` of them. `index` has this tensor's shape, or is a
     /// vector along `dim`.
     pub(super) fn deposit(&self, dim: usize, index: &Tensor, bins: usize) -> Result<Tensor> {
-        self.deposit_saving(dim, index, bins, index)
+        // The gradient of a row's maximum, say. As a map it becomes a part of whatever reads it.
+        let is_one_for_each_row = self.shape()[dim] == 1 && index.numel() > 1;
+        self.deposit_by(dim, [index; 2], bins, !is_one_for_each_row)
     }
 
     /// `deposit`, which also saves the user's `original` index, for its version check.
     fn deposit_saving(&self, dim: usize, index: &Tensor, bins: usize, original: &Tensor) -> Result<Tensor> {
+        self.deposit_by(dim, [index, original], bins, true)
+    }
+
+    fn deposit_by(
+        &self,
+        dim: usize,
+        [index, original]: [&Tensor; 2],
+        bins: usize,
+        may_be_sparse: bool,
+    ) -> Result<Tensor> {
         let mut shape = Shape::from_slice(self.shape());
         shape[dim] = bins;
         let result = unrecorded(|| {
@@ -100,13 +134,22 @@ impl Tensor {
             }
             let [outer, len, inner] = around(self.shape(), dim);
             let shared = index.numel() == len;
-            let values = self.reshape([outer, len, inner])?;
-            let keys = index.reshape(if shared { [1, len, 1] } else { [outer, len, inner] })?;
             let tests = self.numel().saturating_mul(bins);
             let fits = self.device().fits_binding(&[tests], DType::F32);
-            let sums = if len == 1 || (fits && len <= FEW_CONTRIBUTIONS) || tests <= FEW_TESTS {
+            let tests_all = len == 1 || (fits && len <= FEW_CONTRIBUTIONS) || tests <= FEW_TESTS;
+            // Finding a destination's run costs as much as summing a dozen or so elements.
+            let (width, is_sparse) =
+                (self.numel() / index.numel(), bins / 4 >= len && numel(&shape) > FEW_DESTINATIONS);
+            if is_sparse && may_be_sparse || !tests_all && bins.saturating_mul(16) / len > width {
+                let runs = Runs::of(index, dim, bins)?;
+                return self.evident_zeros(&shape)?.put(dim, &runs.firsts()?, &runs.totals(self, Fold::Sum)?, true);
+            }
+            let values = self.reshape([outer, len, inner])?;
+            let keys = index.reshape(if shared { [1, len, 1] } else { [outer, len, inner] })?;
+            let sums = if tests_all {
                 let hits = keys.unsqueeze(1)?.eq(Tensor::iota(self.device(), bins)?.view([bins, 1, 1]))?;
-                hits.choose(values.unsqueeze(1), false)?.sum(2)?
+                let hits = hits.choose(values.unsqueeze(1), false)?;
+                hits.fold(Fold::Sum, &Reduced::new(&2, hits.shape())?, self.dtype())?
             } else if shared {
                 let rows = values.transpose(0, 1)?.reshape([1, len, outer * inner])?;
                 rows.sum_by_key(&keys.reshape([1, len])?, bins)?.view([bins, outer, inner])?.transpose(0, 1)?
@@ -124,16 +167,10 @@ impl Tensor {
     /// Sums `[rows, len, width]` into `[rows, bins, width]`, by `keys` of shape `[rows, len]`.
     fn sum_by_key(&self, keys: &Tensor, bins: usize) -> Result<Tensor> {
         let ([rows, _, width], dtype) = (self.dims()?, self.dtype().wide());
-        let (order, bounds) = keys.segments(bins)?;
+        let order = keys.order_below(1, bins)?;
+        let bounds = keys.apply(Op::Bounds(Bounds), &[&order], &[rows, bins + 1], DType::I32)?;
         let sorted = self.pick(1, &order.unsqueeze(2)?)?;
         sorted.apply(Op::SegmentSum(SegmentSum), &[&bounds], &[rows, bins, width], dtype)
-    }
-
-    /// For keys `[rows, len]`: the positions that sort them, and where each of `0..=bins` starts among those.
-    pub(super) fn segments(&self, bins: usize) -> Result<(Tensor, Tensor)> {
-        let order = self.sorting_order()?;
-        let bounds = self.apply(Op::Bounds(Bounds), &[&order], &[self.shape()[0], bins + 1], DType::I32)?;
-        Ok((order, bounds))
     }
 }
 

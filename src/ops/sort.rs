@@ -56,6 +56,12 @@ impl Tensor {
     fn leading_indices(&self, count: Option<usize>, dim: isize, order: Order) -> Result<Tensor> {
         let [dim] = Reduced::new(&dim, self.shape())?.dims[..] else { return Tensor::full([], 0, self.device()) };
         unrecorded(|| {
+            // A key is one word. Sorting is stable, so the high words can sort what the low ones have.
+            if self.dtype() == DType::I64 {
+                let low = self.cast(DType::I32)?.bitwise_xor(i32::MIN)?.leading_indices(None, dim as isize, order)?;
+                let high = self.pick(dim, &low)?.bitwise_right_shift(32)?.cast(DType::I32)?;
+                return low.pick(dim, &high.leading_indices(count, dim as isize, order)?);
+            }
             let float = self.dtype().is_float();
             let keys = if float {
                 map(Primitive::SortKey, &[self.into()], DType::F32, DType::I32)
@@ -64,12 +70,17 @@ impl Tensor {
             }?;
             // Unlike negation, this reverses the order of all integers.
             let keys = if order == Order::Descending { keys.rsub(-1)? } else { keys };
-            let ([outer, len, inner], mut shape) = (around(self.shape(), dim), self.shape().to_vec());
-            shape[dim] = count.unwrap_or(len);
-            let rows = keys.view([outer, len, inner])?.t()?.reshape([outer * inner, len])?;
-            let places = rows.apply(Op::Sort(Sort::Whole), &[], &[outer * inner, shape[dim]], DType::I32)?;
-            places.view([outer, inner, shape[dim]])?.t()?.into_shape(&shape)
+            keys.order_of_keys(dim, count, size_of::<i32>())
         })
+    }
+
+    /// For `i32` keys that differ only in their lowest `bytes`.
+    fn order_of_keys(&self, dim: usize, count: Option<usize>, bytes: usize) -> Result<Tensor> {
+        let ([outer, len, inner], mut shape) = (around(self.shape(), dim), self.shape().to_vec());
+        shape[dim] = count.unwrap_or(len);
+        let rows = self.reshape([outer, len, inner])?.t()?.reshape([outer * inner, len])?;
+        let places = rows.apply(Op::Sort(Sort::Whole { bytes }), &[], &[outer * inner, shape[dim]], DType::I32)?;
+        places.view([outer, inner, shape[dim]])?.t()?.into_shape(&shape)
     }
 
     /// The `k` largest elements along `dim`, from the largest down, and their indices. Of equals, the first comes first.
@@ -82,6 +93,9 @@ impl Tensor {
     #[track_caller]
     pub fn topk_with(&self, k: usize, dim: isize, order: Order) -> Result<(Tensor, Tensor)> {
         op("topk", || {
+            if self.ndim() == 0 && k == 1 {
+                return self.sort(dim);
+            }
             ensure!(k <= self.size(dim)?, "dimension {dim} of shape {:?} doesn't have {k} elements", self.shape());
             let indices = match (k, order) {
                 (1, Order::Descending) => self.argmax(keepdim(dim))?,
@@ -95,8 +109,9 @@ impl Tensor {
         Ok((if self.ndim() == 0 { self.copy()? } else { self.pick(self.resolve(dim)?, &indices)? }, indices))
     }
 
-    /// For `i32` keys of shape `[rows, len]`, the positions that sort each row, with equal keys in their own order.
-    pub(super) fn sorting_order(&self) -> Result<Tensor> {
-        self.apply(Op::Sort(Sort::Whole), &[], self.shape(), DType::I32)
+    /// The positions that sort these `i32` indices along `dim`, with equal ones in their own order. The lower their `bound`,
+    /// the fewer passes that takes.
+    pub(super) fn order_below(&self, dim: usize, bound: usize) -> Result<Tensor> {
+        self.order_of_keys(dim, None, (bound.max(2) - 1).ilog(256) as usize + 1)
     }
 }

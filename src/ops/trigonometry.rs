@@ -3,6 +3,7 @@
 use super::arithmetic::fractional;
 use crate::error::Result;
 use crate::graph::Primitive;
+use crate::tensor::args::Operand;
 use crate::tensor::{Tensor, op};
 
 impl Tensor {
@@ -57,6 +58,19 @@ impl Tensor {
         })
     }
 
+    /// `sqrt(self² + other²)`, computed without overflow.
+    #[track_caller]
+    pub fn hypot(&self, other: impl Operand) -> Result<Tensor> {
+        op("hypot", || {
+            let other = other.input()?;
+            let result = fractional(Primitive::Hypot, self, &other)?;
+            for leg in [Some(self), other.tensor()].into_iter().flatten() {
+                result.gradient_for(leg, [leg, &result], |grad, [leg, y]| grad * (leg / y));
+            }
+            Ok(result)
+        })
+    }
+
     /// The hyperbolic sine of each element.
     #[track_caller]
     pub fn sinh(&self) -> Result<Tensor> {
@@ -73,6 +87,18 @@ impl Tensor {
     #[track_caller]
     pub fn tanh(&self) -> Result<Tensor> {
         self.saving_result(Primitive::Tanh, |grad, y| grad * (1.0 - y.square()?))
+    }
+
+    /// The number whose hyperbolic sine is each element.
+    #[track_caller]
+    pub fn asinh(&self) -> Result<Tensor> {
+        self.saving_input(Primitive::Asinh, |grad, x| grad / x.hypot(1.0))
+    }
+
+    /// The positive number whose hyperbolic cosine is each element.
+    #[track_caller]
+    pub fn acosh(&self) -> Result<Tensor> {
+        self.saving_input(Primitive::Acosh, |grad, x| grad * ((x - 1.0)? * (x + 1.0))?.rsqrt())
     }
 
     /// The number whose hyperbolic tangent is each element.
@@ -93,5 +119,8 @@ in_place! {
     sinh_ = sinh();
     cosh_ = cosh();
     tanh_ = tanh();
+    asinh_ = asinh();
+    acosh_ = acosh();
     atanh_ = atanh();
+    hypot_ = hypot(other: impl Operand);
 }

@@ -104,6 +104,18 @@ impl Tensor {
         self.rounding(Primitive::Round)
     }
 
+    /// [`round`](Tensor::round), to so many `decimals`. A negative number rounds to tens, hundreds and so on.
+    #[track_caller]
+    pub fn round_with(&self, decimals: i32) -> Result<Tensor> {
+        op("round", || {
+            let scale = 10f64.powf(f64::from(decimals).abs());
+            ensure!((scale as f32).is_finite(), "{decimals} decimals are beyond the range of a float");
+            let rounded =
+                |x: &Tensor| if decimals < 0 { (x / scale)?.round()? * scale } else { (x * scale)?.round()? / scale };
+            self.activation(rounded, Tensor::zeros_like)
+        })
+    }
+
     /// Each element, rounded towards zero.
     #[track_caller]
     pub fn trunc(&self) -> Result<Tensor> {

@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use super::count::Step;
 use super::counter::Counter;
 use super::groups::{Groups, Update, check_range, zero_state};
-use super::{Optimizer, ParamGroup, builds, groups_in};
+use super::{Carry, Optimizer, ParamGroup, builds, groups_in};
 use crate::error::Result;
 use crate::io::State;
 use crate::tensor::{Tensor, op};
@@ -107,6 +107,10 @@ macro_rules! adam {
                 self.0.state.visit(state, Moments::new, Moments::visit)
             }
 
+            fn replace_parameter(&mut self, old: &Tensor, new: &Tensor, carry: &Carry<'_>) -> Result<()> {
+                self.0.state.replace(old, new, |moments| moments.carried(carry))
+            }
+
             groups_in!(0.state);
         }
     };
@@ -124,6 +128,10 @@ impl Moments {
 
     pub fn new(parameter: &Tensor) -> Result<Moments> {
         Ok(Moments { mean: zero_state(parameter)?, square: zero_state(parameter)?, steps: Counter::new() })
+    }
+
+    pub fn carried(&self, carry: &Carry<'_>) -> Result<Moments> {
+        Ok(Moments { mean: carry(&self.mean)?, square: carry(&self.square)?, steps: self.steps.clone() })
     }
 
     pub fn visit(&mut self, state: &mut State<'_>) -> Result<()> {

@@ -21,7 +21,7 @@ impl Counter {
 
     pub fn advance(&mut self, step: &Step<'_>, device: &Device) -> Result<()> {
         if let (Counter::Host(count), true) = (&*self, writes_are_conditional()) {
-            *self = Counter::Device(Tensor::new(count.concluded()? as i64, device)?);
+            *self = Counter::Device(Tensor::new(count.concluded()? as usize, device)?);
         }
         match self {
             Counter::Host(count) => count.advance(step),

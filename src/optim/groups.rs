@@ -8,7 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::count::Step;
 use crate::autograd::no_grad;
 use crate::dtype::DType;
-use crate::error::{Result, ensure};
+use crate::error::{Result, ensure, invalid};
 use crate::executor::Device;
 use crate::io::State;
 use crate::tensor::args::Tensors;
@@ -37,6 +37,11 @@ impl ParamGroup {
     /// Its parameters.
     pub fn parameters(&self) -> &[Tensor] {
         &self.parameters
+    }
+
+    /// Its parameters, to put another in the place of one.
+    pub fn parameters_mut(&mut self) -> &mut [Tensor] {
+        &mut self.parameters
     }
 
     /// Its learning rate.
@@ -121,6 +126,21 @@ impl<S: Clone> Groups<S> {
             }
             Ok(())
         })
+    }
+
+    /// Puts `new` in the place of `old`, with what `carried` makes of its state.
+    pub fn replace(&mut self, old: &Tensor, new: &Tensor, carried: impl FnOnce(&S) -> Result<S>) -> Result<()> {
+        new.check_float()?;
+        ensure!(new.is_leaf(), "{new:?} is the result of an op, and only leaves can be optimized");
+        let mut places = self.groups.iter_mut().flat_map(|group| &mut group.parameters);
+        let place = places.find(|own| own.identity() == old.identity());
+        let place = place.ok_or_else(|| invalid!("{old:?} is not one of the optimizer's parameters"))?;
+        let states = self.states.get_mut();
+        let state = states.get(&old.identity()).map(|(_, state)| carried(state)).transpose()?;
+        states.remove(&old.identity());
+        states.extend(state.map(|state| (new.identity(), (new.clone(), state))));
+        *place = new.clone();
+        Ok(())
     }
 
     /// Visits the state of each parameter that has one, under its number among all of the groups' parameters.

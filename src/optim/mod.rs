@@ -20,10 +20,10 @@ pub use schedule::{Schedule, Scheduler};
 pub use sgd::{Sgd, SgdBuilder};
 pub use shampoo::{Shampoo, ShampooBuilder};
 
-use crate::error::{Result, invalid};
+use crate::error::{Result, ensure, invalid};
 use crate::io::State;
 use crate::site::short_name;
-use crate::tensor::Tensor;
+use crate::tensor::{Tensor, op};
 
 /// Updates parameters in place from their gradients.
 ///
@@ -80,6 +80,46 @@ pub trait Optimizer: Send + Sync {
         Err(invalid!("{} can't be in a checkpoint: implement visit_state for it", short_name::<Self>()))
     }
 
+    /// Puts the leaf `new` in the place of its parameter `old`. `carry` turns each tensor of state that has the old shape into
+    /// one with the new. An optimizer of your own implements this for the sake of the next two.
+    fn replace_parameter(&mut self, _old: &Tensor, _new: &Tensor, _carry: &Carry<'_>) -> Result<()> {
+        Err(invalid!("{} can't resize a parameter: implement replace_parameter for it", short_name::<Self>()))
+    }
+
+    /// Replaces `parameter` by one with the `rows` that a mask or a vector of indices names, each with its state. The new
+    /// one has no gradient yet. It waits for the device.
+    ///
+    /// ```
+    /// # use rushlight::prelude::*;
+    /// # let device = Device::new()?;
+    /// let mut points = Tensor::randn([100, 3], &device)?.requires_grad_(true)?;
+    /// let mut optimizer = Adam::new(&points, 0.01)?;
+    /// optimizer.keep_rows(&mut points, &Tensor::arange(0..100, &device)?.lt(60)?)?;
+    /// optimizer.append_rows(&mut points, &Tensor::randn([5, 3], &device)?)?;
+    /// assert_eq!(points.shape(), [65, 3]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[track_caller]
+    fn keep_rows(&mut self, parameter: &mut Tensor, rows: &Tensor) -> Result<()> {
+        op("keep_rows", || {
+            ensure!(rows.ndim() == 1, "the rows must be a mask or a vector of indices, not shape {:?}", rows.shape());
+            // Reading them finds a bad index before anything has changed.
+            let kept = Tensor::iota(parameter.device(), parameter.size(0)?)?.index([rows])?.to_vec::<i32>()?;
+            let kept = Tensor::new(kept, parameter.device())?;
+            resize(self, parameter, parameter.detach().index_select(0, &kept)?, &|state| state.index_select(0, &kept))
+        })
+    }
+
+    /// Replaces `parameter` by one with `rows` added at its end, whose state starts from zero. The new one has no gradient yet.
+    #[track_caller]
+    fn append_rows(&mut self, parameter: &mut Tensor, rows: &Tensor) -> Result<()> {
+        op("append_rows", || {
+            parameter.check_same_dtype(rows)?;
+            let grown = Tensor::cat([parameter.detach(), rows.detach()], 0)?;
+            resize(self, parameter, grown, &|state| Tensor::cat([state, &Tensor::zeros(rows.shape(), state)?], 0))
+        })
+    }
+
     /// Clears the gradients of its parameters.
     fn zero_grad(&self) {
         self.groups().iter().flat_map(ParamGroup::parameters).for_each(Tensor::clear_grad);
@@ -94,6 +134,24 @@ pub trait Optimizer: Send + Sync {
     fn set_lr(&mut self, lr: f64) {
         self.groups_mut().iter_mut().for_each(|group| group.set_lr(lr));
     }
+}
+
+/// See [`Optimizer::replace_parameter`].
+pub type Carry<'a> = dyn Fn(&Tensor) -> Result<Tensor> + 'a;
+
+fn resize(
+    optimizer: &mut (impl Optimizer + ?Sized),
+    parameter: &mut Tensor,
+    new: Tensor,
+    carry: &Carry<'_>,
+) -> Result<()> {
+    parameter.made_in().check_may("resize a parameter from outside")?;
+    let new = new.requires_grad_(parameter.requires_grad())?;
+    new.storage().mark_as_state();
+    let carry_state = |state: &Tensor| carry(state).inspect(|state| state.storage().mark_as_state());
+    optimizer.replace_parameter(parameter, &new, &carry_state)?;
+    *parameter = new;
+    Ok(())
 }
 
 /// Implements the part of [`Optimizer`] that is the same for all that keep their groups in a `Groups` field.

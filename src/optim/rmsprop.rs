@@ -1,7 +1,7 @@
 //! RMSprop.
 
 use super::groups::{Groups, Update, check_range, zero_state};
-use super::{Optimizer, ParamGroup, builds, groups_in};
+use super::{Carry, Optimizer, ParamGroup, builds, groups_in};
 use crate::error::Result;
 use crate::io::State;
 use crate::tensor::{Tensor, op};
@@ -110,6 +110,13 @@ impl Optimizer for RmsProp {
             Ok(())
         };
         self.state.visit(state, |parameter| self.settings.start(parameter), visit)
+    }
+
+    fn replace_parameter(&mut self, old: &Tensor, new: &Tensor, carry: &Carry<'_>) -> Result<()> {
+        self.state.replace(old, new, |Averages { square, mean, velocity }| {
+            let (mean, velocity) = (mean.as_ref().map(carry).transpose()?, velocity.as_ref().map(carry).transpose()?);
+            Ok(Averages { square: carry(square)?, mean, velocity })
+        })
     }
 
     groups_in!(state);

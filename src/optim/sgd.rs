@@ -2,7 +2,7 @@
 
 use super::counter::Counter;
 use super::groups::{Groups, Update, check_range, zero_state};
-use super::{Optimizer, ParamGroup, builds, groups_in};
+use super::{Carry, Optimizer, ParamGroup, builds, groups_in};
 use crate::error::{Result, ensure};
 use crate::io::State;
 use crate::tensor::{Tensor, op};
@@ -93,6 +93,11 @@ impl Optimizer for Sgd {
             steps.visit(state, velocity.device())
         };
         self.state.visit(state, |parameter| self.settings.start(parameter), visit)
+    }
+
+    fn replace_parameter(&mut self, old: &Tensor, new: &Tensor, carry: &Carry<'_>) -> Result<()> {
+        let carried = |own: &Momentum| Ok(Momentum { velocity: carry(&own.velocity)?, steps: own.steps.clone() });
+        self.state.replace(old, new, |momentum| momentum.as_ref().map(carried).transpose())
     }
 
     groups_in!(state);

@@ -3,7 +3,7 @@
 use super::adam::Moments;
 use super::count::Count;
 use super::groups::{Groups, Update, check_range};
-use super::{Optimizer, ParamGroup, builds, groups_in};
+use super::{Carry, Optimizer, ParamGroup, builds, groups_in};
 use crate::error::{Result, ensure};
 use crate::io::State;
 use crate::tensor::args::keepdim;
@@ -195,6 +195,12 @@ impl Optimizer for Shampoo {
             own.moments.visit(state)
         };
         self.state.visit(state, |parameter| self.settings.start(parameter), visit)
+    }
+
+    fn replace_parameter(&mut self, old: &Tensor, new: &Tensor, carry: &Carry<'_>) -> Result<()> {
+        // The blocks are others now, so their statistics start afresh.
+        self.state
+            .replace(old, new, |own| Ok(Blocks { moments: own.moments.carried(carry)?, ..self.settings.start(new)? }))
     }
 
     groups_in!(state);

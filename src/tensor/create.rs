@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use smallvec::smallvec;
 
-use super::map::scalar_operand;
+use super::map::{scalar_bits, scalar_operand};
 use super::{Tensor, op};
 use crate::dtype::sealed::Codec;
 use crate::dtype::{Category, DType, Element, Scalar};
@@ -192,7 +192,7 @@ impl Tensor {
         op("full_like", || Tensor::full(self.shape(), value, self))
     }
 
-    /// The numbers of `range`, one apart: `i32` for a range of integers and `f32` otherwise.
+    /// The numbers of `range`, one apart: `i32` for integers, or `i64` if they need that, and otherwise `f32`.
     #[track_caller]
     pub fn arange<'a, T: Into<Scalar>>(range: Range<T>, options: impl Into<TensorOptions<'a>>) -> Result<Tensor> {
         op("arange", || Tensor::arange_step(range, 1, options))
@@ -207,14 +207,20 @@ impl Tensor {
     ) -> Result<Tensor> {
         op("arange_step", || {
             let ([start, end, step], options) = ([range.start.into(), range.end.into(), step.into()], options.into());
-            let steps = (end.to_f64() - start.to_f64()) / step.to_f64();
+            // Large integers would lose their last digits as floats.
+            let span = match (start, end) {
+                (Scalar::Int(start), Scalar::Int(end)) => (i128::from(end) - i128::from(start)) as f64,
+                _ => end.to_f64() - start.to_f64(),
+            };
+            let steps = span / step.to_f64();
             ensure!(steps.is_finite() && steps >= 0.0, "steps of {step} don't lead from {start} to {end}");
             let count = steps.ceil() as usize;
             let natural = [start, end, step].iter().fold(DType::I32, |dtype, scalar| dtype.promote(scalar.dtype()));
             let dtype = options.dtype.unwrap_or(natural);
             ensure!(dtype.category() != Category::Bool, "a range can't be bool");
-            for value in [start.to_f64(), start.to_f64() + step.to_f64() * count.saturating_sub(1) as f64] {
-                scalar_operand(value.into(), natural).and(scalar_operand(value.into(), dtype))?;
+            if [natural, dtype] != [DType::I64; 2] {
+                let last = start.to_f64() + step.to_f64() * count.saturating_sub(1) as f64;
+                scalar_bits(start, dtype).and(scalar_bits(last.into(), dtype))?;
             }
             Tensor::iota(options.device, count)?.cast(natural)?.mul(step)?.add(start)?.cast(dtype)
         })
@@ -227,7 +233,7 @@ impl Tensor {
             let (options, last) = (options.into(), steps.saturating_sub(1));
             let dtype = options.dtype.unwrap_or(DType::F32);
             ensure!(dtype.category() != Category::Bool, "a range can't be bool");
-            scalar_operand(start.into(), dtype).and(scalar_operand(end.into(), dtype))?;
+            scalar_bits(start.into(), dtype).and(scalar_bits(end.into(), dtype))?;
             let (index, step) = (Tensor::iota(options.device, steps)?, (end - start) / last.max(1) as f64);
             // Each half counts from its own end, so that both ends are exact.
             let (rising, falling) = ((&index * step)? + start, end - (index.rsub(last)? * step)?);
@@ -250,6 +256,7 @@ impl Tensor {
     fn filled(shape: &[usize], value: Scalar, options: TensorOptions<'_>) -> Result<Tensor> {
         check_shape(shape)?;
         let dtype = options.dtype.unwrap_or(value.dtype());
-        Tensor::generate(options.device, Function::Cast, smallvec![scalar_operand(value, dtype)?], shape, dtype)
+        let operand = scalar_operand(value, dtype, options.device, shape)?;
+        Tensor::generate(options.device, Function::Cast, smallvec![operand], shape, dtype)
     }
 }

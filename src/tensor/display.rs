@@ -30,7 +30,7 @@ impl fmt::Display for Tensor {
             let width = cells.iter().map(String::len).max().unwrap_or(0);
             write_block(f, &cells, &shown, self.shape(), PREFIX.len(), width)?;
         }
-        if !matches!(self.dtype(), DType::F32 | DType::I32 | DType::Bool) {
+        if !matches!(self.dtype(), DType::F32 | DType::I32 | DType::I64 | DType::Bool) {
             write!(f, ", dtype={}", self.dtype())?;
         }
         f.write_str(if self.requires_grad() { ", requires_grad=true)" } else { ")" })
@@ -59,8 +59,8 @@ impl Tensor {
         }
         let cells = match self.dtype() {
             DType::Bool => part.peek::<bool>()?.iter().map(bool::to_string).collect(),
-            DType::U8 | DType::I32 => part.peek::<i32>()?.iter().map(i32::to_string).collect(),
-            _ => format_floats(&part.peek()?, precision),
+            dtype if dtype.is_float() => format_floats(&part.peek()?, precision),
+            _ => part.peek::<i64>()?.iter().map(i64::to_string).collect(),
         };
         Ok((part.shape().to_vec(), cells))
     }

@@ -70,8 +70,8 @@ pub(crate) fn map(primitive: Primitive, args: &[Arg<'_>], compute: DType, dtype:
     let mut operands = SmallVec::new();
     for arg in args {
         match *arg {
-            Arg::Scalar(scalar) => operands.push(scalar_operand(scalar, compute.wide())?),
-            Arg::Tensor(tensor) if tensor.dtype().is_float() != compute.is_float() => {
+            Arg::Scalar(scalar) => operands.push(scalar_operand(scalar, compute.wide(), first.device(), &shape)?),
+            Arg::Tensor(tensor) if tensor.dtype().wide() != compute.wide() => {
                 operands.push(tensor.cast(compute)?.broadcast_operand(&shape)?)
             }
             Arg::Tensor(tensor) | Arg::Raw(tensor) => operands.push(tensor.broadcast_operand(&shape)?),
@@ -80,9 +80,18 @@ pub(crate) fn map(primitive: Primitive, args: &[Arg<'_>], compute: DType, dtype:
     Tensor::generate(first.device(), Function::Apply(primitive), operands, &shape, dtype)
 }
 
-pub(super) fn scalar_operand(scalar: Scalar, dtype: DType) -> Result<Operand> {
-    let bits = scalar.bits(dtype).ok_or_else(|| invalid!("{scalar} doesn't fit in {dtype}"))?;
-    Ok(Operand::Scalar(bits, dtype.wide()))
+pub(super) fn scalar_bits(scalar: Scalar, dtype: DType) -> Result<u64> {
+    scalar.bits(dtype).ok_or_else(|| invalid!("{scalar} doesn't fit in {dtype}"))
+}
+
+/// A number as an operand of `shape`. A kernel's arguments are words, so an `i64` is joined from two.
+pub(super) fn scalar_operand(scalar: Scalar, dtype: DType, device: &Device, shape: &[usize]) -> Result<Operand> {
+    let bits = scalar_bits(scalar, dtype)?;
+    if dtype != DType::I64 {
+        return Ok(Operand::Scalar(bits as u32, dtype.wide()));
+    }
+    let words = [bits, bits >> 32].map(|word| Operand::Scalar(word as u32, DType::I32));
+    Tensor::generate(device, Function::Apply(Primitive::JoinWords), words.into(), &[], dtype)?.broadcast_operand(shape)
 }
 
 impl Tensor {

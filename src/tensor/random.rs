@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::args::Int;
 use super::{Tensor, TensorOptions, op};
 use crate::dtype::{DType, Scalar};
-use crate::error::{Result, ensure};
+use crate::error::{Result, ensure, invalid};
 use crate::executor::{Device, is_nested};
 use crate::generator::Generator;
 use crate::graph::{Function, Operand, Primitive};
@@ -37,7 +37,7 @@ impl Tensor {
         })
     }
 
-    /// Uniform random integers in `range`, `i32` by default.
+    /// Uniform random integers in `range`. By default they are `i32`, or `i64` if they need that.
     #[track_caller]
     pub fn randint<'a>(
         range: Range<impl Int>,
@@ -46,16 +46,21 @@ impl Tensor {
     ) -> Result<Tensor> {
         op("randint", || {
             let (range, options) = (range.start.wide()..range.end.wide(), options.into());
-            let dtype = options.dtype.unwrap_or(DType::I32);
             ensure!(!range.is_empty(), "the range {range:?} is empty");
-            let fits = |n: i64| [dtype, DType::I32].iter().all(|&dtype| Scalar::Int(n).bits(dtype).is_some());
-            let count = u32::try_from(range.end.saturating_sub(range.start));
-            ensure!(
-                fits(range.start) && fits(range.end - 1) && count.is_ok(),
-                "the range {range:?} is too wide for {dtype}"
-            );
-            draw(Primitive::Integer, &[range.start as u32, count.unwrap_or(1)], shape.as_ref(), DType::I32, options)?
-                .cast(dtype)
+            let ends = [range.start, range.end - 1].map(Scalar::Int);
+            let natural = ends[0].dtype().promote(ends[1].dtype());
+            let (dtype, count) = (options.dtype.unwrap_or(natural), range.end.checked_sub(range.start));
+            let count = count.filter(|_| ends.iter().all(|end| end.bits(dtype).is_some()));
+            let count = count.ok_or_else(|| invalid!("the range {range:?} is too wide for {dtype}"))?;
+            let words =
+                |low: u32, count: u32| draw(Primitive::Integer, &[low, count], shape.as_ref(), DType::I32, options);
+            if let (DType::I32, Ok(count)) = (natural, u32::try_from(count)) {
+                return words(range.start as u32, count)?.cast(dtype);
+            }
+            // Three draws give 63 bits.
+            let join = |bits: Tensor, _| (bits * (1 << 21))? + words(0, 1 << 21);
+            let bits = (0..2).try_fold(words(0, 1 << 21)?.cast(DType::I64)?, join)?;
+            (bits.remainder(count)? + range.start)?.cast(dtype)
         })
     }
 

@@ -12,7 +12,8 @@ use crate::site::in_op;
 impl Tensor {
     /// The elements in row-major order. It waits for the device, and reports faults that only the device could find.
     ///
-    /// `T` is the tensor's own type, or one that holds all of its values.
+    /// `T` is the tensor's own type, or one that holds all of its values. An `i64` tensor can also be read as `i32` or
+    /// `usize`, which fails if an element doesn't fit.
     #[track_caller]
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
         self.fetch("to_vec", false, |elements| elements).wait()
@@ -53,19 +54,20 @@ impl Tensor {
 
     #[track_caller]
     fn fetch<T: Element, R: 'static>(&self, name: &'static str, only: bool, pick: fn(Vec<T>) -> R) -> Readback<R> {
+        let (from, shape) = (self.dtype(), self.shape());
+        let to = if from == DType::I64 && T::DTYPE == DType::I32 { from } else { T::DTYPE };
         let reading = op(name, || {
-            let (from, to, shape) = (self.dtype(), T::DTYPE, self.shape());
             ensure!(!only || self.numel() == 1, "a tensor of one element is needed, and this one has shape {shape:?}");
-            let exact = from.promote(to) == to && !(from == DType::I32 && to.is_float());
+            let exact = from.promote(to) == to && !(matches!(from, DType::I32 | DType::I64) && to.is_float());
             ensure!(exact, "a tensor of {from} can't be read as {}: convert it with to_dtype first", type_name::<T>());
             self.start_reading(to, Reports::AllFaults)
         });
-        in_op(name, Location::caller(), || Readback::new(reading, move |bytes| decode(bytes).map(pick)))
+        in_op(name, Location::caller(), || Readback::new(reading, move |bytes| decode(&bytes, to).map(pick)))
     }
 
     /// The elements, for what shows them and has no caller to give an error to.
     pub(super) fn peek<T: Element>(&self) -> Result<Vec<T>> {
-        Readback::new(self.start_reading(T::DTYPE, Reports::Nothing), decode).wait()
+        Readback::new(self.start_reading(T::DTYPE, Reports::Nothing), |bytes| decode(&bytes, T::DTYPE)).wait()
     }
 
     fn start_reading(&self, dtype: DType, reports: Reports) -> Result<Reading> {
@@ -75,6 +77,12 @@ impl Tensor {
     }
 }
 
-fn decode<T: Element>(bytes: Vec<u8>) -> Result<Vec<T>> {
-    T::decode(&bytes).map_err(|value| invalid!("{value} doesn't fit in {}", type_name::<T>()))
+fn decode<T: Element>(bytes: &[u8], dtype: DType) -> Result<Vec<T>> {
+    let elements = if dtype == T::DTYPE {
+        T::decode(bytes)
+    } else {
+        let integers = bytes.chunks_exact(size_of::<i64>()).map(bytemuck::pod_read_unaligned::<i64>);
+        integers.map(|value| T::of_i64(value).ok_or_else(|| value.to_string())).collect()
+    };
+    elements.map_err(|value| invalid!("{value} doesn't fit in {}", type_name::<T>()))
 }

@@ -135,7 +135,7 @@ fn count_faults(finding: Value, device: &Device) -> Result<Tensor> {
     let copy = device.record_vouched(Op::Map(Function::Cast), &[len], DType::I32, operands, CheckSet::default())?;
     match len {
         1 => Ok(Tensor::from_value(device, copy, &[])),
-        _ => Tensor::from_value(device, copy, &[len]).ne(0)?.sum(..),
+        _ => Tensor::from_value(device, copy, &[len]).ne(0)?.count(..),
     }
 }
 

@@ -32,7 +32,7 @@ impl Tensor {
     #[track_caller]
     pub fn flatten(&self, start: isize, end: isize) -> Result<Tensor> {
         op("flatten", || {
-            let shape = if self.ndim() == 0 { &[1] } else { self.shape() };
+            let shape = self.dims_to_name();
             let (first, last) = (resolve_dim(start, shape)?, resolve_dim(end, shape)?);
             ensure!(first <= last, "dimension {start} comes after dimension {end} in shape {shape:?}");
             self.reshape([&shape[..first], &[numel(&shape[first..=last])], &shape[last + 1..]].concat())
@@ -63,8 +63,8 @@ impl Tensor {
     #[track_caller]
     pub fn transpose(&self, a: isize, b: isize) -> Result<Tensor> {
         op("transpose", || {
-            let (a, b) = (self.resolve(a)?, self.resolve(b)?);
-            self.view_by(|layout| Ok(layout.transpose(a, b)))
+            let (a, b) = (resolve_dim(a, self.dims_to_name())?, resolve_dim(b, self.dims_to_name())?);
+            self.view_by(|layout| Ok(if a == b { layout } else { layout.transpose(a, b) }))
         })
     }
 
@@ -74,15 +74,23 @@ impl Tensor {
         op("t", || if self.ndim() < 2 { self.view_by(Ok) } else { self.transpose(-2, -1) })
     }
 
-    /// A view in which dimension `from` has moved to position `to`.
+    /// A view in which dimension `from` has moved to position `to`, or each of a list to its own.
     #[track_caller]
-    pub fn movedim(&self, from: isize, to: isize) -> Result<Tensor> {
+    pub fn movedim(&self, from: impl Ints, to: impl Ints) -> Result<Tensor> {
         op("movedim", || {
-            let (from, to) = (self.resolve(from)?, self.resolve(to)?);
-            let mut order: Shape = (0..self.ndim()).filter(|&dim| dim != from).collect();
-            order.insert(to, from);
-            self.permute(&order[..])
+            let (from, to) =
+                (resolve_dims(&from.ints(), self.dims_to_name())?, resolve_dims(&to.ints(), self.dims_to_name())?);
+            ensure!(from.len() == to.len(), "dimensions {from:?} can't move to {to:?}");
+            let mut rest = (0..self.ndim()).filter(|dim| !from.contains(dim));
+            let source =
+                |place: usize| to.iter().position(|&dim| dim == place).map(|moved| from[moved]).or_else(|| rest.next());
+            self.permute(&(0..self.ndim()).filter_map(source).collect::<Shape>()[..])
         })
+    }
+
+    /// The shape in which dimensions are looked up. As in PyTorch, a scalar has one to name.
+    pub(crate) fn dims_to_name(&self) -> &[usize] {
+        if self.ndim() == 0 { &[1] } else { self.shape() }
     }
 
     /// A view with a new dimension of size 1 at `dim`.
@@ -159,6 +167,9 @@ impl Tensor {
     #[track_caller]
     pub fn unfold(&self, dim: isize, size: usize, step: usize) -> Result<Tensor> {
         op("unfold", || {
+            if self.ndim() == 0 {
+                return self.unsqueeze(0)?.unfold(dim, size, step)?.select(0, 0);
+            }
             let (axis, length) = (self.resolve(dim)?, self.size(dim)?);
             ensure!(size <= length, "a window of {size} doesn't fit in dimension {dim} of shape {:?}", self.shape());
             ensure!(step > 0, "the step between windows can't be 0");

@@ -60,6 +60,19 @@ fn lengths_around_every_tile() {
 }
 
 #[test]
+fn bands_of_any_width_from_either_end() -> Result<()> {
+    let device = modest_device();
+    for case in 0..8 {
+        let drawn = Tensor::randint(1..140, [3], &device)?.to_vec::<usize>()?;
+        let options = AttentionOptions::new().causal(case & 1 == 0).align_to_last_key(case & 2 == 0);
+        let options = if case == 0 { options } else { options.window(drawn[2].div_ceil(case)) };
+        agree(leaves(&[2], [drawn[0], drawn[1]], [4, 4], &device).each_ref(), options);
+        device.manual_seed(case as u64);
+    }
+    Ok(())
+}
+
+#[test]
 fn odd_and_unequal_widths() {
     let device = modest_device();
     for widths in [[1, 3], [37, 70]] {

@@ -5,6 +5,7 @@ mod attention;
 mod common;
 mod differential;
 mod fusion;
+mod indexed;
 mod matrices;
 mod ordering;
 mod regressions;

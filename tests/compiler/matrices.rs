@@ -155,6 +155,10 @@ fn attention_and_its_gradients_at_any_geometry() -> Result<()> {
         let [q, k, v] = inputs.map(|shape| random(shape).and_then(|x| x.requires_grad_(true)).unwrap());
         let mut options =
             AttentionOptions::new().causal(draws.flag()).grouped(true).dropout([0.0, 0.0, 0.3][draws.below(3)]);
+        options = options.align_to_last_key(draws.flag());
+        if draws.flag() {
+            options = options.window(draws.size(1..=90));
+        }
         match draws.below(3) {
             0 => options = options.mask(&Tensor::randn([queries, keys], device)?.gt(-0.5)?),
             // Scores that keep rising move each query's peak again and again.

@@ -31,9 +31,11 @@ fn long_rows_are_sorted_by_radix_and_keep_equal_keys_in_order() -> Result<()> {
     let device = device();
     for len in lengths(&[16_385, 20_000, 70_000], &device)?.into_iter().chain([18_432]) {
         let keys = keys(len, &device)?;
-        let (got, profile) = device.profile(|| keys.argsort(1))?;
-        assert!(profile.kernels().iter().any(|kernel| kernel.name == "radix_scatter"));
-        assert!(got.to_vec::<i32>()? == leading(&keys, len, Order::Ascending)?, "{len}");
+        for (variant, name) in [(Variant::ReduceTree, "radix_scatter"), (Variant::ReduceSerial, "radix_serial")] {
+            let (got, profile) = device.profile(|| with_variants(&[variant], || keys.argsort(1)))?;
+            assert!(profile.kernels().iter().any(|kernel| kernel.name == name));
+            assert!(got.to_vec::<i32>()? == leading(&keys, len, Order::Ascending)?, "{len}");
+        }
     }
     Ok(())
 }

@@ -17,7 +17,7 @@ fn with_gradients(result: Tensor, inputs: &[&Tensor]) -> Result<Vec<Tensor>> {
 type Program = fn([usize; 2], &Device) -> Result<Vec<Tensor>>;
 
 /// Each kind of heavy op, with views and writes around it.
-const PROGRAMS: [(&str, Program); 5] = [
+const PROGRAMS: [(&str, Program); 9] = [
     ("products and norms", |[batch, length], device| {
         let (x, weight) = (leaf([batch, 3 * length, 24], device), leaf([20, 24], device));
         let mixed = x.layer_norm([24], None, None)?.linear(&weight, None)?.gelu()?;
@@ -36,6 +36,26 @@ const PROGRAMS: [(&str, Program); 5] = [
     ("sorts and tables", |[batch, length], device| {
         let (table, ids) = (leaf([300, 6], device), Tensor::randint(0..300, [batch, 2 * length], device)?);
         with_gradients(ids.embedding(&table)?.flatten(1, 2)?.sort(1)?.0, &[&table])
+    }),
+    ("spectrograms", |[batch, length], device| {
+        let waves = leaf([batch, 40 + 3 * length], device);
+        with_gradients(waves.stft(StftOptions::new(12).hop_length(5))?, &[&waves])
+    }),
+    ("alignments", |[batch, length], device| {
+        let (scores, labels) = (leaf([8 + length, batch, 7], device), Tensor::randint(1..7, [batch, 3], device)?);
+        let lengths = |length: usize| Tensor::full([batch], length, device);
+        with_gradients(scores.ctc_loss(&labels, &lengths(8 + length)?, &lengths(3)?)?, &[&scores])
+    }),
+    ("writes by indices", |[batch, length], device| {
+        let (table, rows) = (leaf([5000 + length, 3], device), leaf([9 * batch, 3], device));
+        let index = Tensor::randint(0..40, [9 * batch], device)?;
+        with_gradients(table.index_add(0, &index, &rows)?.index_copy(0, &(index + 20)?, &rows)?, &[&rows])
+    }),
+    ("bands", |[batch, length], device| {
+        let (queries, keys) = (leaf([batch, 1 + length % 7, 8], device), leaf([batch, 7 + 3 * length, 8], device));
+        let options = AttentionOptions::new().causal(true).align_to_last_key(true).window(20);
+        let turned = queries.rotary_embedding(length)?;
+        with_gradients(turned.scaled_dot_product_attention_with(&keys, &keys, options)?, &[&queries, &keys])
     }),
     ("writes and factors", |[batch, length], device| {
         let x = Tensor::randn([batch + 1, length + 8], device)?;

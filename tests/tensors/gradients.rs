@@ -42,6 +42,8 @@ const TABLE: &[Row] = table! {
         diag_embed(-1) trace() reshape([3, 2]) flatten(0, 1) unflatten(1, [1, 3]) permute([1, 0]) transpose(0, 1) t()
         movedim(0, 1) unsqueeze(1) squeeze(..) expand([2, 2, 3]) narrow(1, 1, 2) select(1, -1) diagonal(1, 0, 1)
         unfold(1, 2, 1) slice(s![1.., ..;2]) copy() contiguous() to_dtype(DType::F32)
+        asinh() erfc() celu(0.5) selu() rrelu(0.1, 0.3) threshold(0.1, 2.0) hardshrink(0.5) softshrink(0.5) tanhshrink() softsign()
+        softmin(1) logcumsumexp(1) quantile(0.3, 1) rfft() rfft2()
     }
     sqrt(x [2, 3]) = positive(x)?.sqrt();
     rsqrt(x [2, 3]) = positive(x)?.rsqrt();
@@ -49,6 +51,15 @@ const TABLE: &[Row] = table! {
     log(x [2, 3]) = positive(x)?.log();
     log2(x [2, 3]) = positive(x)?.log2();
     log10(x [2, 3]) = positive(x)?.log10();
+    acosh(x [2, 3]) = (x + 2.5)?.acosh();
+    lgamma(x [2, 3]) = positive(x)?.lgamma();
+    digamma(x [2, 3]) = positive(x)?.digamma();
+    logit(x [2, 3]) = (positive(x)? / 3.5)?.logit();
+    hypot(a [2, 3], b [3]) = a.hypot(positive(b));
+    xlogy(a [2, 3], b [3]) = a.xlogy(positive(b));
+    copysign(a [2, 3]) = a.copysign(-1.0);
+    logaddexp(a [2, 3], b [3]) = a.logaddexp(b);
+    clamp(x [2, 3], low [3], high [2, 1]) = x.clamp(low - 0.5, high + 0.5);
     add(a [2, 3], b [3]) = a + b;
     sub(a [2, 3], b [2, 1]) = a - b;
     mul(a [2, 3], b [3]) = a * b;
@@ -71,6 +82,10 @@ const TABLE: &[Row] = table! {
     min(x [2, 3]) = Ok(x.min(keepdim(1))?.0);
     sort(x [2, 4]) = Ok(x.sort_with(1, Order::Descending)?.0);
     topk(x [2, 4]) = Ok(x.topk(2, 1)?.0);
+    median(x [2, 4]) = Ok(x.median(1)?.0);
+    kthvalue(x [2, 4]) = Ok(x.kthvalue(3, 1)?.0);
+    cummax(x [2, 4]) = Ok(x.cummax(1)?.0);
+    cummin(x [2, 4]) = Ok(x.cummin(1)?.0);
     cdist(a [2, 3], b [3, 3]) = a.cdist(b, 2.0);
     cosine_similarity(a [2, 3], b [2, 3]) = a.cosine_similarity(b, 1);
 
@@ -107,6 +122,11 @@ const TABLE: &[Row] = table! {
     scatter(x [2, 3], y [2, 2]) = x.scatter(1, &ints(x, [[2, 2], [0, 1]])?, y);
     scatter_add(x [2, 3], y [2, 2]) = x.scatter_add(1, &ints(x, [[2, 2], [0, 1]])?, y);
     index_add(x [2, 3], y [2, 2]) = x.index_add(1, &ints(x, [1, 1])?, y);
+    scatter_reduce(x [2, 3], y [2, 2]) = x.scatter_reduce(1, &ints(x, [[2, 2], [0, 1]])?, y, Combine::Prod);
+    scatter_reduce(x [2, 3], y [2, 2]) = x.scatter_reduce(1, &ints(x, [[2, 2], [0, 1]])?, y, Combine::Mean);
+    scatter_reduce_(x [2, 3], y [2, 2]) = written(x, |x| x.scatter_reduce_(1, &ints(x, [[2, 2], [0, 1]])?, y, Combine::Max));
+    embedding_bag(x [3, 2]) = ints(x, [2, 0, 2])?.embedding_bag_with(x, BagOptions::new().offsets(&ints(x, [0, 1])?));
+    bincount(x [3]) = ints(x, [2, 0, 2])?.bincount_with(3, x);
     index_copy(x [2, 3], y [2, 2]) = x.index_copy(1, &ints(x, [2, 0])?, y);
     index_fill(x [2, 3]) = x.index_fill(1, &ints(x, [1])?, 3.0);
 
@@ -115,10 +135,41 @@ const TABLE: &[Row] = table! {
     dot(a [3], b [3]) = a.dot(b);
     outer(a [2], b [3]) = a.outer(b);
     einsum(a [2, 3], b [2, 3, 2]) = Tensor::einsum("bi,bij->jb", [a, b]);
+    cross(a [2, 3], b [3]) = a.cross(b, -1);
+    kron(a [2, 2], b [3]) = a.kron(b);
+    tensordot(a [2, 3], b [2, 3, 2]) = a.tensordot(b, [0, 1], [2, 1]);
     conv1d(x [2, 2, 5], w [2, 2, 2], b [2]) = x.conv1d_with(w, b, ConvOptions::new().stride(2));
     conv2d(x [2, 2, 3, 4], w [2, 1, 2, 2], b [2]) = x.conv2d_with(w, b, ConvOptions::new().padding(1).groups(2));
     conv_transpose1d(x [2, 2, 3], w [2, 1, 2]) = x.conv_transpose1d_with(w, None, ConvOptions::new().dilation(2));
     conv_transpose2d(x [2, 2, 2, 2], w [2, 2, 2, 2], b [2]) = x.conv_transpose2d_with(w, b, ConvOptions::new().stride(2));
+    conv3d(x [2, 1, 3, 2, 3], w [2, 1, 2, 2, 2], b [2]) = x.conv3d_with(w, b, ConvOptions::new().same_padding());
+    conv_transpose3d(x [2, 2, 2, 1, 2], w [2, 1, 2, 2, 2]) = x.conv_transpose3d_with(w, None, ConvOptions::new().stride(2));
+    max_pool3d(x [2, 3, 2, 2]) = x.max_pool3d(PoolOptions::new(2).stride(1));
+    max_unpool1d(x [2, 2]) = x.max_unpool1d(&ints(x, [[1, 2], [0, 3]])?, 2);
+    max_unpool2d(x [2, 1, 1]) = x.max_unpool2d(&ints(x, [[[1]], [[3]]])?, 2);
+    max_unpool3d(x [2, 1, 1, 1]) = x.max_unpool3d(&ints(x, [6, 1])?.view([2, 1, 1, 1])?, 2);
+    adaptive_max_pool1d(x [2, 5]) = x.adaptive_max_pool1d(3);
+    adaptive_max_pool2d(x [2, 3, 2]) = x.adaptive_max_pool2d(2);
+    adaptive_max_pool3d(x [2, 3, 1, 2]) = x.adaptive_max_pool3d([2, 1, 1]);
+    avg_pool3d(x [2, 3, 2, 2]) = x.avg_pool3d(PoolOptions::new(2).padding(1));
+    adaptive_avg_pool3d(x [2, 3, 2, 3]) = x.adaptive_avg_pool3d(2);
+    lp_pool1d(x [2, 4]) = positive(x)?.lp_pool1d(3.0, 2);
+    lp_pool2d(x [2, 2, 2]) = positive(x)?.lp_pool2d(2.0, 2);
+    lp_pool3d(x [2, 2, 2, 2]) = positive(x)?.lp_pool3d(1.5, 2);
+    affine_grid(x [2, 2, 3]) = x.affine_grid([2, 1, 2, 3]);
+    rotary_embedding(x [2, 3, 4]) = x.rotary_embedding(5);
+    random_crop(x [2, 3, 3]) = x.random_crop(CropOptions::new(2).padding(1));
+    random_flip(x [2, 1, 2, 3]) = x.random_flip();
+    random_affine(x [2, 3, 3]) = x.random_affine(AffineOptions::new().degrees(30.0));
+    color_jitter(x [2, 3, 1, 2]) = ((x * 0.2)? + 0.5)?.color_jitter(JitterOptions::new().contrast(0.2).saturation(0.2).hue(0.1));
+    fft(x [2, 3, 2]) = x.fft();
+    ifft(x [2, 4, 2]) = x.ifft();
+    irfft(x [2, 3, 2]) = x.irfft();
+    fft2(x [2, 3, 2]) = x.fft2();
+    ifft2(x [2, 3, 2]) = x.ifft2();
+    irfft2(x [2, 3, 2]) = x.irfft2();
+    stft(x [2, 6], w [4]) = x.stft(StftOptions::new(4).hop_length(3).window(w));
+    istft(x [3, 3, 2]) = x.istft(StftOptions::new(4).hop_length(2));
     max_pool1d(x [2, 1, 5]) = x.max_pool1d(2);
     max_pool2d(x [2, 1, 3, 3]) = x.max_pool2d(PoolOptions::new(2).stride(1));
     avg_pool1d(x [2, 1, 5]) = x.avg_pool1d(2);
@@ -143,6 +194,15 @@ const TABLE: &[Row] = table! {
     binary_cross_entropy(a [2, 3], b [2, 1]) = a.sigmoid()?.binary_cross_entropy(&b.sigmoid()?);
     binary_cross_entropy_with_logits(a [2, 3], b [2, 3]) = a.binary_cross_entropy_with_logits(&b.sigmoid()?);
     kl_div(a [2, 3], b [2, 3]) = a.kl_div(&b.softmax(1)?);
+    margin_ranking_loss(a [3], b [3]) = a.margin_ranking_loss(b, &signs(a)?);
+    hinge_embedding_loss(x [3]) = x.hinge_embedding_loss(&signs(x)?);
+    soft_margin_loss(x [3]) = x.soft_margin_loss(&signs(x)?);
+    cosine_embedding_loss(a [3, 3], b [3, 3]) = a.cosine_embedding_loss(b, &signs(a)?);
+    multi_margin_loss(x [2, 3]) = x.multi_margin_loss(&ints(x, [2, 0])?);
+    multilabel_margin_loss(x [2, 3]) = x.multilabel_margin_loss(&ints(x, [[2, -1, 0], [0, 1, -1]])?);
+    multilabel_soft_margin_loss(x [2, 3]) = x.multilabel_soft_margin_loss(&mask(x)?.to_dtype(DType::F32)?);
+    triplet_margin_loss(a [2, 3], b [2, 3], c [2, 3]) = a.triplet_margin_loss(b, c);
+    ctc_loss(x [4, 2, 3]) = x.log_softmax(2)?.ctc_loss(&ints(x, [[1, 1], [2, 0]])?, &ints(x, [4, 3])?, &ints(x, [2, 1])?);
 
     svd(x [2, 3, 3]) = spread(x)?.svd_with(Basis::Reduced).and_then(|(u, s, vh)| u.matmul(&vh)? + s.unsqueeze(1));
     svdvals(x [2, 3, 3]) = spread(x)?.svdvals();
@@ -151,6 +211,9 @@ const TABLE: &[Row] = table! {
     qr(x [2, 3, 3]) = spread(x)?.qr().and_then(|(q, r)| q + r);
     cholesky(x [2, 3, 3]) = symmetric(x)?.cholesky();
     inv(x [2, 3, 3]) = spread(x)?.inv();
+    pinv(x [2, 3, 3]) = spread(x)?.narrow(2, 0, 2)?.pinv();
+    lstsq(a [2, 3, 3], b [2, 3, 2]) = spread(a)?.narrow(2, 0, 2)?.lstsq(b);
+    matrix_exp(x [2, 2, 2]) = x.matrix_exp();
     det(x [2, 2, 2]) = x.det();
     slogdet(x [2, 3, 3]) = Ok(spread(x)?.slogdet()?.1);
     solve(a [2, 3, 3], b [2, 3, 2]) = spread(a)?.solve(b);
@@ -164,7 +227,9 @@ const TABLE: &[Row] = table! {
 /// of a user's kernel, which brings its own gradient.
 const WITHOUT_GRADIENT: &str = "isnan isinf isfinite isclose logical_not logical_and logical_or logical_xor argmax argmin argsort any all \
     count_nonzero nonzero nonzero_static one_hot bincount indices bernoulli multinomial new from_slice full zeros ones eye arange arange_step \
-    linspace rand randn randint randperm zeros_like ones_like full_like rand_like randn_like randint_like run";
+    linspace rand randn randint randperm zeros_like ones_like full_like rand_like randn_like randint_like run \
+    bitwise_and bitwise_or bitwise_xor bitwise_not bitwise_left_shift bitwise_right_shift bitcast searchsorted bucketize histc unique \
+    unique_consecutive hann_window hamming_window blackman_window bartlett_window kaiser_window mel_filter_bank";
 
 fn positive(x: &Tensor) -> Result<Tensor> {
     x + 1.7
@@ -176,6 +241,10 @@ fn ints(like: &Tensor, data: impl rushlight::Data) -> Result<Tensor> {
 
 fn mask(like: &Tensor) -> Result<Tensor> {
     Tensor::new([[true, false, true], [false, false, true]], like.device())
+}
+
+fn signs(like: &Tensor) -> Result<Tensor> {
+    Tensor::new([1.0, -1.0, 1.0], like.device())
 }
 
 fn written(x: &Tensor, write: impl FnOnce(&Tensor) -> Result<Tensor>) -> Result<Tensor> {
@@ -278,7 +347,10 @@ fn every_public_op_is_in_the_table_or_is_known_to_have_no_gradient() {
     let known = |name: &str| {
         TABLE.iter().any(|row| row.name == name) || WITHOUT_GRADIENT.split_whitespace().any(|other| other == name)
     };
-    let plain = |name: &str| name.strip_suffix("_with").map_or(name.replace("_with_", "_"), String::from);
+    let plain = |name: &str| {
+        let stem = name.strip_suffix("_with").or(name.strip_suffix("_with_indices"));
+        stem.map_or(name.replace("_with_", "_"), String::from)
+    };
     let missing: Vec<_> = names.iter().filter(|name| !known(name) && !known(&plain(name))).collect();
     assert!(names.len() > 200 && missing.is_empty(), "of {} ops, these are missing: {missing:?}", names.len());
 }

@@ -2,12 +2,15 @@
 
 mod accuracy;
 mod arguments;
+mod augment;
 mod autograd;
 #[path = "../common/mod.rs"]
 mod common;
 mod gradients;
+mod integers;
 mod linalg;
 mod ops;
 mod random;
+mod signals;
 mod tensor;
 mod version_errors;

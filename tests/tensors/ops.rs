@@ -88,7 +88,7 @@ fn autocast_leaves_other_ops_alone() -> Result<()> {
         }],
     )?;
     let counts = Tensor::ones([2, 2], (&device(), DType::I32))?;
-    assert_eq!(autocast(DType::F16, || counts.matmul(&counts)?.sum(..))?.dtype(), DType::I32);
+    assert_eq!(autocast(DType::F16, || counts.matmul(&counts)?.sum(..))?.dtype(), DType::I64);
     Ok(())
 }
 
@@ -165,7 +165,7 @@ fn shape_ops_refuse_what_does_not_fit() -> Result<()> {
         (x.unfold(1, 2, 0), "step"),
         (x.repeat([2]), "too few"),
         (x.repeat([usize::MAX, 1]), "elements that a tensor can have"),
-        (x.repeat_interleave(&index, 0), "i32 [3]"),
+        (x.repeat_interleave(&index, 0), "3 of them, not i32 [2]"),
         (x.narrow(0, 0, 2)?.repeat_interleave(&(&index - 1)?, 0), "-1"),
         (x.roll([1, 2], [0]), "don't match"),
         (image.pixel_shuffle(2), "1 channels"),

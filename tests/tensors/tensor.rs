@@ -30,7 +30,7 @@ fn bad_data_and_bad_reads_are_refused_by_name() -> Result<()> {
     let x = Tensor::zeros([2, 3], &device)?;
     let cases = [
         (refusal(Tensor::new(vec![vec![1, 2], vec![3]], &device)), "ragged"),
-        (refusal(Tensor::new([1i64 << 40], &device)), "1099511627776 doesn't fit in i32"),
+        (refusal(Tensor::new([1i64 << 40], (&device, DType::I32))), "1099511627776 doesn't fit in i32"),
         (refusal(Tensor::from_slice(&[1.0; 5], [2, 3], &device)), "holds 6 elements, and 5"),
         (refusal(Tensor::zeros([1; 9], &device)), "8 dimensions"),
         (refusal(Tensor::zeros([usize::MAX, 2], &device)), "elements that a tensor can have"),

@@ -6,3 +6,4 @@ mod data;
 mod files;
 mod nn;
 mod optim;
+mod reshaping;

@@ -161,6 +161,12 @@ typedef struct {
 // One byte that is 0 or not.
 #define RL_BOOL 5
 
+// `int64_t`, which serves for indices and classes too.
+#define RL_I64 6
+
+// `int8_t`.
+#define RL_I8 7
+
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus

@@ -36,8 +36,13 @@ pub const RL_I32: RlDType = 3;
 pub const RL_U8: RlDType = 4;
 /// One byte that is 0 or not.
 pub const RL_BOOL: RlDType = 5;
+/// `int64_t`, which serves for indices and classes too.
+pub const RL_I64: RlDType = 6;
+/// `int8_t`.
+pub const RL_I8: RlDType = 7;
 
-const DTYPES: [DType; 6] = [DType::F32, DType::F16, DType::BF16, DType::I32, DType::U8, DType::Bool];
+const DTYPES: [DType; 8] =
+    [DType::F32, DType::F16, DType::BF16, DType::I32, DType::U8, DType::Bool, DType::I64, DType::I8];
 
 pub(crate) fn dtype_of(constant: RlDType) -> Result<DType> {
     choose("RlDType", &DTYPES, constant)
@@ -80,6 +85,8 @@ pub unsafe extern "C" fn rl_tensor_new(
             DType::F16 => upload::<f16>(data, shape, &device),
             DType::BF16 => upload::<bf16>(data, shape, &device),
             DType::I32 => upload::<i32>(data, shape, &device),
+            DType::I64 => upload::<i64>(data, shape, &device),
+            DType::I8 => upload::<i8>(data, shape, &device),
             _ => upload::<u8>(data, shape, &device)?.to_dtype(dtype),
         }?)
     })
@@ -158,6 +165,8 @@ pub unsafe extern "C" fn rl_tensor_read(tensor: *const RlTensor, data: *mut c_vo
             DType::F16 => download::<f16>(&tensor),
             DType::BF16 => download::<bf16>(&tensor),
             DType::I32 => download::<i32>(&tensor),
+            DType::I64 => download::<i64>(&tensor),
+            DType::I8 => download::<i8>(&tensor),
             _ => download::<u8>(&tensor),
         }?;
         // SAFETY: the elements are `bytes` long, and the caller vouches for that much room.

@@ -211,7 +211,10 @@ fn run_step<'a>(step: &'a Json, values: &mut HashMap<&'a str, Value>, device: &D
     let (call, mut read) = (Call::new(step, values, device)?, None);
     let mut run = || {
         let tensor = match call.op {
-            "expect" => call.tensor(0, "")?,
+            "expect" => match call.get(0, "")? {
+                Value::Complex(tensor) => tensor,
+                _ => call.tensor(0, "")?,
+            },
             "expect_grad" => call.tensor(0, "").and_then(|x| x.grad().map_or_else(|| x.zeros_like(), Ok))?,
             _ => return ops::run(&call),
         };

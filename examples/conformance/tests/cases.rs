@@ -35,7 +35,7 @@ macro_rules! suites {
     )*};
 }
 
-suites!(aliasing core decompositions extras in_place layers limits linalg models);
+suites!(aliasing core decompositions extras functions in_place integers layers limits linalg models signals statistics volumes);
 
 #[test]
 fn gpu_kernels_within_default_limits() {

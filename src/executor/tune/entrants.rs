@@ -84,7 +84,7 @@ impl Subject {
             }
         };
         let buffers: Vec<ScratchBuffer> = rule.buffers.iter().zip(&rule.writable).map(buffer).collect();
-        let has_integers = buffers.iter().any(|buffer| buffer.dtype == DType::I32);
+        let has_integers = buffers.iter().any(|buffer| matches!(buffer.dtype, DType::I32 | DType::I64));
         // The kernels that fill and compare buffers bind each one whole.
         let has_windows = rule.shaders().any(|code| code.windows.iter().any(|&windows| windows > 1));
         let is_large = Scratch::bytes(&buffers) > MAX_SCRATCH_BYTES;

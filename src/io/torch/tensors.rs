@@ -4,21 +4,33 @@ use std::sync::Arc;
 
 use super::pickle::{Object, Pickle, Value};
 use crate::dtype::DType;
+use crate::io::kind::{Foreign, Kind};
 use crate::io::source::Region;
-use crate::io::stored::{Kind, Stored};
+use crate::io::stored::Stored;
 
 /// PyTorch's own limit.
 const MAX_RANK: usize = 64;
 
-const STORAGES: [(&str, Kind); 8] = [
+/// The newer dtypes have no class of storage, and a tensor names them itself.
+const STORAGES: [(&str, Kind); 18] = [
     ("BoolStorage", Kind::Ours(DType::Bool)),
     ("ByteStorage", Kind::Ours(DType::U8)),
     ("IntStorage", Kind::Ours(DType::I32)),
     ("HalfStorage", Kind::Ours(DType::F16)),
     ("BFloat16Storage", Kind::Ours(DType::BF16)),
     ("FloatStorage", Kind::Ours(DType::F32)),
-    ("LongStorage", Kind::I64),
-    ("DoubleStorage", Kind::F64),
+    ("CharStorage", Kind::Ours(DType::I8)),
+    ("LongStorage", Kind::Ours(DType::I64)),
+    ("DoubleStorage", Kind::Foreign(Foreign::F64)),
+    ("ShortStorage", Kind::Foreign(Foreign::I16)),
+    ("uint16", Kind::Foreign(Foreign::U16)),
+    ("uint32", Kind::Foreign(Foreign::U32)),
+    ("uint64", Kind::Foreign(Foreign::U64)),
+    ("float8_e4m3fn", Kind::Foreign(Foreign::E4M3)),
+    ("float8_e4m3fnuz", Kind::Foreign(Foreign::E4M3Uz)),
+    ("float8_e5m2", Kind::Foreign(Foreign::E5M2)),
+    ("float8_e5m2fnuz", Kind::Foreign(Foreign::E5M2Uz)),
+    ("float8_e8m0fnu", Kind::Foreign(Foreign::E8M0)),
 ];
 
 /// A file's storages, by their keys.
@@ -51,8 +63,7 @@ fn kind(class: &str) -> Kind {
 
 pub(super) fn element_bytes(class: &str) -> Option<u64> {
     match class {
-        "UntypedStorage" | "CharStorage" | "QInt8Storage" | "QUInt8Storage" => Some(1),
-        "ShortStorage" => Some(2),
+        "UntypedStorage" | "QInt8Storage" | "QUInt8Storage" => Some(1),
         "QInt32Storage" => Some(4),
         "ComplexFloatStorage" => Some(8),
         "ComplexDoubleStorage" => Some(16),

@@ -75,7 +75,11 @@ fn result_names(pass: FlashPass) -> [&'static str; 2] {
 fn stream(mut shader: Shader<'_>, flash: &Flash, problem: &Problem, operands: &[(FlashOperand, &Prologue)]) -> Kernel {
     let (forward, by_key) = (flash.pass == FlashPass::Forward, flash.pass == FlashPass::KeyGradient);
     shader.flag("forward", forward).flag("by_key", by_key);
-    shader.flag("causal", flash.causal).flag("masked", flash.masked).flag("dropout", flash.dropout);
+    shader
+        .flag("causal", flash.causal)
+        .flag("banded", flash.banded)
+        .flag("masked", flash.masked)
+        .flag("dropout", flash.dropout);
     shader.flag("joined", flash.joined && by_key);
     let sums: Vec<_> = shader.results(flash).map(|(name, _)| name).filter(|name| ["k", "v"].contains(name)).collect();
     // Only a sum of `k` halves needs the gradients of the weights.

@@ -46,7 +46,7 @@ pub(super) fn is_offered(flash: &Flash, &Proposal { operands, results, limits, f
 
 pub(super) fn forward(flash: &Flash, mut call: Inst, results: Vec<Inst>, program: &mut Rewriter<'_>) -> Vec<Id> {
     let decoding = problem(flash, &call, program).own == 1;
-    if decoding && !flash.causal {
+    if decoding && !flash.causal && !flash.banded {
         fold_heads(flash, &mut call);
     }
     let problem = problem(flash, &call, program);
@@ -59,7 +59,7 @@ pub(super) fn forward(flash: &Flash, mut call: Inst, results: Vec<Inst>, program
     };
     let partials = [problem.widths[1], TOTALS].into_iter().enumerate().map(partial).collect();
     let partials = program.push_call(Inst { op: Op::Flash(Flash { parts, ..*flash }), ..call.clone() }, partials);
-    let merge = Flash { pass: FlashPass::Merge, masked: false, dropout: false, ..*flash };
+    let merge = Flash { pass: FlashPass::Merge, banded: false, masked: false, dropout: false, ..*flash };
     let sources = partials.into_iter().map(|id| program.whole(id)).collect();
     program.push_call(Inst { op: Op::Flash(merge), sources, ..call }, results)
 }

@@ -158,7 +158,10 @@ impl Attention {
     ) -> Result<Option<Vec<Tensor>>> {
         let tensor = |role| tensors.iter().find(|(theirs, _)| *theirs == role).map(|(_, tensor)| *tensor);
         let (masked, dropout) = (tensor(FlashOperand::Mask).is_some(), self.dropout.is_some());
-        let flash = Flash { pass, causal: self.causal, masked, dropout, joined, parts: Size::ONE };
+        let causal = self.band == Some(i32::MIN..=0);
+        let flash =
+            Flash { pass, causal, banded: self.band.is_some() && !causal, masked, dropout, joined, parts: Size::ONE };
+        let [rows, columns] = [2, 1].map(|back| self.scores[self.scores.len() - back] as i32);
         let float = |x: f64| Operand::Scalar((x as f32).to_bits(), DType::F32);
         let operand = |role| {
             Some(match role {
@@ -167,6 +170,9 @@ impl Attention {
                 FlashOperand::Places => {
                     Operand::Position(self.spread(Layout::dense(&self.scores).slice(self.scores.len() - 1, 0, 1, 1)))
                 }
+                // Kernels add these to a row's number.
+                FlashOperand::Lowest => Operand::Scalar((*self.band.as_ref()?.start()).max(-rows) as u32, DType::I32),
+                FlashOperand::Highest => Operand::Scalar((*self.band.as_ref()?.end()).min(columns) as u32, DType::I32),
                 FlashOperand::Scale => float(self.scale),
                 FlashOperand::Probability => float(self.dropout?.0),
                 FlashOperand::Boost => float(survivor_scale(self.dropout?.0)),

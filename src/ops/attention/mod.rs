@@ -3,11 +3,13 @@
 mod flash;
 mod plain;
 
+use std::ops::RangeInclusive;
+
 use super::dropout::check_probability;
 use crate::autograd::{is_grad_enabled, no_grad, unrecorded};
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
-use crate::layout::{Shape, broadcast_shapes};
+use crate::layout::{MAX_ELEMENTS, Shape, broadcast_shapes};
 use crate::tensor::{Draw, Tensor, op};
 
 /// Options for [`Tensor::scaled_dot_product_attention_with`].
@@ -16,6 +18,8 @@ use crate::tensor::{Draw, Tensor, op};
 pub struct AttentionOptions {
     mask: Option<Tensor>,
     causal: bool,
+    from_last_key: bool,
+    window: Option<usize>,
     scale: Option<f64>,
     dropout: f64,
     grouped: bool,
@@ -38,6 +42,18 @@ impl AttentionOptions {
         AttentionOptions { causal, ..self }
     }
 
+    /// Lines the last query up with the last key, and not the first with the first, for `causal` and `window`. New queries
+    /// need that against a cache of keys.
+    pub fn align_to_last_key(self, from_last_key: bool) -> Self {
+        AttentionOptions { from_last_key, ..self }
+    }
+
+    /// A query sees only the keys that are less than `window` places from its own. With `causal`, that makes `window` keys.
+    /// The others cost no time.
+    pub fn window(self, window: usize) -> Self {
+        AttentionOptions { window: Some(window), ..self }
+    }
+
     /// The factor on the scores, in place of one over the square root of the width.
     pub fn scale(self, scale: f64) -> Self {
         AttentionOptions { scale: Some(scale), ..self }
@@ -51,6 +67,21 @@ impl AttentionOptions {
     /// Lets the keys and values have fewer heads than the queries, each serving a run of them: PyTorch's `enable_gqa`.
     pub fn grouped(self, grouped: bool) -> Self {
         AttentionOptions { grouped, ..self }
+    }
+
+    /// An end that hides no key is the least or the greatest `i32`.
+    fn band(&self, queries: usize, keys: usize) -> Result<Option<RangeInclusive<i32>>> {
+        ensure!(self.window != Some(0), "a window of 0 holds no key");
+        let (queries, keys) = (queries as i64, keys as i64);
+        let own = if self.from_last_key { keys - queries } else { 0 };
+        let reach = self.window.map_or(i32::MAX.into(), |window| window.min(MAX_ELEMENTS) as i64 - 1);
+        let (low, high) = (own - reach, if self.causal { own } else { own + reach });
+        let low = if self.window.is_some() && low > 1 - queries { low as i32 } else { i32::MIN };
+        // The plain causal mask keeps one kernel for all lengths.
+        let is_plain = self.causal && !self.from_last_key;
+        let high =
+            if is_plain || high < keys - 1 && (self.causal || self.window.is_some()) { high as i32 } else { i32::MAX };
+        Ok(Some(low..=high).filter(|band| *band != (i32::MIN..=i32::MAX)))
     }
 }
 
@@ -112,7 +143,8 @@ struct Attention {
     widths: [usize; 2],
     /// The heads of the keys, if each serves several heads of the queries.
     groups: Option<usize>,
-    causal: bool,
+    /// Which keys a query sees, unless it is all: those whose place less its own is in this range.
+    band: Option<RangeInclusive<i32>>,
     scale: f64,
     dropout: Option<(f64, Draw)>,
 }
@@ -160,8 +192,9 @@ impl Attention {
         let scale = options.scale.unwrap_or((q[q.len() - 1].max(1) as f64).sqrt().recip());
         let dropout = (options.dropout > 0.0).then(|| (options.dropout, Draw::next(query.device().generator())));
         let order = order.map_or_else(|| (0..result.len()).collect(), Shape::from_slice);
+        let band = options.band(q[q.len() - 2], k[k.len() - 2])?;
         let widths = [k[k.len() - 1], v[v.len() - 1]];
-        Ok(Attention { scores, result, order, widths, groups, causal: options.causal, scale, dropout })
+        Ok(Attention { scores, result, order, widths, groups, band, scale, dropout })
     }
 
     /// The result, permuted by `self.order`, with its rule.

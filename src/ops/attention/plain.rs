@@ -45,8 +45,10 @@ impl Attention {
         if scores.numel() == 0 {
             return Ok(scores);
         }
-        if self.causal {
-            scores = scores.above_diagonal(block.start as isize)?.choose(f64::NEG_INFINITY, scores)?;
+        if let Some(band) = &self.band {
+            let queries = (Tensor::iota(key.device(), block.len())? + block.start)?.unsqueeze(1)?;
+            let ahead = (Tensor::iota(key.device(), key.size(-2)?)? - queries)?;
+            scores = ahead.clamp(*band.start(), *band.end())?.eq(ahead)?.choose(scores, f64::NEG_INFINITY)?;
         }
         // A row without a visible key gets zeros, where a plain softmax would give NaN.
         let peak = scores.detach().amax(keepdim(-1))?.clamp_min(f32::MIN)?;

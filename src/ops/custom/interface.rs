@@ -101,7 +101,7 @@ pub(super) fn word(value: Scalar, kind: ScalarKind) -> Result<u32> {
     let number = value.to_f64();
     let (name, bits) = match kind {
         ScalarKind::Float => return Ok((number as f32).to_bits()),
-        ScalarKind::Sint => ("i32", value.bits(DType::I32)),
+        ScalarKind::Sint => ("i32", value.bits(DType::I32).map(|bits| bits as u32)),
         _ => ("u32", (0.0..=u32::MAX.into()).contains(&number).then_some(number as u32)),
     };
     bits.filter(|_| number.fract() == 0.0).ok_or_else(|| invalid!("the scalar {value} doesn't fit in {name}"))

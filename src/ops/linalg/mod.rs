@@ -5,7 +5,9 @@
 
 mod cholesky;
 mod determinant;
+mod exponential;
 mod factor;
+mod least_squares;
 mod matrix;
 mod qr;
 mod solve;

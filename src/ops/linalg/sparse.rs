@@ -3,7 +3,7 @@
 use crate::autograd::unrecorded;
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
-use crate::graph::{Bounds, Op};
+use crate::graph::{Bounds, Fold, Op};
 use crate::layout::{MAX_RANK, Shape, numel};
 use crate::tensor::{Tensor, op};
 
@@ -34,7 +34,7 @@ pub struct SparseCoo {
 impl SparseCoo {
     /// A tensor of `shape` whose entry `i` has the value `values[i]` at the place `indices[.., i]`.
     ///
-    /// `indices` is `i32`, with a row for each sparse dimension, and is copied. Any dimensions of `shape` after those
+    /// `indices` has a row for each sparse dimension, and is copied. Any dimensions of `shape` after those
     /// are dense, and `values`, which is shared, has them too. An index out of range is reported by the next read.
     #[track_caller]
     pub fn new(indices: &Tensor, values: &Tensor, shape: impl AsRef<[usize]>) -> Result<SparseCoo> {
@@ -99,7 +99,7 @@ impl SparseCoo {
             // Sorts are stable, so the most significant key goes last.
             let mut order = Tensor::iota(device, entries)?;
             for key in keys.iter().rev() {
-                order = order.pick(0, &key.pick(0, &order)?.unsqueeze(0)?.sorting_order()?.squeeze(0)?)?;
+                order = order.pick(0, &key.pick(0, &order)?.argsort(0)?)?;
             }
             let positions = Tensor::iota(device, entries)?;
             let previous = order.pick(0, &(&positions - 1)?.clamp_min(0)?)?;
@@ -107,7 +107,7 @@ impl SparseCoo {
             for key in &keys {
                 is_new = is_new.logical_or(&key.pick(0, &order)?.ne(key.pick(0, &previous))?)?;
             }
-            let places = is_new.cumsum(0)?;
+            let places = is_new.scan(Fold::Sum, 0)?;
             let count = places.select(0, -1)?.item::<i32>()? as usize + 1;
 
             let starts =

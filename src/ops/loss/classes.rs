@@ -66,8 +66,11 @@ impl LossOptions {
         if self.reduction != Reduction::Mean {
             return self.reduction.apply(losses);
         }
-        let total = weights.as_ref().map_or(Ok(counted.clone()), |weights| counted.choose(at_target(weights), 0.0))?;
-        (losses.to_dtype(DType::F32)?.sum(..)? / total.sum(..))?.to_dtype(scores.dtype())
+        let total = match &weights {
+            Some(weights) => counted.choose(at_target(weights), 0.0)?.sum(..),
+            None => counted.count(..),
+        };
+        (losses.to_dtype(DType::F32)?.sum(..)? / total)?.to_dtype(scores.dtype())
     }
 
     /// Which targets count, and the targets, checked, with 0 for the others.
@@ -82,7 +85,7 @@ impl LossOptions {
         );
         ensure!(target.dtype() != DType::Bool, "class targets must be integers, not bool");
         let counted = target.ne(self.ignore_index.unwrap_or(-100))?;
-        let index = counted.choose(target.to_dtype(DType::I32), 0)?.checked_below(classes)?;
+        let index = counted.choose(target.to_dtype(target.dtype().wide()), 0)?.checked_below(classes)?;
         Ok((counted, index))
     }
 
@@ -105,7 +108,7 @@ impl LossOptions {
                 likelihood = (likelihood * (1.0 - smoothing) + (normalizer.apply(&wide)?.sum(along)? * spread)?)?;
             }
             let (losses, marked) = (counted.choose(likelihood.neg(), 0.0)?, counted.choose(&index, -1)?);
-            let count = (reduction == Reduction::Mean).then(|| counted.sum(..)).transpose()?;
+            let count = (reduction == Reduction::Mean).then(|| counted.count(..)).transpose()?;
             let result =
                 count.as_ref().map_or_else(|| reduction.apply(losses.clone()), |count| losses.sum(..)? / count);
             Ok((result?.to_dtype(dtype)?, marked, count, normalizer))

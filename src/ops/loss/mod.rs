@@ -1,7 +1,9 @@
 //! Loss functions, and the options that they share.
 
 mod classes;
+mod ctc;
 mod distances;
+mod margins;
 mod probabilities;
 
 use crate::dtype::DType;
@@ -58,6 +60,13 @@ pub struct LossOptions {
     label_smoothing: Option<f64>,
     delta: Option<f64>,
     beta: Option<f64>,
+    margin: Option<f64>,
+    p: Option<f64>,
+    eps: Option<f64>,
+    swap: Option<bool>,
+    log_target: Option<bool>,
+    blank: Option<usize>,
+    zero_infinity: Option<bool>,
 }
 
 impl From<Reduction> for LossOptions {
@@ -83,9 +92,24 @@ impl LossOptions {
         delta: f64;
         /// For `smooth_l1_loss`, the difference at which it turns linear: 1 by default.
         beta: f64;
+        /// For the margin, hinge and triplet losses, the gap that costs nothing more: 1 by default, but 0 for
+        /// `margin_ranking_loss` and `cosine_embedding_loss`.
+        margin: f64;
+        /// For `triplet_margin_loss`, the order of the norm: 2 by default. For `multi_margin_loss`, the power: 1 by default.
+        p: f64;
+        /// For `triplet_margin_loss`, what is added to each difference: 1e-6 by default.
+        eps: f64;
+        /// For `triplet_margin_loss`, whether the negative is measured from the positive, if that is nearer than the anchor.
+        swap: bool;
+        /// For `kl_div`, whether the target holds log-probabilities too.
+        log_target: bool;
+        /// For `ctc_loss`, the class of the blank: 0 by default.
+        blank: usize;
+        /// For `ctc_loss`, whether a target that its input is too short for costs nothing, instead of infinitely much.
+        zero_infinity: bool;
     }
 
-    /// For `cross_entropy` and `nll_loss`, a weight for each class. For the binary cross-entropies, a factor on each
+    /// For `cross_entropy`, `nll_loss` and `multi_margin_loss`, a weight for each class. For the other cross-entropies, a factor on each
     /// element's loss, which broadcasts to the input.
     pub fn weight(self, weight: &Tensor) -> Self {
         LossOptions { weight: Some(weight.clone()), ..self }
@@ -105,6 +129,13 @@ impl LossOptions {
             ("label_smoothing", self.label_smoothing.is_some()),
             ("delta", self.delta.is_some()),
             ("beta", self.beta.is_some()),
+            ("margin", self.margin.is_some()),
+            ("p", self.p.is_some()),
+            ("eps", self.eps.is_some()),
+            ("swap", self.swap.is_some()),
+            ("log_target", self.log_target.is_some()),
+            ("blank", self.blank.is_some()),
+            ("zero_infinity", self.zero_infinity.is_some()),
         ];
         for (name, is_set) in options {
             ensure!(!is_set || taken.contains(&name), "this loss has no option {name}");

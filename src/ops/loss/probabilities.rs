@@ -92,8 +92,12 @@ impl Tensor {
     #[track_caller]
     pub fn kl_div_with(&self, target: &Tensor, options: impl Into<LossOptions>) -> Result<Tensor> {
         op("kl_div", || {
-            let (x, reduction) = (self.widened()?, options.into().only(&[])?.reduction);
+            let (x, LossOptions { reduction, log_target, .. }) =
+                (self.widened()?, options.into().only(&["log_target"])?);
             x.check_target(target)?;
+            if log_target == Some(true) {
+                return reduction.apply((target.exp()? * (target - x))?);
+            }
             let gap = |x: &Tensor, target: &Tensor| target.eq(0)?.choose(1.0, target)?.log()? - x;
             let losses = unrecorded(|| target.eq(0)?.choose(0.0, target * gap(&x, target)))?;
             losses.gradient_for(&x, [target], |grad, [target]| grad.neg() * target);

@@ -27,7 +27,9 @@ def state(layer: torch.nn.Module, names: list[str]) -> list[torch.Tensor]:
 def steps(dtype: torch.dtype) -> dict[str, Callable[..., Any]]:
     def layer(kind: str, *args: Any, **kw: Any) -> torch.nn.Module:
         kw |= {"activation": getattr(F, kw["activation"])} if "activation" in kw else {}
-        return getattr(torch.nn, kind)(*args, **kw, dtype=dtype)
+        wrapper = kw.pop("reparametrize", None)
+        built = getattr(torch.nn, kind)(*args, **kw, dtype=dtype)
+        return getattr(torch.nn.utils, wrapper)(built) if wrapper else built
 
     return {"layer": layer, "state": state, "forward": forward, "eval": lambda layer: (layer.eval(), None)[1]}
 

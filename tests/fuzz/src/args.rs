@@ -217,6 +217,22 @@ impl<'a> Args<'a> {
         self.such(1..=6, true)
     }
 
+    pub fn integers(&mut self) -> Result<Tensor> {
+        let dtype = self.pick(&[DType::I64, DType::I32, DType::I8, DType::U8]);
+        self.x()?.to_dtype(dtype)
+    }
+
+    /// The tensor that the op is called on, where that needs a certain shape.
+    pub fn exactly(&mut self, shape: &[usize]) -> Result<Tensor> {
+        if self.poison.is_some() { self.fresh(shape, DType::F32) } else { self.shaped(shape, DType::F32) }
+    }
+
+    /// A matrix of complex numbers.
+    pub fn complex(&mut self) -> Result<Tensor> {
+        let shape = [self.extent(), self.extent(), 2];
+        self.exactly(&shape)
+    }
+
     /// A floating-point tensor with so many dimensions.
     pub fn ranked(&mut self, rank: usize) -> Result<Tensor> {
         match self.wrong(false, &[0, 1, 7]) {
@@ -277,7 +293,8 @@ impl<'a> Args<'a> {
             return Tensor::zeros(shape, (self.poison.as_ref().map_or(self.device, |p| &p.other_device), DType::I32));
         }
         let low = if self.poison.is_none() && self.below(25) == 0 { bound as i32 } else { 0 };
-        self.upload(shape, low, bound, DType::I32)
+        let dtype = self.pick(&[DType::I32, DType::I32, DType::I64]);
+        self.upload(shape, low, bound, dtype)
     }
 
     pub fn mask(&mut self, shape: &[usize]) -> Result<Tensor> {

@@ -40,6 +40,8 @@ impl Sight {
             DType::F16 => read(tensor, rushlight::f16::to_f64),
             DType::BF16 => read(tensor, rushlight::bf16::to_f64),
             DType::I32 => read::<i32>(tensor, f64::from),
+            DType::I64 => read::<i64>(tensor, |integer| integer as f64),
+            DType::I8 => read::<i8>(tensor, f64::from),
             DType::U8 => read::<u8>(tensor, f64::from),
             DType::Bool => read::<bool>(tensor, f64::from),
             _ => read::<f32>(tensor, f64::from),

@@ -81,8 +81,15 @@ impl Program {
 
     pub(crate) fn dtypes(&self) -> &'static [DType] {
         use DType::*;
-        let mixed: [&[DType]; 6] =
-            [&[F32, I32], &[F16], &[BF16, F32], &[U8, I32, Bool], &[U8], &[F32, F16, BF16, I32, U8, Bool]];
+        let mixed: [&[DType]; 7] = [
+            &[F32, I32],
+            &[F16],
+            &[BF16, F32],
+            &[U8, I32, Bool],
+            &[U8],
+            &[I64, I8, I32],
+            &[F32, F16, BF16, I64, I32, I8, U8, Bool],
+        ];
         mixed.get(self.choice(0).below(16)).copied().unwrap_or(&[F32])
     }
 

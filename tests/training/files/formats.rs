@@ -23,8 +23,9 @@ fn each_dtype_loads_or_is_refused_by_name_from_a_path_and_from_bytes() -> Result
     for file in ["dtypes.safetensors", "dtypes.pt"] {
         for dict in [StateDict::open(fixture(file))?, StateDict::from_bytes(fs::read(fixture(file))?)?] {
             use DType::*;
-            let names = ["float32", "float16", "bfloat16", "float64", "int32", "int64", "uint8"];
-            for (name, dtype) in names.into_iter().zip([F32, F16, BF16, F32, I32, I32, U8]) {
+            let names =
+                ["float32", "float16", "bfloat16", "float64", "int32", "int64", "uint8", "int16", "float8_e4m3fn"];
+            for (name, dtype) in names.into_iter().zip([F32, F16, BF16, F32, I32, I64, U8, I32, BF16]) {
                 assert_eq!(
                     (dict.get(name, &device)?.dtype(), contents(&dict, name, &device)),
                     (dtype, counting(&[2, 3]))
@@ -36,19 +37,34 @@ fn each_dtype_loads_or_is_refused_by_name_from_a_path_and_from_bytes() -> Result
             assert_eq!(dict.get("bool", &device)?.to_vec::<bool>()?, [false, true, true, true, true, true]);
             assert_eq!(contents(&dict, "scalar", &device), (vec![], vec![2.5]));
             assert_eq!(contents(&dict, "empty", &device), counting(&[0, 3]));
-            let refused = [
-                ("huge", "1099511627776 doesn't fit in i32"),
-                ("int16", "lacks"),
-                ("float8_e4m3fn", "lacks"),
-                ("float", "no tensor"),
-            ];
-            for (name, cause) in refused {
-                let message = complaint(dict.get(name, &device));
+            assert_eq!(dict.get("huge", &device)?.to_vec::<i64>()?, [1, 1 << 40]);
+            for (name, cause) in [("huge", "1099511627776 doesn't fit in i32"), ("float", "no tensor")] {
+                let message = complaint(dict.get(name, (&device, I32)));
                 assert!(message.contains(&format!("{name:?}")) && message.contains(cause), "{message}");
             }
         }
     }
     assert_eq!(StateDict::open(fixture("dtypes.safetensors"))?.metadata()["note"], "né 字");
+    Ok(())
+}
+
+#[test]
+fn small_floats_and_other_integers_keep_their_values() -> Result<()> {
+    let device = device();
+    for file in ["foreign.safetensors", "foreign.pt"] {
+        let dict = StateDict::open(fixture(file))?;
+        let names: Vec<&str> = dict.names().filter(|name| !name.ends_with(".wide") && *name != "complex").collect();
+        assert!(names.len() >= 8, "{names:?}");
+        for name in names {
+            let (got, want) = (dict.get(name, &device)?, dict.get(&format!("{name}.wide"), &device)?);
+            let text = |x: &Tensor| match x.dtype().is_float() {
+                true => format!("{:?}", floats(x)),
+                false => format!("{:?}", x.to_vec::<i64>().unwrap()),
+            };
+            assert_eq!(text(&got), text(&want), "{name}");
+        }
+        assert!(complaint(dict.get("complex", &device)).contains("lacks"));
+    }
     Ok(())
 }
 
@@ -205,7 +221,7 @@ fn what_is_written_reads_back_and_always_has_the_same_bytes() -> Result<()> {
             dict.get(name, &device)?.save_npy(&path)?;
             assert_eq!(contents(&StateDict::open(path)?, "tensor", &device), contents(&dict, name, &device));
         }
-        assert!(complaint(half.save_npz(for_python("bf16.npz"))).contains("bf16, which NumPy lacks"));
+        assert!(complaint(half.save_npz(for_python("bf16.npz"))).contains("bf16 or an 8-bit float, which NumPy lacks"));
     }
     Ok(())
 }

@@ -31,6 +31,20 @@ def record_safetensors() -> None:
     (HERE / "sharded/model.safetensors.index.json").write_text(json.dumps(index) + "\n")
 
 
+def record_foreign() -> None:
+    """Types that load by conversion: every 8-bit float and the ends of each integer, with their values as `NAME.wide`."""
+    tensors = {"complex": torch.ones(1, dtype=torch.complex64)}
+    for name in ["float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float8_e5m2fnuz", "float8_e8m0fnu"]:
+        tensors[name] = torch.arange(256, dtype=torch.uint8).view(getattr(torch, name))
+        tensors[f"{name}.wide"] = tensors[name].float()
+    for name in ["int8", "int16", "uint16", "uint32", "uint64"]:
+        limits = torch.iinfo(getattr(torch, name))
+        tensors[f"{name}.wide"] = torch.tensor([limits.min, 5, min(limits.max, 2**63 - 1)])
+        tensors[name] = tensors[f"{name}.wide"].to(getattr(torch, name))
+    torch.save(tensors, HERE / "foreign.pt")
+    save_file(tensors, HERE / "foreign.safetensors")
+
+
 def record_torch() -> None:
     base = torch.arange(24.0).reshape(2, 3, 4)
     views = {"base": base, "row": base[1, 2], "permuted": base.permute(2, 0, 1), "stepped": base[:, 1:, ::3]}
@@ -109,6 +123,7 @@ def record_numpy() -> None:
 
 if __name__ == "__main__":
     record_safetensors()
+    record_foreign()
     record_torch()
     record_training_script()
     record_model()

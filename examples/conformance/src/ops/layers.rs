@@ -10,17 +10,15 @@ pub fn run(call: &Call<'_>) -> Result<Option<Vec<Value>>> {
     let bias = || call.optional::<Tensor>(2, "bias");
     let sizes = |position, name, default| call.or::<Vec<usize>>(position, name, vec![default]);
     let geometry = |dilation| -> Result<ConvOptions> {
-        let options = ConvOptions::new().stride(&sizes(3, "stride", 1)?[..]).padding(&sizes(4, "padding", 0)?[..]);
+        let options = ConvOptions::new().stride(&sizes(3, "stride", 1)?[..]);
+        let options = match call.or(4, "padding", String::new()).unwrap_or_default().as_str() {
+            "same" => options.same_padding(),
+            "valid" => options,
+            _ => options.padding(&sizes(4, "padding", 0)?[..]),
+        };
         Ok(options.dilation(&sizes(dilation, "dilation", 1)?[..]).groups(call.or(6, "groups", 1)?))
     };
     let transposed = || -> Result<ConvOptions> { Ok(geometry(7)?.output_padding(&sizes(5, "output_padding", 0)?[..])) };
-    let maximum = || -> Result<PoolOptions> {
-        Ok(window(call)?.dilation(&sizes(4, "dilation", 1)?[..]).ceil_mode(call.or(5, "ceil_mode", false)?))
-    };
-    let average = || -> Result<PoolOptions> {
-        let options = window(call)?.ceil_mode(call.or(4, "ceil_mode", false)?);
-        Ok(options.count_include_pad(call.or(5, "count_include_pad", true)?))
-    };
     all([match call.op {
         "matmul" => x()?.matmul(&call.tensor(1, "other")?)?,
         "linear" => x()?.linear(&weight()?, &bias()?)?,
@@ -31,22 +29,30 @@ pub fn run(call: &Call<'_>) -> Result<Option<Vec<Value>>> {
         "conv2d" => x()?.conv2d_with(&weight()?, &bias()?, geometry(5)?)?,
         "conv_transpose1d" => x()?.conv_transpose1d_with(&weight()?, &bias()?, transposed()?)?,
         "conv_transpose2d" => x()?.conv_transpose2d_with(&weight()?, &bias()?, transposed()?)?,
-        "max_pool1d" => x()?.max_pool1d(maximum()?)?,
-        "max_pool2d" => x()?.max_pool2d(maximum()?)?,
-        "avg_pool1d" => x()?.avg_pool1d(average()?)?,
-        "avg_pool2d" => x()?.avg_pool2d(average()?)?,
+        "conv3d" => x()?.conv3d_with(&weight()?, &bias()?, geometry(5)?)?,
+        "conv_transpose3d" => x()?.conv_transpose3d_with(&weight()?, &bias()?, transposed()?)?,
         "grid_sample" => x()?.grid_sample_with(&call.tensor(1, "grid")?, sampling(call)?)?,
-        "adaptive_avg_pool1d" => x()?.adaptive_avg_pool1d(call.get(1, "output_size")?)?,
-        "adaptive_avg_pool2d" => x()?.adaptive_avg_pool2d(&call.get::<Vec<usize>>(1, "output_size")?[..])?,
+        "affine_grid" => {
+            let options = GridOptions::new().align_corners(call.or(2, "align_corners", false)?);
+            call.tensor(0, "theta")?.affine_grid_with(call.get::<Vec<usize>>(1, "size")?, options)?
+        }
+        "mm" | "bmm" | "mv" => x()?.matmul(&call.tensor(1, "mat2")?)?,
+        "kron" => x()?.kron(&call.tensor(1, "other")?)?,
+        "cross" => {
+            let first_of_three = x()?.shape().iter().position(|&size| size == 3).unwrap_or(0) as isize;
+            let default = if call.is_from("linalg") { -1 } else { first_of_three };
+            x()?.cross(&call.tensor(1, "other")?, call.or(2, "dim", default)?)?
+        }
+        "tensordot" => match &call.or::<Vec<Vec<isize>>>(2, "dims", vec![vec![2]])?[..] {
+            [own, theirs] => x()?.tensordot(&call.tensor(1, "b")?, own, theirs)?,
+            [count] if count.len() == 1 => {
+                x()?.tensordot(&call.tensor(1, "b")?, Vec::from_iter(-count[0]..0), Vec::from_iter(0..count[0]))?
+            }
+            _ => return Err(Error::other("dims is a number, or two lists")),
+        },
         "interpolate" => x()?.interpolate(resize(call)?)?,
         _ => return Ok(None),
     }])
-}
-
-fn window(call: &Call<'_>) -> Result<PoolOptions> {
-    let kernel: Vec<usize> = call.get(1, "kernel_size")?;
-    let (stride, padding) = (call.or(2, "stride", kernel.clone())?, call.or(3, "padding", vec![0])?);
-    Ok(PoolOptions::new(&kernel[..]).stride(&stride[..]).padding(&padding[..]))
 }
 
 fn sampling(call: &Call<'_>) -> Result<GridOptions> {
@@ -81,5 +87,6 @@ fn resize(call: &Call<'_>) -> Result<Resize> {
         "area" => resize.area(),
         other => return Err(unknown("mode", other)),
     };
-    Ok(resize.align_corners(call.or(4, "align_corners", false)?).antialias(call.keyword("antialias", false)?))
+    let resize = resize.recompute_scale_factor(call.or(5, "recompute_scale_factor", false)?);
+    Ok(resize.align_corners(call.or(4, "align_corners", false)?).antialias(call.or(6, "antialias", false)?))
 }

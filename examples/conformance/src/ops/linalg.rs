@@ -34,7 +34,19 @@ pub fn run(call: &Call<'_>) -> Result<Option<Vec<Value>>> {
                 TriangularOptions::new(triangle()?).side(side()?).unitriangular(call.keyword("unitriangular", false)?);
             a()?.solve_triangular(&b()?, form)?
         }
-        "inv" => a()?.inv()?,
+        "matrix_exp" => a()?.matrix_exp()?,
+        "pinv" | "pinverse" => {
+            let a = || if call.keyword("hermitian", false)? { a()?.tril(0)? + a()?.tril(-1)?.t() } else { a() };
+            match call.optional(1, "rcond")?.or(call.optional(usize::MAX, "rtol")?) {
+                Some(rtol) => a()?.pinv_with(rtol)?,
+                None => a()?.pinv()?,
+            }
+        }
+        "lstsq" => {
+            call.keyword("driver", String::new())?;
+            call.optional(2, "rcond")?.map_or_else(|| a()?.lstsq(&b()?), |rtol| a()?.lstsq_with(&b()?, rtol))?
+        }
+        "inv" | "inverse" => a()?.inv()?,
         "det" => a()?.det()?,
         "slogdet" => return all(<[_; 2]>::from(a()?.slogdet()?)),
         "sparse_coo_tensor" => {

@@ -1,5 +1,6 @@
 //! PyTorch's calls, as ours. Each family returns `None` for an op that isn't its own.
 
+mod attention;
 mod creation;
 mod distributions;
 mod elementwise;
@@ -9,8 +10,11 @@ mod linalg;
 mod losses;
 mod modules;
 mod norms;
+mod pools;
 mod reductions;
 mod shapes;
+mod signals;
+mod statistics;
 mod training;
 
 use rushlight::prelude::*;
@@ -29,6 +33,10 @@ pub fn run(call: &Call<'_>) -> Result<Vec<Value>> {
         reductions::run,
         indexing::run,
         layers::run,
+        pools::run,
+        statistics::run,
+        signals::run,
+        attention::run,
         norms::run,
         losses::run,
         distributions::run,

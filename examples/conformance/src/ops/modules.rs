@@ -13,16 +13,18 @@ pub enum Built {
     Gru(Gru),
     Attention(MultiheadAttention),
     Transformer(Box<TransformerEncoderLayer>),
+    Decoder(Box<TransformerDecoderLayer>),
 }
 
 impl Built {
-    fn layer(&self) -> &dyn Layer {
+    fn layer(&self) -> &dyn Module {
         match self {
             Built::Plain(layer) => layer,
             Built::Lstm(layer) => layer,
             Built::Gru(layer) => layer,
             Built::Attention(layer) => layer,
             Built::Transformer(layer) => layer,
+            Built::Decoder(layer) => layer,
         }
     }
 }
@@ -61,16 +63,38 @@ fn build(call: &Call<'_>) -> Result<Built> {
             Built::Plain(Box::new($builder.build(device)?))
         };
     }
+    macro_rules! weighted {
+        ($builder:expr) => {{
+            let layer = $builder.build(device)?;
+            Built::Plain(match call.keyword("reparametrize", String::new())?.as_str() {
+                "" => Box::new(layer),
+                "weight_norm" => Box::new(WeightNorm::new(layer)?),
+                "spectral_norm" => Box::new(SpectralNorm::new(layer)?),
+                other => return Err(unknown("reparametrization", other)),
+            })
+        }};
+    }
+    macro_rules! transformer {
+        ($layer:ident) => {{
+            let activations: [(_, fn(&Tensor) -> Result<Tensor>); 2] = [("relu", Tensor::relu), ("gelu", Tensor::gelu)];
+            let builder = $layer::builder(size(1)?, size(2)?).dim_feedforward(call.keyword("dim_feedforward", 2048)?);
+            let builder =
+                builder.dropout(dropout()?).activation(call.choice(usize::MAX, "activation", &activations)?);
+            Box::new(builder.batch_first(batch_first()?).norm_first(call.keyword("norm_first", false)?).build(device)?)
+        }};
+    }
     macro_rules! conv {
         ($layer:ident) => {{
             let builder =
                 $layer::builder(size(1)?, size(2)?, &call.get::<Vec<usize>>(3, "kernel_size")?[..]).bias(bias()?);
-            let builder = builder
-                .stride(&sizes("stride", 1)?[..])
-                .padding(&sizes("padding", 0)?[..])
-                .padding_mode(padding_mode(call)?);
+            let builder = builder.stride(&sizes("stride", 1)?[..]).padding_mode(padding_mode(call)?);
+            let builder = match call.keyword("padding", String::new()).unwrap_or_default().as_str() {
+                "same" => builder.same_padding(),
+                "valid" => builder,
+                _ => builder.padding(&sizes("padding", 0)?[..]),
+            };
             let builder = builder.dilation(&sizes("dilation", 1)?[..]).output_padding(&sizes("output_padding", 0)?[..]);
-            plain!(builder.groups(call.keyword("groups", 1)?))
+            weighted!(builder.groups(call.keyword("groups", 1)?))
         }};
     }
     macro_rules! tracking {
@@ -93,9 +117,11 @@ fn build(call: &Call<'_>) -> Result<Built> {
         }};
     }
     Ok(match kind.as_str() {
-        "Linear" => plain!(Linear::builder(size(1)?, size(2)?).bias(bias()?)),
+        "Linear" => weighted!(Linear::builder(size(1)?, size(2)?).bias(bias()?)),
         "Conv1d" => conv!(Conv1d),
         "Conv2d" => conv!(Conv2d),
+        "Conv3d" => conv!(Conv3d),
+        "ConvTranspose3d" => conv!(ConvTranspose3d),
         "ConvTranspose1d" => conv!(ConvTranspose1d),
         "ConvTranspose2d" => conv!(ConvTranspose2d),
         "LayerNorm" => plain!(
@@ -103,8 +129,8 @@ fn build(call: &Call<'_>) -> Result<Built> {
         ),
         "RMSNorm" => plain!(RmsNorm::builder(&call.get::<Vec<usize>>(1, "")?[..])),
         "GroupNorm" => plain!(GroupNorm::builder(size(1)?, size(2)?)),
-        "BatchNorm1d" | "BatchNorm2d" => tracking!(BatchNorm, true),
-        "InstanceNorm1d" | "InstanceNorm2d" => tracking!(InstanceNorm, false),
+        "BatchNorm1d" | "BatchNorm2d" | "BatchNorm3d" => tracking!(BatchNorm, true),
+        "InstanceNorm1d" | "InstanceNorm2d" | "InstanceNorm3d" => tracking!(InstanceNorm, false),
         "PReLU" => Built::Plain(Box::new(PRelu::new(size(1)?, device)?)),
         "Embedding" => plain!(Embedding::builder(size(1)?, size(2)?).padding_idx(call.get(3, "padding_idx")?)),
         "LSTM" => recurrent!(Lstm),
@@ -115,17 +141,8 @@ fn build(call: &Call<'_>) -> Result<Built> {
                 builder.kdim(call.keyword("kdim", size(1)?)?).vdim(call.keyword("vdim", size(1)?)?).build(device)?,
             )
         }
-        "TransformerEncoderLayer" => {
-            let activation = match call.keyword("activation", String::from("relu"))?.as_str() {
-                "relu" => Tensor::relu,
-                "gelu" => Tensor::gelu,
-                other => return Err(unknown("activation", other)),
-            };
-            let builder = TransformerEncoderLayer::builder(size(1)?, size(2)?)
-                .dim_feedforward(call.keyword("dim_feedforward", 2048)?);
-            let builder = builder.dropout(dropout()?).activation(activation).batch_first(batch_first()?);
-            Built::Transformer(Box::new(builder.norm_first(call.keyword("norm_first", false)?).build(device)?))
-        }
+        "TransformerEncoderLayer" => Built::Transformer(transformer!(TransformerEncoderLayer)),
+        "TransformerDecoderLayer" => Built::Decoder(transformer!(TransformerDecoderLayer)),
         other => return Err(unknown("layer", other)),
     })
 }
@@ -143,8 +160,8 @@ fn padding_mode(call: &Call<'_>) -> Result<PadMode> {
 fn forward(built: &Built, call: &Call<'_>) -> Result<Vec<Tensor>> {
     let x = call.tensor(1, "input")?;
     // With `is_causal`, PyTorch wants the causal mask as well. Ours is made from the flag.
-    let masks = |attention, padding| {
-        let causal = call.keyword("is_causal", false)?;
+    let masks = |attention, padding, causal| {
+        let causal = call.keyword(causal, false)?;
         let masks = call
             .optional::<Tensor>(usize::MAX, attention)?
             .iter()
@@ -166,13 +183,23 @@ fn forward(built: &Built, call: &Call<'_>) -> Result<Vec<Tensor>> {
         }
         Built::Gru(gru) => <[Tensor; 2]>::from(gru.forward_with(&x, call.optional(2, "hx")?.as_ref())?).into(),
         Built::Attention(attention) => {
-            let (key, value, masks) =
-                (call.tensor(2, "key")?, call.tensor(3, "value")?, masks("attn_mask", "key_padding_mask")?);
+            let (key, value, masks) = (
+                call.tensor(2, "key")?,
+                call.tensor(3, "value")?,
+                masks("attn_mask", "key_padding_mask", "is_causal")?,
+            );
             vec![
                 attention.forward_with(&x, &key, &value, masks.clone())?,
                 attention.attention_weights(&x, &key, masks)?,
             ]
         }
-        Built::Transformer(block) => vec![block.forward_with(&x, masks("src_mask", "src_key_padding_mask")?)?],
+        Built::Transformer(block) => {
+            vec![block.forward_with(&x, masks("src_mask", "src_key_padding_mask", "is_causal")?)?]
+        }
+        Built::Decoder(block) => {
+            let own = masks("tgt_mask", "tgt_key_padding_mask", "tgt_is_causal")?;
+            let theirs = masks("memory_mask", "memory_key_padding_mask", "memory_is_causal")?;
+            vec![block.forward_with(&x, &call.tensor(2, "memory")?, [own, theirs])?]
+        }
     })
 }

@@ -1,4 +1,4 @@
-//! Normalization layers and attention.
+//! Normalization layers.
 
 use rushlight::prelude::*;
 
@@ -22,11 +22,6 @@ pub fn run(call: &Call<'_>) -> Result<Option<Vec<Value>>> {
             &bias(4)?,
             running(call)?.training(call.or(5, "use_input_stats", true)?),
         )?,
-        "scaled_dot_product_attention" => x()?.scaled_dot_product_attention_with(
-            &call.tensor(1, "key")?,
-            &call.tensor(2, "value")?,
-            attention(call)?,
-        )?,
         _ => return Ok(None),
     }])
 }
@@ -37,11 +32,4 @@ fn running(call: &Call<'_>) -> Result<NormOptions> {
         Some(mean) => options.running(&mean, &call.tensor(2, "running_var")?),
         None => call.optional::<Tensor>(2, "running_var").map(|_| options)?,
     })
-}
-
-fn attention(call: &Call<'_>) -> Result<AttentionOptions> {
-    let options =
-        AttentionOptions::new().causal(call.or(5, "is_causal", false)?).grouped(call.keyword("enable_gqa", false)?);
-    let options = call.optional::<Tensor>(3, "attn_mask")?.iter().fold(options, AttentionOptions::mask);
-    Ok(call.optional::<f64>(6, "scale")?.into_iter().fold(options, AttentionOptions::scale))
 }

@@ -5,11 +5,11 @@ use rushlight::prelude::*;
 use serde_json::Value as Json;
 
 use super::{Call, Value, all, unknown};
-use crate::call::Either;
+use crate::call::{Either, either};
 
 pub fn run(call: &Call<'_>) -> Result<Option<Vec<Value>>> {
     let x = || call.tensor(0, "input");
-    let ints = |name| call.get::<Vec<isize>>(1, name);
+    let ints = |name| call.spread::<isize>(1, name);
     let dim = || call.get::<isize>(1, "dim");
     let diagonal = || call.or::<isize>(1, "diagonal", 0);
     all([match call.op {
@@ -20,6 +20,7 @@ pub fn run(call: &Call<'_>) -> Result<Option<Vec<Value>>> {
         },
         "clone" => x()?.copy()?,
         "contiguous" => x()?.contiguous()?,
+        "view" if call.get::<DType>(1, "dtype").is_ok() => x()?.bitcast(call.get(1, "dtype")?)?,
         "view" => x()?.view(ints("size")?)?,
         "reshape" => x()?.reshape(ints("shape")?)?,
         "expand" => x()?.expand(ints("size")?)?,
@@ -28,13 +29,18 @@ pub fn run(call: &Call<'_>) -> Result<Option<Vec<Value>>> {
         "flatten" => x()?.flatten(call.or(1, "start_dim", 0)?, call.or(2, "end_dim", -1)?)?,
         "unflatten" => x()?.unflatten(dim()?, call.get::<Vec<isize>>(2, "sizes")?)?,
         "transpose" => x()?.transpose(call.get(1, "dim0")?, call.get(2, "dim1")?)?,
-        "movedim" => x()?.movedim(call.get(1, "source")?, call.get(2, "destination")?)?,
+        "movedim" => x()?.movedim(call.get::<Vec<isize>>(1, "source")?, call.get::<Vec<isize>>(2, "destination")?)?,
         "t" => x()?.t()?,
         "unsqueeze" => x()?.unsqueeze(dim()?)?,
-        "squeeze" => x()?.squeeze(call.or(1, "dim", Vec::<isize>::new())?)?,
+        "squeeze" => {
+            call.optional::<Vec<isize>>(1, "dim")?.map_or_else(|| x()?.squeeze(..), |dims| x()?.squeeze(dims))?
+        }
         "narrow" => x()?.narrow(dim()?, call.get::<isize>(2, "start")?, call.get(3, "length")?)?,
         "select" => x()?.select(dim()?, call.get::<isize>(2, "index")?)?,
         "diagonal" => x()?.diagonal(call.or(1, "offset", 0)?, call.or(2, "dim1", 0)?, call.or(3, "dim2", 1)?)?,
+        "split" | "split_with_sizes" if call.get::<Json>(1, "split_sizes").is_ok_and(|sizes| sizes.is_array()) => {
+            return all(x()?.split_with_sizes(call.get::<Vec<usize>>(1, "split_sizes")?, call.or(2, "dim", 0)?)?);
+        }
         "split" => return all(x()?.split(call.get(1, "split_size")?, call.or(2, "dim", 0)?)?),
         "chunk" => return all(x()?.chunk(call.get(1, "chunks")?, call.or(2, "dim", 0)?)?),
         "unbind" => return all(x()?.unbind(call.or(1, "dim", 0)?)?),
@@ -42,17 +48,22 @@ pub fn run(call: &Call<'_>) -> Result<Option<Vec<Value>>> {
         "stack" => Tensor::stack(&call.get::<Vec<Tensor>>(0, "tensors")?, call.or(1, "dim", 0)?)?,
         "expand_as" => x()?.expand_as(&call.tensor(1, "other")?)?,
         "unfold" => x()?.unfold(dim()?, call.get(2, "size")?, call.get(3, "step")?)?,
-        "meshgrid" => match call.get::<String>(1, "indexing")?.as_str() {
-            "ij" => return all(Tensor::meshgrid(&call.get::<Vec<Tensor>>(0, "tensors")?)?),
-            other => return Err(unknown("indexing", other)),
-        },
-        "pad" => x()?.pad(ints("pad")?, pad_mode(call)?)?,
-        "repeat" => x()?.repeat(call.get::<Vec<usize>>(1, "repeats")?)?,
-        "repeat_interleave" => match call.get(1, "repeats")? {
-            Either::Tensor(repeats) => x()?.repeat_interleave(&repeats, call.get(2, "dim")?)?,
-            Either::Scalar(repeats) => x()?.repeat_interleave(repeats, call.get(2, "dim")?)?,
-        },
-        "roll" => x()?.roll(ints("shifts")?, call.or(2, "dims", Vec::<isize>::new())?)?,
+        "meshgrid" => {
+            let swaps = call.choice(usize::MAX, "indexing", &[("ij", false), ("xy", true)])?;
+            let grids = Tensor::meshgrid(&call.spread::<Tensor>(0, "tensors")?)?.into_iter();
+            let arranged = |grid: Tensor| if swaps && grid.ndim() > 1 { grid.transpose(0, 1) } else { Ok(grid) };
+            return all(grids.map(arranged).collect::<Result<Vec<_>>>()?);
+        }
+        "pad" => x()?.pad(call.get::<Vec<isize>>(1, "pad")?, pad_mode(call)?)?,
+        "repeat" => x()?.repeat(call.spread::<usize>(1, "repeats")?)?,
+        "repeat_interleave" => {
+            // It only spares PyTorch a wait.
+            call.keyword("output_size", 0usize)?;
+            let (x, dim) =
+                call.optional(2, "dim")?.map_or_else(|| (x().and_then(|x| x.flatten(0, -1)), 0), |dim| (x(), dim));
+            either!(call.get(1, "repeats")?, |repeats| x?.repeat_interleave(repeats, dim)?)
+        }
+        "roll" => x()?.roll(call.get::<Vec<isize>>(1, "shifts")?, call.or(2, "dims", Vec::<isize>::new())?)?,
         "pixel_shuffle" => x()?.pixel_shuffle(call.get(1, "upscale_factor")?)?,
         "pixel_unshuffle" => x()?.pixel_unshuffle(call.get(1, "downscale_factor")?)?,
         "tril" => x()?.tril(diagonal()?)?,
@@ -60,7 +71,10 @@ pub fn run(call: &Call<'_>) -> Result<Option<Vec<Value>>> {
         "triu" => x()?.triu(diagonal()?)?,
         "triu_" => x()?.triu_(diagonal()?)?,
         "diag" => x()?.diag(diagonal()?)?,
-        "diag_embed" => x()?.diag_embed(call.or(1, "offset", 0)?)?,
+        "diag_embed" => match [call.or(2, "dim1", -2)?, call.or(3, "dim2", -1)?] {
+            [-2, -1] => x()?.diag_embed(call.or(1, "offset", 0)?)?,
+            dims => x()?.diag_embed_with(call.or(1, "offset", 0)?, dims)?,
+        },
         _ => return Ok(None),
     }])
 }

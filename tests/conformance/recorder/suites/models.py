@@ -35,6 +35,10 @@ def build(p: Program, kind: str, *args: Any, **kw: Any) -> tuple[Value, list[Val
         ("GroupNorm", [2, 6], {}, [3, 6, 5]),
         ("PReLU", [1], {}, [3, 6]),
         ("PReLU", [6], {}, [3, 6, 2]),
+        ("Conv3d", [2, 4, [2, 3, 3]], {"padding": "same", "padding_mode": "replicate"}, [2, 2, 4, 5, 3]),
+        ("ConvTranspose3d", [4, 2, 2], {"stride": 2, "groups": 2}, [2, 4, 2, 3, 2]),
+        ("Conv1d", [3, 4, 3], {"reparametrize": "weight_norm"}, [2, 3, 7]),
+        ("ConvTranspose2d", [3, 2, 2], {"reparametrize": "weight_norm", "bias": False}, [2, 3, 3, 4]),
     ]
 )
 def simple(p: Program, kind: str, args: list[Any], kw: dict[str, Any], shape: list[int]) -> None:
@@ -111,6 +115,27 @@ def transformer(p: Program, gpt: bool) -> None:
     masks = {"src_mask": p.ones([4, 4], dtype="bool").triu(diagonal=1), "is_causal": True}
     padding = p.tensor([[False, False, False, True]] * 4, "bool")
     p.check(layer.forward(x, **(masks if gpt else {"src_key_padding_mask": padding})), x, *parameters)
+
+
+@suite.case(over=[False, True])
+def decoder(p: Program, norm_first: bool) -> None:
+    kw = {"dim_feedforward": 12, "dropout": 0.0, "norm_first": norm_first, "batch_first": True}
+    layer, parameters, _ = build(p, "TransformerDecoderLayer", 8, 2, **kw)
+    x, memory = p.leaf(2, 4, 8), p.leaf(2, 5, 8)
+    masks = {"tgt_mask": p.ones([4, 4], dtype="bool").triu(diagonal=1), "tgt_is_causal": True}
+    padding = p.tensor([[False, False, False, True, True], [False] * 5], "bool")
+    p.check(layer.forward(x, memory, **masks, memory_key_padding_mask=padding), x, memory, *parameters)
+
+
+@suite.case(over=[("Linear", [5, 3], [4, 5]), ("Conv2d", [2, 3, 2], [2, 2, 4, 3]), ("ConvTranspose1d", [2, 3, 2], [2, 2, 4])])
+def spectral_norm(p: Program, kind: str, args: list[int], shape: list[int]) -> None:
+    layer, parameters, buffers = build(p, kind, *args, reparametrize="spectral_norm")
+    for buffer in buffers:
+        buffer.copy_(p.noise(*buffer.shape))
+    x = p.leaf(*shape)
+    p.check([*layer.forward(x), *layer.forward(x * 2), *buffers], x, *parameters)
+    layer.eval()
+    p.expect(*layer.forward(x), *buffers)
 
 
 @suite.case(

@@ -32,12 +32,26 @@ pub fn ops() -> Vec<Op> {
         Singular 2: div div_ [x = a.x()] (a.other(&x)?);
         Singular 1: pow pow_ elu elu_ [x = a.x()] (a.number());
         Singular 1: atan2 atan2_ [x = a.x()] (&a.like(&x)?);
+        Smooth 1: asinh asinh_ erfc erfc_ tanhshrink [x = a.x()] ();
+        Singular 1: acosh acosh_ lgamma lgamma_ digamma digamma_ logit logit_ selu selu_ softsign [x = a.x()] ();
+        Singular 1: celu celu_ hardshrink softshrink [x = a.x()] (a.number().abs());
+        Singular 1: hypot hypot_ xlogy xlogy_ [x = a.x()] (a.other(&x)?);
+        Smooth 1: logaddexp [x = a.float()] (&a.like(&x)?);
+        Sharp 1: copysign copysign_ [x = a.x()] (a.number());
+        Sharp 1: threshold threshold_ [x = a.x()] (a.number(), 2.0);
+        Sharp 1: clamp [x = a.x()] (a.other(&x)?, a.like(&x)?);
+        Sharp 1: div_with [x = a.x()] (a.number(), a.pick(&[Rounding::Floor, Rounding::Trunc]));
+        Singular 1: rrelu [x = a.float()] (0.1, a.number().abs());
+        Sharp 1: bitwise_and bitwise_and_ bitwise_or bitwise_or_ bitwise_xor bitwise_xor_ bitwise_left_shift bitwise_left_shift_
+            bitwise_right_shift bitwise_right_shift_ [x = a.integers()] (a.like(&x)?);
+        Sharp 1: bitwise_not bitwise_not_ [x = a.integers()] ();
+        Sharp 1: bitcast [x = a.integers()] (a.pick(&[DType::U8, DType::I8]));
         Sharp 1: prelu prelu_ [x = a.float()] (&a.shaped(&[1], x.dtype())?);
         Smooth 1: dropout dropout_ bernoulli_ [x = a.float()] (a.probability());
         Smooth 1: dropout2d [x = a.ranked(4)] (a.probability());
         Smooth 1: rand_like randn_like [x = a.float()] ();
         Smooth 1: uniform_ normal_ [x = a.float()] (0.0, a.number().abs());
-        Ring 1: randint_like [x = a.x()] (0..a.size(2));
+        Ring 1: randint_like [x = a.x()] (0..a.count(2));
         Singular 1: bernoulli [x = a.spread(2)] ();
     };
     ops.extend(calls! { |a|

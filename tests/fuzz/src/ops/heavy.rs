@@ -18,6 +18,18 @@ pub fn reductions() -> Vec<Op> {
         Ring 1: trace [x = a.ranked(2)] ();
         Smooth 2: mean var logsumexp [x = a.float()] (keepdim(a.dims(&x)));
         Smooth 2: softmax log_softmax [x = a.float()] (a.dim(&x));
+        Smooth 1: softmin logcumsumexp [x = a.float()] (a.dim(&x));
+        Sharp 1: cummax cummin median [x = a.array(1)] (a.dim(&x));
+        Sharp 1: kthvalue [x = a.array(1)] (a.size(1), a.dim(&x));
+        Singular 1: quantile [x = a.float()] (a.probability(), a.dim(&x));
+        Sharp 1: histc [x = a.float()] (a.size(4), -2.0, a.number() + 2.5);
+        Singular 1: hinge_embedding_loss soft_margin_loss multilabel_soft_margin_loss [x = a.ranked(2)] (&a.like(&x)?);
+        Singular 1: margin_ranking_loss triplet_margin_loss [x = a.spread(2)] (&a.like(&x)?, &a.like(&x)?);
+        Singular 1: cosine_embedding_loss [x = a.spread(2)] (&a.like(&x)?, &a.shaped(&[size(&x, 0)], x.dtype())?);
+        Singular 1: multi_margin_loss [x = a.ranked(2)] (&a.index(&[size(&x, 0)], size(&x, 1))?);
+        Singular 1: multilabel_margin_loss [x = a.ranked(2)] (&a.index(x.shape(), size(&x, 1))?);
+        Singular 1: ctc_loss [x = a.spread(3), batch = size(&x, 1)]
+            (&a.index(&[batch, 2], size(&x, 2))?, &a.index(&[batch], size(&x, 0) + 1)?, &a.index(&[batch], 3)?);
         Smooth 1: glu [x = a.float()] (a.dim(&x));
         Sharp 3: amax amin [x = a.x()] (keepdim(a.dims(&x)));
         Sharp 1: any all count_nonzero [x = a.x()] (a.dims(&x));
@@ -41,6 +53,10 @@ fn pool(a: &mut Args<'_>) -> PoolOptions {
     PoolOptions::new(a.size(2)).stride(a.count(2)).padding(a.count(2).wrapping_sub(1)).ceil_mode(a.flag())
 }
 
+fn banded(a: &mut Args<'_>) -> AttentionOptions {
+    AttentionOptions::new().causal(a.flag()).align_to_last_key(a.flag()).window(a.count(3))
+}
+
 fn resize(a: &mut Args<'_>) -> Resize {
     let (len, by_factor) = (1 + a.below(8), a.below(4) == 0);
     let resize = if by_factor { Resize::by(a.number().abs()) } else { Resize::to([a.size(len), 4]) };
@@ -60,8 +76,29 @@ pub fn layers() -> Vec<Op> {
         Ring 1: conv_transpose1d_with [x = a.ranked(3)] (&a.shaped(&[size(&x, 1), 2, 3], x.dtype())?, None, conv(a));
         Ring 1: conv2d_with [x = a.ranked(4), groups = size(&x, 1)]
             (&a.shaped(&[groups, 1, 3, 3], x.dtype())?, None, ConvOptions::new().padding(1).groups(groups));
-        Sharp 1: max_pool2d [x = a.ranked(3)] (pool(a));
-        Sharp 1: max_pool1d [x = a.ranked(2)] (pool(a));
+        Ring 1: conv3d_with [x = a.ranked(4)] (&a.shaped(&[2, size(&x, 0), 2, 1, 2], x.dtype())?, None, conv(a));
+        Ring 1: conv_transpose3d_with [x = a.ranked(4)] (&a.shaped(&[size(&x, 0), 2, 2, 1, 2], x.dtype())?, None, conv(a));
+        Ring 1: kron [x = a.ranked(2)] (&a.exactly(&[2, 1])?);
+        Ring 1: cross [x = a.exactly(&[2, 3])] (&Tensor::new([1.0, 2.0, -1.0], a.device)?, a.told(&x, 1));
+        Ring 1: tensordot [x = a.ranked(2), dim = a.axis(&x).0] (&a.like(&x)?, [a.told(&x, dim)], [dim]);
+        Sharp 1: max_pool3d max_pool3d_with_indices [x = a.ranked(4)] (pool(a));
+        Sharp 1: max_pool2d max_pool2d_with_indices [x = a.ranked(3)] (pool(a));
+        Sharp 1: max_pool1d max_pool1d_with_indices [x = a.ranked(2)] (pool(a));
+        Sharp 1: adaptive_max_pool1d adaptive_max_pool1d_with_indices adaptive_max_pool2d adaptive_max_pool2d_with_indices
+            [x = a.ranked(3)] (a.size(2));
+        Sharp 1: adaptive_max_pool3d adaptive_max_pool3d_with_indices [x = a.ranked(4)] (a.size(2));
+        Move 1: max_unpool1d max_unpool2d [x = a.ranked(3)] (&a.index(x.shape(), 2)?, a.size(2));
+        Move 1: max_unpool3d [x = a.ranked(4)] (&a.index(x.shape(), 8)?, a.size(2));
+        Singular 1: lp_pool1d lp_pool2d [x = a.spread(3)] (a.number().abs(), a.size(2));
+        Singular 1: lp_pool3d [x = a.spread(4)] (a.number().abs(), a.size(2));
+        Smooth 1: avg_pool3d [x = a.ranked(4)] (pool(a));
+        Smooth 1: adaptive_avg_pool3d [x = a.ranked(4)] (a.size(2));
+        Smooth 1: affine_grid [x = a.exactly(&[2, 2, 3])] ([2, 1, a.size(3), 2]);
+        Smooth 1: rotary_embedding [x = a.exactly(&[3, 4])] (a.offset() as i64);
+        Move 1: random_crop [x = a.ranked(4)] (CropOptions::new(a.size(2)).padding(a.size(1)));
+        Move 1: random_flip_with [x = a.ranked(4)] (FlipOptions::new().vertical(a.probability()));
+        Singular 1: random_affine [x = a.ranked(4)] (AffineOptions::new().degrees(20.0).translate([a.probability(), 0.1]));
+        Singular 1: color_jitter [x = a.distinct(&[2, 3, 2, 2])] (JitterOptions::new().contrast(a.number().abs()).hue(0.1));
         Smooth 1: avg_pool2d [x = a.ranked(3)] (pool(a));
         Smooth 1: avg_pool1d [x = a.ranked(2)] (pool(a));
         Smooth 1: adaptive_avg_pool2d adaptive_avg_pool1d [x = a.ranked(3)] (a.size(2));
@@ -76,6 +113,8 @@ pub fn layers() -> Vec<Op> {
             (&a.shaped(&[size(&x, 1)], DType::F32)?, None, NormOptions::new().eps(0.1));
         Singular 1: scaled_dot_product_attention_with [x = a.spread(3)]
             (&a.like(&x)?, &a.like(&x)?, AttentionOptions::new().causal(a.flag()));
+        Singular 1: scaled_dot_product_attention_with [x = a.spread(3), keys = [size(&x, 0), 5, size(&x, 2)]]
+            (&a.shaped(&keys, x.dtype())?, &a.shaped(&keys, x.dtype())?, banded(a));
     };
     ops.extend(calls! { |a|
         Ring 1: einsum = {
@@ -92,8 +131,29 @@ pub fn layers() -> Vec<Op> {
 
 pub fn linalg() -> Vec<Op> {
     methods! { |a|
-        Singular 1: cholesky det slogdet inv qr svd svdvals eigh eigvalsh [x = a.matrices()] ();
-        Singular 1: solve [x = a.matrices()] (&a.shaped(x.shape(), DType::F32)?);
+        Singular 1: cholesky det slogdet inv qr svd svdvals eigh eigvalsh pinv [x = a.matrices()] ();
+        Reading 1: matrix_exp [x = a.matrices().and_then(|x| x * 0.25)] ();
+        Singular 1: solve lstsq [x = a.matrices()] (&a.shaped(x.shape(), DType::F32)?);
         Singular 1: solve_triangular [x = a.matrices()] (&a.shaped(x.shape(), DType::F32)?, Triangle::Lower);
     }
+}
+
+pub fn signals() -> Vec<Op> {
+    let mut ops = methods! { |a|
+        Smooth 1: rfft_with [x = a.float()] (FftOptions::new().dims([a.dim(&x)]));
+        Smooth 1: rfft2 [x = a.ranked(3)] ();
+        Smooth 1: fft_with ifft_with irfft_with fft2_with ifft2_with irfft2_with [x = a.complex(), len = a.pick(&[2, 6, 17])]
+            (FftOptions::new().size(a.size(len)));
+        Smooth 1: stft [x = a.ranked(2)] (StftOptions::new(a.size(2)).hop_length(a.count(2)));
+        Smooth 1: istft [x = a.complex()] (StftOptions::new(a.size(2 * size(&x, 0).max(2) - 1)).hop_length(a.count(2)));
+    };
+    ops.extend(calls! { |a|
+        Smooth 1: hann_window = Tensor::hann_window(a.size(5), a.device);
+        Smooth 1: hamming_window = Tensor::hamming_window(a.size(5), a.device);
+        Smooth 1: blackman_window = Tensor::blackman_window(a.size(5), a.device);
+        Smooth 1: bartlett_window = Tensor::bartlett_window(a.size(5), a.device);
+        Smooth 1: kaiser_window = Tensor::kaiser_window(a.size(5), a.device);
+        Smooth 1: mel_filter_bank = Tensor::mel_filter_bank(a.size(9), a.size(3), 4000.0 * a.number().abs(), a.device);
+    });
+    ops
 }

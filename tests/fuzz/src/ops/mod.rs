@@ -91,6 +91,7 @@ pub fn all_ops() -> &'static [Op] {
             heavy::reductions(),
             heavy::layers(),
             heavy::linalg(),
+            heavy::signals(),
             tape(),
         ]
         .into_iter()

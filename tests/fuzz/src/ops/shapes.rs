@@ -20,6 +20,10 @@ fn order(a: &mut Args<'_>, x: &Tensor) -> Vec<isize> {
     order.into_iter().map(|dim| a.told(x, dim)).collect()
 }
 
+fn combination(a: &mut Args<'_>) -> ScatterOptions {
+    ScatterOptions::new(a.pick(&[Combine::Sum, Combine::Max, Combine::Min])).include_self(a.flag())
+}
+
 fn pad_mode(a: &mut Args<'_>) -> PadMode {
     a.pick(&[PadMode::Constant(2.0), PadMode::Reflect, PadMode::Replicate, PadMode::Circular])
 }
@@ -88,6 +92,11 @@ pub fn indexing() -> Vec<Op> {
             (a.told(&x, dim), &a.index(&shape, size)?, &a.shaped(&shape, x.dtype())?);
         Ring 1: index_add index_add_ index_copy index_copy_ [x = a.array(1), (dim, size) = a.axis(&x)]
             (a.told(&x, dim), &a.index(&[3], size)?, &a.shaped(&with(&x, dim, 3), x.dtype())?);
+        Sharp 2: scatter_reduce scatter_reduce_ [x = a.array(1), (dim, size) = a.axis(&x), shape = with(&x, dim, 3)]
+            (a.told(&x, dim), &a.index(&shape, size)?, &a.shaped(&shape, x.dtype())?, combination(a));
+        Sharp 1: bucketize [x = a.x()] (&Tensor::arange(0..3, a.device)?);
+        Sharp 1: searchsorted [x = Tensor::arange(-2..3, a.device)] (a.x()?);
+        Reading 1: unique_with unique_consecutive_with [x = a.array(1)] (a.flag().then(|| a.dim(&x)));
         Reading 1: nonzero [x = a.x()] ();
         Reading 1: masked_select [x = a.x()] (&a.mask(x.shape())?);
         Reading 1: repeat_interleave [x = a.array(1), (dim, size) = a.axis(&x)]
@@ -103,6 +112,12 @@ pub fn indexing() -> Vec<Op> {
             let ids = a.index(&[3], table.shape().first().copied().unwrap_or(1))?;
             let options = if a.flag() { EmbeddingOptions::new().padding_idx(a.size(0)) } else { EmbeddingOptions::new() };
             ids.embedding_with(&table, options)
+        };
+        Singular 1: embedding_bag_with = {
+            let table = a.ranked(2)?;
+            let ids = a.index(&[4], table.shape().first().copied().unwrap_or(1))?;
+            let options = BagOptions::from(a.pick(&[Combine::Sum, Combine::Mean, Combine::Max]));
+            ids.embedding_bag_with(&table, options.offsets(&Tensor::new([0, 3, 3], a.device)?))
         };
     });
     ops

@@ -1,0 +1,30 @@
+// A workgroup takes one lattice, a step at a time. Each state sums the ways to the three states from which it can be reached,
+// which the step before has left in the result.
+
+// The logarithm of the ways to a state before step number `time`.
+fn before(path: u32, time: u32, state: u32) -> f32 {
+    if time == 0u {
+        return load1(path * $states + state);
+    }
+    return $read((path * $steps + time - 1u) * $states + state);
+}
+
+@compute @workgroup_size($workgroup)
+fn main(@builtin(workgroup_id) id: vec3<u32>, @builtin(local_invocation_index) local: u32) {
+    let path = workgroup_number(id);
+    let states = select(0u, $states, path < $paths);
+    for (var time = 0u; time < $steps; time++) {
+        for (var state = local; state < states; state += $workgroup) {
+            var ways = before(path, time, state);
+            if state >= 1u {
+                ways = logaddexp_f32(ways, before(path, time, state - 1u));
+            }
+            if state >= 2u && load2(path * $states + state) != 0 {
+                ways = logaddexp_f32(ways, before(path, time, state - 2u));
+            }
+            let here = (path * $steps + time) * $states + state;
+            $write(here, ways + load0(here));
+        }
+        storageBarrier();
+    }
+}

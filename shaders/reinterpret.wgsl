@@ -1,0 +1,3 @@
+// Copies words.
+
+fn each(i: u32) { $write(i, $read(i)); }
