@@ -14,7 +14,7 @@ use self::trainer::{Trainer, in_mode};
 pub type Step = Box<dyn FnMut() -> Result<()>>;
 
 /// Those from `matmul_4096` on fill a large GPU.
-pub const NAMES: [&str; 27] = [
+pub const NAMES: [&str; 30] = [
     "matmul_512",
     "matmul_1024",
     "matvec",
@@ -26,6 +26,9 @@ pub const NAMES: [&str; 27] = [
     "mlp_step",
     "cnn_step",
     "gpt_step",
+    "hash_grid",
+    "spectrogram",
+    "spectrogram_by_product",
     "matmul_4096",
     "matmul_8192",
     "matvec_large",
@@ -87,6 +90,22 @@ pub fn workload(name: &str, compiled: bool, device: &Device) -> Result<Step> {
                 Ok(grad(&total, &x)?.remove(0))
             }))
         }
+        "hash_grid" => {
+            let (table, points) =
+                (uniform(&[LEVELS * ROWS, 2])?.requires_grad_(true)?, Tensor::rand([8192, 3], device)?);
+            Ok(kernel(compiled, move || Ok(grad(&hash_grid(&points, &table)?.square()?.sum(..)?, &table)?.remove(0))))
+        }
+        "spectrogram" => {
+            let (waves, window) = (uniform(&[8, 160_000])?, Tensor::hann_window(2048, device)?);
+            Ok(kernel(compiled, move || waves.stft(StftOptions::new(2048).window(&window))?.square()?.sum(-1)))
+        }
+        "spectrogram_by_product" => {
+            let (waves, basis) = (uniform(&[8, 160_000])?, uniform(&[2048, 2050])?);
+            Ok(kernel(compiled, move || {
+                let frames = waves.pad([1024, 1024], PadMode::Reflect)?.unfold(1, 2048, 512)?;
+                frames.matmul(&basis)?.unflatten(2, [1025, 2])?.square()?.sum(-1)
+            }))
+        }
         "tiny_ops" => {
             let (x, y) = (uniform(&[16])?, uniform(&[16])?);
             Ok(kernel(compiled, move || (0..500).try_fold(x.clone(), |x, _| (x + &y)?.tanh())))
@@ -117,6 +136,26 @@ pub fn workload(name: &str, compiled: bool, device: &Device) -> Result<Step> {
         }
         _ => Err(Error::other(format!("there is no workload {name}"))),
     }
+}
+
+const LEVELS: usize = 16;
+const ROWS: usize = 1 << 18;
+
+/// `[points, levels, features]`: at each level, a blend of the rows that the corners of a point's cell hash to.
+fn hash_grid(points: &Tensor, table: &Tensor) -> Result<Tensor> {
+    let device = points.device();
+    let levels = Tensor::arange(0..LEVELS as i32, device)?.unsqueeze(1)?;
+    let places = (points.view((-1, 1, 1, 3))? * ((&levels * 0.4)? + 4.0)?.exp2()?.floor()?.unsqueeze(2))?;
+    let (cells, corners) = (places.floor()?, Tensor::arange(0..8, device)?);
+    let (mut hashes, mut weights) = (Tensor::new(0i64, device)?, Tensor::new(1.0, device)?);
+    for (axis, prime) in (0..).zip([1i64, 2_654_435_761, 805_459_861]) {
+        let (is_far, cell) = (corners.bitwise_right_shift(axis)?.bitwise_and(1)?, cells.select(3, axis)?);
+        hashes = hashes.bitwise_xor((cell.to_dtype(DType::I64)? + &is_far)? * prime)?;
+        let share = (places.select(3, axis)? - cell)?;
+        weights = (weights * is_far.eq(1)?.choose(&share, 1.0 - &share))?;
+    }
+    let rows = (hashes.bitwise_and(ROWS - 1)? + levels * ROWS)?;
+    (rows.embedding(table)? * weights.unsqueeze(3))?.sum(2)
 }
 
 /// Whether a workload was refused for its size, as it should be on a small device.
