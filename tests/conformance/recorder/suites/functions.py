@@ -52,7 +52,8 @@ def arguments(p: Program) -> None:
     x, low, high, value = p.leaf(4, 5, low=-3, high=3), p.leaf(5), p.leaf(4, 1), p.leaf()
     bounded = [x.clamp(low, high), x.clamp(min=low), x.clone().clamp_max_(high), x.masked_fill(x.gt(1), value)]
     shaped = [x.softplus(3, 2), x.threshold(0.5, -2), x.celu(0.3), x.softmin(1), x.sigmoid().logit(0.2)]
-    p.check([*bounded, *shaped, x.diag_embed(1, 0, 2), x.unsqueeze(0).movedim([0, 1], [2, 0]), p.cat([p.zeros([0]), x], 1)], x, low, high, value)
+    moved = [x.diag_embed(1, 0, 2), x.unsqueeze(0).movedim([0, 1], [2, 0]), p.cat([p.zeros([0]), x], 1)]
+    p.check([*bounded, *shaped, *moved], x, low, high, value)
     p.expect(x.div(low, rounding_mode="floor"), x.div(0.7, rounding_mode="trunc"), x.round(decimals=1), (x * 99).round(decimals=-1))
 
 

@@ -50,7 +50,8 @@ def weighted_bags(p: Program) -> None:
 def search(p: Program, right: bool) -> None:
     rows, values = p.ints(3, 40, below=20).sort(dim=1)[0], p.ints(3, 9, below=24) - 2
     edges, points = p.tensor([-math.inf, -1.0, 0.0, 0.0, 2.5]), p.tensor([math.nan, 0.0, -math.inf, math.inf, 2.5, -0.5])
-    p.expect(p.searchsorted(rows, values, right=right), p.searchsorted(rows[0], values, right=right), p.bucketize(points, edges, right=right))
+    p.expect(p.searchsorted(rows, values, right=right), p.searchsorted(rows[0], values, right=right))
+    p.expect(p.bucketize(points, edges, right=right))
 
 
 @suite.case(over=itertools.product(["unique", "unique_consecutive"], [None, 0, 1]), edge=True)

@@ -20,7 +20,8 @@ def random_geometry(p: Program, op: str, _: int) -> None:
     batch, channels = p.rng.choice([[], [1], [3]]), [groups * outputs, inputs]
     if op != "conv3d":
         kw["output_padding"], channels = [p.rng.randrange(s) for s in stride], [groups * inputs, outputs]
-    x, w, b = p.leaf(*batch, groups * inputs, *(p.rng.randint(5, 7) for _ in range(3))), p.leaf(*channels, *kernel), p.leaf(groups * outputs)
+    x = p.leaf(*batch, groups * inputs, *(p.rng.randint(5, 7) for _ in range(3)))
+    w, b = p.leaf(*channels, *kernel), p.leaf(groups * outputs)
     p.check(p.call(op, x, w, b, **kw), x, w, b)
 
 
