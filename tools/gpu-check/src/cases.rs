@@ -9,8 +9,10 @@ macro_rules! files {
 }
 
 /// Each file's name and text.
-pub const FILES: &[(&str, &str)] =
-    &files!("aliasing" "core" "decompositions" "extras" "in_place" "layers" "limits" "linalg" "models");
+pub const FILES: &[(&str, &str)] = &files!(
+    "aliasing" "core" "decompositions" "extras" "functions" "in_place" "integers" "layers" "limits" "linalg" "models" "signals"
+    "statistics" "volumes"
+);
 
 pub fn all() -> Vec<Case> {
     FILES.iter().flat_map(|(name, text)| parse_file(name, text)).collect()
