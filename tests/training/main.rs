@@ -6,4 +6,5 @@ mod data;
 mod files;
 mod nn;
 mod optim;
+mod ports;
 mod reshaping;
