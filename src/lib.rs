@@ -113,12 +113,12 @@ pub mod prelude {
     pub use crate::io::{Checkpoint, StateDict};
     pub use crate::nn::{
         AdaptiveAvgPool1d, AdaptiveAvgPool2d, AdaptiveAvgPool3d, AdaptiveMaxPool1d, AdaptiveMaxPool2d,
-        AdaptiveMaxPool3d, AvgPool1d, AvgPool2d, AvgPool3d, BatchNorm, Buffer, Celu, Checkpointed, Conv1d, Conv2d,
-        Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d, Dropout, Dropout2d, Elu, Ema, Embedding, Flatten,
-        Gelu, Glu, GroupNorm, Gru, Hardshrink, Hardsigmoid, Hardswish, Identity, InstanceNorm, Layer, LayerNorm,
-        LeakyRelu, Linear, LogSigmoid, LogSoftmax, Lstm, MaskOptions, MaxPool1d, MaxPool2d, MaxPool3d, Mish, Mode,
-        Module, MultiheadAttention, PRelu, Relu, Relu6, ReluInPlace, RmsNorm, Selu, Sequential, Sigmoid, Silu, Softmax,
-        Softmin, Softplus, Softshrink, Softsign, SpectralNorm, Tanh, Tanhshrink, TransformerDecoderLayer,
+        AdaptiveMaxPool3d, AvgPool1d, AvgPool2d, AvgPool3d, BatchNorm, Buffer, Celu, Checkpointed, Constant, Conv1d,
+        Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d, Dropout, Dropout2d, Elu, Ema, Embedding,
+        Flatten, Gelu, Glu, GroupNorm, Gru, Hardshrink, Hardsigmoid, Hardswish, Identity, InstanceNorm, Layer,
+        LayerNorm, LeakyRelu, Linear, LogSigmoid, LogSoftmax, Lstm, MaskOptions, MaxPool1d, MaxPool2d, MaxPool3d, Mish,
+        Mode, Module, MultiheadAttention, PRelu, Relu, Relu6, ReluInPlace, RmsNorm, Selu, Sequential, Sigmoid, Silu,
+        Softmax, Softmin, Softplus, Softshrink, Softsign, SpectralNorm, Tanh, Tanhshrink, TransformerDecoderLayer,
         TransformerEncoderLayer, Upsample, WeightNorm, build_and_load, init,
     };
     pub use crate::optim::{

@@ -57,8 +57,8 @@ impl<M: Module> Ema<M> {
     pub fn update(&self, model: &M) -> Result<()> {
         op("Ema::update", || {
             let (parameters, buffers) = (
-                paired(self.module.parameters(), model.parameters())?,
-                paired(self.module.buffers(), model.buffers())?,
+                paired(self.module.named_parameters(), model.parameters())?,
+                paired(self.module.named_buffers(), model.buffers())?,
             );
             no_grad(|| {
                 let is_first = self.n_averaged.eq(0)?;
@@ -72,18 +72,18 @@ impl<M: Module> Ema<M> {
     }
 }
 
-fn paired(own: Vec<Tensor>, new: Vec<Tensor>) -> Result<Vec<(Tensor, Tensor)>> {
+fn paired(own: Vec<(String, Tensor)>, new: Vec<Tensor>) -> Result<Vec<(Tensor, Tensor)>> {
     ensure!(own.len() == new.len(), "the average has {} tensors, and the model {}", own.len(), new.len());
-    for (own, new) in own.iter().zip(&new) {
+    for ((name, own), new) in own.iter().zip(&new) {
         ensure!(
             own.shape() == new.shape(),
-            "the average has shape {:?} where the model has {:?}",
+            "{name:?} has shape {:?} in the average, and {:?} in the model",
             own.shape(),
             new.shape()
         );
         own.check_same_device(new)?;
     }
-    Ok(own.into_iter().zip(new).collect())
+    Ok(own.into_iter().map(|(_, own)| own).zip(new).collect())
 }
 
 crate::module!(impl[M: Module] Ema<M> { module, n_averaged; decay });

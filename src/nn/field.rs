@@ -12,8 +12,8 @@ use super::{Copier, Layer, Module, Visitor};
 use crate::error::Result;
 use crate::tensor::{Tensor, warm_up_number};
 
-/// What a [`Module`] can hold: a `Tensor` (a parameter), a [`Buffer`], a [`Mode`], another module or an `Arc` of one, or
-/// a `Vec`, array, `BTreeMap`, `HashMap` or `Option` of these. A map's keys are the names of its values.
+/// What a [`Module`] can hold: a `Tensor` (a parameter), a [`Buffer`], a [`Constant`], a [`Mode`], another module or an `Arc`
+/// of one, or a `Vec`, array, `BTreeMap`, `HashMap` or `Option` of these. A map's keys are the names of its values.
 pub trait Field: sealed::Field {}
 
 impl<T: sealed::Field + ?Sized> Field for T {}
@@ -147,6 +147,27 @@ impl sealed::Field for Buffer {
 
     fn copied(&self, copier: &mut Copier) -> Result<Buffer> {
         copier.tensor(self).map(Buffer)
+    }
+}
+
+/// A tensor that follows a model to another device or dtype, and is neither trained nor saved, such as a window:
+/// PyTorch's buffer with `persistent=False`.
+#[derive(Debug)]
+pub struct Constant(pub Tensor);
+
+impl Deref for Constant {
+    type Target = Tensor;
+
+    fn deref(&self) -> &Tensor {
+        &self.0
+    }
+}
+
+impl sealed::Field for Constant {
+    fn accept(&self, _: &mut Visitor) {}
+
+    fn copied(&self, copier: &mut Copier) -> Result<Constant> {
+        copier.tensor(self).map(Constant)
     }
 }
 

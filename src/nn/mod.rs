@@ -34,7 +34,7 @@ pub use conv::{Conv1d, Conv2d, Conv3d, ConvBuilder, ConvTranspose1d, ConvTranspo
 pub use copy::Copier;
 pub use dropout::{Dropout, Dropout2d};
 pub use embedding::{Embedding, EmbeddingBuilder};
-pub use field::{Buffer, Field, Mode};
+pub use field::{Buffer, Constant, Field, Mode};
 pub use layer::Layer;
 pub use linear::{Linear, LinearBuilder, PRelu};
 pub use module::{Module, build_and_load};

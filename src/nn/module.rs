@@ -196,8 +196,8 @@ pub fn build_and_load<M: Module>(dict: &StateDict, build: impl FnOnce() -> Resul
 /// Implements [`Module`] for a struct, from the names of its fields.
 ///
 /// Before a `;` come the fields that are part of the model. Each is a [`Field`](crate::nn::Field): a `Tensor` (a parameter), a
-/// [`Buffer`](crate::nn::Buffer), a [`Mode`](crate::nn::Mode), another module, an `Arc` of one, or a `Vec`, array, map or
-/// `Option` of these.
+/// [`Buffer`](crate::nn::Buffer), a [`Constant`](crate::nn::Constant), a [`Mode`](crate::nn::Mode), another module, an `Arc`
+/// of one, or a `Vec`, array, map or `Option` of these.
 /// After it come the others, which a deep copy clones. A field that is not listed is a compile error, so no parameter is
 /// left out by mistake.
 ///

@@ -42,7 +42,7 @@ pub struct WeightNorm<L> {
     /// Its weight is the directions.
     layer: L,
     weight_g: Tensor,
-    dim: usize,
+    dim: Option<usize>,
 }
 
 impl<L: Weighted> WeightNorm<L> {
@@ -52,12 +52,12 @@ impl<L: Weighted> WeightNorm<L> {
         WeightNorm::along(layer, 0)
     }
 
-    /// One length for each element of the weight's `dim`.
+    /// One length for each element of the weight's `dim`. As in PyTorch, -1 gives one length for the whole weight.
     #[track_caller]
     pub fn along(layer: L, dim: isize) -> Result<Self> {
         op("WeightNorm", || {
             let weight = layer.parts().0;
-            let dim = resolve_dim(dim, weight.shape())?;
+            let dim = (dim != -1).then(|| resolve_dim(dim, weight.shape())).transpose()?;
             let weight_g =
                 no_grad(|| lengths(weight, dim)?.to_dtype(weight.dtype()))?.requires_grad_(weight.requires_grad())?;
             Ok(WeightNorm { layer, weight_g, dim })
@@ -80,8 +80,10 @@ impl<L: Weighted> WeightNorm<L> {
     }
 }
 
-fn lengths(weight: &Tensor, dim: usize) -> Result<Tensor> {
-    weight.to_dtype(DType::F32)?.norm(2.0, keepdim(Vec::from_iter((0..weight.ndim()).filter(|&other| other != dim))))
+fn lengths(weight: &Tensor, dim: Option<usize>) -> Result<Tensor> {
+    let weight = weight.to_dtype(DType::F32)?;
+    let Some(dim) = dim else { return weight.norm(2.0, ..) };
+    weight.norm(2.0, keepdim(Vec::from_iter((0..weight.ndim()).filter(|&other| other != dim))))
 }
 
 impl<L: Weighted> Module for WeightNorm<L> {

@@ -63,8 +63,9 @@ impl Tensor {
         op("bitcast", || {
             let (from, mut shape) = (self.dtype(), Shape::from_slice(self.shape()));
             let bytes = shape.last().unwrap_or(&1) * from.size();
+            ensure!(!shape.is_empty() || bytes == dtype.size(), "a scalar of {from} has no dimension to hold {dtype}");
             ensure!(
-                if shape.is_empty() { bytes == dtype.size() } else { bytes.is_multiple_of(dtype.size()) },
+                bytes.is_multiple_of(dtype.size()),
                 "the rows of {from} {shape:?} have {bytes} bytes, which don't make a row of {dtype}"
             );
             shape.last_mut().into_iter().for_each(|size| *size = bytes / dtype.size());
@@ -88,7 +89,7 @@ impl Tensor {
         let is_shift = matches!(primitive, Primitive::ShiftLeft | Primitive::ShiftRight);
         ensure!(
             dtype.category() == Category::Integer || dtype == DType::Bool && !is_shift,
-            "it is defined for integers, and its operands are {dtype}"
+            "it is defined for integers, and its operands come to {dtype}"
         );
         binary(primitive, self, &other)
     }

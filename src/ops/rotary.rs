@@ -41,7 +41,10 @@ impl RotaryOptions {
     fn frequencies_for(&self, x: &Tensor) -> Result<Tensor> {
         let (columns, base) = (x.size(-1)?, self.base.unwrap_or(10_000.0));
         let width = self.frequencies.as_ref().map_or(self.width.unwrap_or(columns), |given| 2 * given.numel());
-        ensure!(width <= columns && width.is_multiple_of(2), "{width} of {columns} columns can't be rotated in pairs");
+        ensure!(
+            width <= columns && width.is_multiple_of(2),
+            "{width} of {columns} columns can't be rotated, in pairs with a frequency each"
+        );
         let Some(given) = &self.frequencies else {
             ensure!(base > 0.0, "the base must be positive, not {base}");
             return Tensor::new(
@@ -57,7 +60,7 @@ impl RotaryOptions {
 
 impl Tensor {
     /// Rotates pairs of columns of the queries or keys `[.., length, width]` by angles that grow with each row's position.
-    /// `positions` is that of the first row, or a tensor that broadcasts to `[.., length]`.
+    /// `positions` is that of the first row, as a number or a scalar tensor, or else a tensor that broadcasts to `[.., length]`.
     ///
     /// ```
     /// # use rushlight::prelude::*;
@@ -79,6 +82,7 @@ impl Tensor {
         op("rotary_embedding", || {
             self.check_float()?;
             let positions = match positions.input()? {
+                Input::Tensor(first) if first.ndim() == 0 => (Tensor::iota(self.device(), self.size(-2)?)? + first)?,
                 Input::Tensor(positions) => positions,
                 Input::Scalar(first @ Scalar::Int(_)) => (Tensor::iota(self.device(), self.size(-2)?)? + first)?,
                 Input::Scalar(other) => return Err(invalid!("the first position must be an integer, not {other}")),

@@ -16,6 +16,8 @@ const FEW_CONTRIBUTIONS: usize = 4;
 const FEW_TESTS: usize = 1 << 18;
 /// A pass over this many elements costs less than the dispatches that would spare it.
 const FEW_DESTINATIONS: usize = 1 << 12;
+/// Summing runs passes over the contributions several times. That pays where the destinations are this many times as many.
+const SPARSE: usize = 8;
 
 impl Tensor {
     /// This tensor, with each element of `source` added at the same place, but with `index`'s value along `dim`.
@@ -139,7 +141,7 @@ impl Tensor {
             let tests_all = len == 1 || (fits && len <= FEW_CONTRIBUTIONS) || tests <= FEW_TESTS;
             // Finding a destination's run costs as much as summing a dozen or so elements.
             let (width, is_sparse) =
-                (self.numel() / index.numel(), bins / 4 >= len && numel(&shape) > FEW_DESTINATIONS);
+                (self.numel() / index.numel(), bins / SPARSE >= len && numel(&shape) > FEW_DESTINATIONS);
             if is_sparse && may_be_sparse || !tests_all && bins.saturating_mul(16) / len > width {
                 let runs = Runs::of(index, dim, bins)?;
                 return self.evident_zeros(&shape)?.put(dim, &runs.firsts()?, &runs.totals(self, Fold::Sum)?, true);

@@ -20,6 +20,7 @@ pub use schedule::{Schedule, Scheduler};
 pub use sgd::{Sgd, SgdBuilder};
 pub use shampoo::{Shampoo, ShampooBuilder};
 
+use crate::dtype::DType;
 use crate::error::{Result, ensure, invalid};
 use crate::io::State;
 use crate::site::short_name;
@@ -87,7 +88,10 @@ pub trait Optimizer: Send + Sync {
     }
 
     /// Replaces `parameter` by one with the `rows` that a mask or a vector of indices names, each with its state. The new
-    /// one has no gradient yet. It waits for the device.
+    /// one has no gradient yet. It waits for the device. [`Shampoo`] starts its statistics afresh.
+    ///
+    /// Pass the model's own field: any other handle keeps the old tensor, which is no longer trained. To resume from a checkpoint,
+    /// first build the parameter in the [shape](crate::StateDict::shape) that was saved.
     ///
     /// ```
     /// # use rushlight::prelude::*;
@@ -103,6 +107,9 @@ pub trait Optimizer: Send + Sync {
     fn keep_rows(&mut self, parameter: &mut Tensor, rows: &Tensor) -> Result<()> {
         op("keep_rows", || {
             ensure!(rows.ndim() == 1, "the rows must be a mask or a vector of indices, not shape {:?}", rows.shape());
+            let (count, shape) = (rows.numel(), parameter.shape());
+            let fits = rows.dtype() != DType::Bool || shape.first() == Some(&count);
+            ensure!(fits, "a mask of {count} doesn't fit the rows of shape {shape:?}");
             // Reading them finds a bad index before anything has changed.
             let kept = Tensor::iota(parameter.device(), parameter.size(0)?)?.index([rows])?.to_vec::<i32>()?;
             let kept = Tensor::new(kept, parameter.device())?;

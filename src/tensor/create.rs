@@ -147,6 +147,11 @@ impl Tensor {
                 elements.len()
             );
             let bytes = Codec::encode(elements).map_err(|value| invalid!("{value} doesn't fit in {}", T::DTYPE))?;
+            if (T::DTYPE, dtype) == (DType::I64, Some(DType::I32)) {
+                for value in bytes.chunks_exact(size_of::<i64>()).map(bytemuck::pod_read_unaligned) {
+                    scalar_bits(Scalar::Int(value), DType::I32)?;
+                }
+            }
             Tensor::from_value(device, device.upload(shape, T::DTYPE, &bytes)?, shape)
                 .to_dtype(dtype.unwrap_or(T::DTYPE))
         })

@@ -53,7 +53,13 @@ pub(crate) fn promote(a: Arg<'_>, b: Arg<'_>) -> DType {
     };
     let (a, b) = (ranked(a), ranked(b));
     let (strong, weak) = if a.0 >= b.0 { (a, b) } else { (b, a) };
-    if strong.0 == weak.0 || weak.1.category() > strong.1.category() { strong.1.promote(weak.1) } else { strong.1 }
+    // Indices that are `i64` in PyTorch are `i32` here, and so must widen to meet a hash's large prime.
+    let is_too_large = (strong.1, weak) == (DType::I32, (0, DType::I64));
+    if is_too_large || strong.0 == weak.0 || weak.1.category() > strong.1.category() {
+        strong.1.promote(weak.1)
+    } else {
+        strong.1
+    }
 }
 
 /// Applies `primitive` to broadcast arguments, converted to `compute`, giving `dtype`.

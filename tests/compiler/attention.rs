@@ -73,6 +73,13 @@ fn bands_of_any_width_from_either_end() -> Result<()> {
 }
 
 #[test]
+fn a_first_position_on_the_device_turns_rows_as_a_number_does() -> Result<()> {
+    let x = leaf([2, 3, 4], &device());
+    assert_close(&x.rotary_embedding(&Tensor::new(7, x.device())?)?, &x.rotary_embedding(7)?, 0.0);
+    Ok(())
+}
+
+#[test]
 fn odd_and_unequal_widths() {
     let device = modest_device();
     for widths in [[1, 3], [37, 70]] {

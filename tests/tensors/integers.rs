@@ -91,6 +91,14 @@ fn either_width_is_read_as_the_other_if_it_fits() -> Result<()> {
 }
 
 #[test]
+fn a_number_that_needs_64_bits_widens_an_i32() -> Result<()> {
+    let x = Tensor::arange(0..3, &device())?;
+    assert_eq!((&x * 2_654_435_761i64)?.to_vec::<i64>()?, [0, 2_654_435_761, 5_308_871_522]);
+    assert_eq!((x.lt(1i64 << 32)?.to_vec()?, (&x * 5i64)?.dtype()), (vec![true; 3], DType::I32));
+    Ok(())
+}
+
+#[test]
 fn an_index_is_out_of_range_even_if_its_low_word_is_not() -> Result<()> {
     let device = device();
     let picked = Tensor::ones([4], &device)?.index_select(0, &Tensor::new([(1i64 << 32) + 1], &device)?)?;

@@ -65,6 +65,20 @@ fn maps_name_their_values_and_a_shared_module_counts_once() -> Result<()> {
 }
 
 #[test]
+fn a_constant_follows_its_model_and_is_not_saved() -> Result<()> {
+    struct Front {
+        window: Constant,
+    }
+    module!(Front { window });
+
+    let (here, there) = (device(), device());
+    let moved = Front { window: Constant(Tensor::hann_window(2, &here)?) }.to(&there)?;
+    assert!(*moved.window.device() == there && floats(&moved.window) == [0.0, 1.0]);
+    assert_eq!(moved.state_dict()?.names().count(), 0);
+    Ok(())
+}
+
+#[test]
 fn an_average_starts_from_the_first_update_and_resumes_from_its_state() -> Result<()> {
     let device = device();
     let model = Linear::new(1, 1, (&device, DType::BF16))?;
@@ -105,6 +119,9 @@ fn a_merged_weight_norm_computes_the_same() -> Result<()> {
     no_grad(|| layer.parameters()[1].mul_(3.0))?;
     assert_eq!(names(&layer), ["bias", "weight_g", "weight_v"]);
     assert_close(&layer.merged()?.forward(&x)?, &layer.forward(&x)?, 1e-6);
+    let whole = WeightNorm::along(layer.merged()?, -1)?;
+    assert_eq!(whole.parameters()[1].ndim(), 0);
+    assert_close(&whole.forward(&x)?, &layer.forward(&x)?, 1e-5);
     Ok(())
 }
 

@@ -8,7 +8,7 @@ use std::ops::RangeInclusive;
 use super::dropout::check_probability;
 use crate::autograd::{is_grad_enabled, no_grad, unrecorded};
 use crate::dtype::DType;
-use crate::error::{Result, ensure};
+use crate::error::{Result, ensure, invalid};
 use crate::layout::{MAX_ELEMENTS, Shape, broadcast_shapes};
 use crate::tensor::{Draw, Tensor, op};
 
@@ -177,7 +177,9 @@ impl Attention {
             groups = Some(*key_heads).filter(|&groups| groups != heads);
             (*key_heads, *value_heads) = (heads, heads);
         }
-        batch = broadcast_shapes(&broadcast_shapes(&batch, &key_batch)?, &value_batch)?;
+        let common = broadcast_shapes(&batch, &key_batch).and_then(|common| broadcast_shapes(&common, &value_batch));
+        let advice = if options.grouped { "" } else { ". For fewer key heads, set grouped(true)" };
+        batch = common.map_err(|_| invalid!("queries {q:?}, keys {k:?} and values {v:?} don't broadcast{advice}"))?;
         let shaped = |columns: usize| batch.iter().copied().chain([q[q.len() - 2], columns]).collect::<Shape>();
         let (scores, result) = (shaped(k[k.len() - 2]), shaped(v[v.len() - 1]));
         if let Some(mask) = &options.mask {

@@ -50,10 +50,9 @@ impl Tensor {
         op("color_jitter", || {
             let JitterOptions { brightness, contrast, saturation, hue, .. } = options;
             let amounts = [brightness, contrast, saturation];
-            ensure!(
-                amounts.iter().all(|amount| (0.0..f64::INFINITY).contains(amount)),
-                "the amounts {amounts:?} can't be negative"
-            );
+            for (name, amount) in ["brightness", "contrast", "saturation"].into_iter().zip(amounts) {
+                ensure!((0.0..f64::INFINITY).contains(&amount), "{name} must be 0 or more, not {amount}");
+            }
             ensure!((0.0..=0.5).contains(&hue), "hue must be from 0 to 0.5, not {hue}");
             let white = if self.dtype() == DType::U8 { 255.0 } else { 1.0 };
             self.augmented(&options.generator, |images| {

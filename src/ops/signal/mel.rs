@@ -54,7 +54,7 @@ impl MelOptions {
 
 impl Tensor {
     /// Triangular filters `[frequencies, bands]` for a spectrum from 0 Hz to half the sample rate, as [`stft`](Tensor::stft)
-    /// gives.
+    /// gives. A band that is too narrow to hold a frequency is all zeros.
     #[doc(alias = "melscale_fbanks")]
     #[track_caller]
     pub fn mel_filter_bank<'a>(

@@ -109,6 +109,13 @@ impl Tensor {
             self.check_float()?;
             ensure!(options.length.is_none(), "only istft has the option length");
             let (window, mut x) = (options.weights(self)?, self.to_dtype(DType::F32)?);
+            let (n_fft, samples) = (options.n_fft, self.size(-1)?);
+            let least = match options.pad_mode {
+                _ if !options.center => n_fft,
+                PadMode::Reflect => n_fft / 2 + 1,
+                _ => 0,
+            };
+            ensure!(samples >= least, "an n_fft of {n_fft} needs at least {least} samples, not {samples}");
             if options.center {
                 x = x.pad([options.n_fft / 2; 2], options.pad_mode)?;
             }

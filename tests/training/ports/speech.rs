@@ -6,11 +6,10 @@ struct Recognizer {
     conv: Conv1d,
     norm: LayerNorm,
     head: Linear,
-    window: Tensor,
-    filters: Tensor,
+    window: Constant,
+    filters: Constant,
 }
-// After the `;`, since the window and the filters are neither trained nor in the file.
-module!(Recognizer { conv, norm, head; window, filters });
+module!(Recognizer { conv, norm, head, window, filters });
 
 impl Recognizer {
     fn new(device: &Device) -> Result<Recognizer> {
@@ -18,8 +17,8 @@ impl Recognizer {
             conv: Conv1d::builder(10, 16, 3).stride(2).padding(1).build(device)?,
             norm: LayerNorm::new(16, device)?,
             head: Linear::new(16, 6, device)?,
-            window: Tensor::hann_window(100, device)?,
-            filters: Tensor::mel_filter_bank(51, 10, 8000.0, device)?,
+            window: Constant(Tensor::hann_window(100, device)?),
+            filters: Constant(Tensor::mel_filter_bank(51, 10, 8000.0, device)?),
         })
     }
 }
