@@ -91,7 +91,7 @@ pub trait Optimizer: Send + Sync {
     /// one has no gradient yet. It waits for the device. [`Shampoo`] starts its statistics afresh.
     ///
     /// Pass the model's own field: any other handle keeps the old tensor, which is no longer trained. To resume from a checkpoint,
-    /// first build the parameter in the [shape](crate::StateDict::shape) that was saved.
+    /// first build the parameter in the [shape](crate::io::StateDict::shape) that was saved.
     ///
     /// ```
     /// # use rushlight::prelude::*;
