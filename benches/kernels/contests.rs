@@ -57,14 +57,15 @@ fn variants_for(dtype: DType, kind: &[Variant], device: &Device) -> Result<Vec<V
     Ok(variants)
 }
 
-/// Multiply-adds that touch almost no memory: two chains for each element of an outer sum, folded into one number a row.
+/// A kernel of its own, since fused ops round each result, and that is work too.
 pub fn arithmetic(device: &Device, large: bool) -> Result<Contest> {
-    const LINKS: usize = 36;
-    let [rows, columns] = if large { [1 << 15, 1 << 14] } else { [1 << 10, 1 << 11] };
-    let (x, y) = (uniform([rows, 1], device)?, uniform([columns], device)?);
-    Contest::of_variants(String::new(), Flops(4 * LINKS * rows * columns), vec![], move || {
-        let chain = |start: Result<Tensor>| (0..LINKS).try_fold(start?, |z, _| z * &y + &x);
-        Ok(vec![(chain(&x + &y)? + chain(&x - &y)?)?.sum(1)?])
+    const TURNS: usize = 256;
+    const LINKS: usize = 4 * 8;
+    let factors = uniform([if large { 1 << 22 } else { 1 << 15 }], device)?;
+    let kernel = rushlight::Kernel::new("arithmetic", include_str!("arithmetic.wgsl"))?;
+    Contest::of_variants(String::new(), Flops(2 * LINKS * TURNS * factors.numel()), vec![], move || {
+        let call = kernel.call().scalar(TURNS).input(&factors).output_uninit(factors.shape(), &factors);
+        call.run([factors.numel() / (4 * 64)]).map(|[sums]| vec![sums])
     })
 }
 
@@ -107,12 +108,18 @@ fn conv(device: &Device, large: bool, dtype: DType, depthwise: bool, gradient: O
     let shapes = format!("{:?} by {:?}, {dtype}", operands[0].shape(), operands[1].shape());
     let mut variants = device.variants(Variant::CONV);
     variants.retain(|&variant| depthwise || variant != Variant::ConvDepthwise);
-    Contest::of_variants(shapes, amount, variants, move || {
+    let work = move || {
         let y = operands[0].conv2d_with(&operands[1], None, ConvOptions::new().padding(1).groups(groups))?;
         gradient.map_or(Ok(vec![y.clone()]), |of| {
             grad_with(&y, [&operands[of]], BackwardOptions::new().gradient(&upstream))
         })
-    })
+    };
+    let contest = Contest::of_variants(shapes, amount, variants, work.clone())?;
+    if depthwise || variants_for(dtype, &[Variant::MatmulCooperative], device)?.is_empty() {
+        return Ok(contest);
+    }
+    let on_matrices = [Variant::ConvWorkgroupTiled, Variant::MatmulCooperative];
+    Ok(contest.with("MatmulCooperative".into(), move || with_variants(&on_matrices, &work)))
 }
 
 fn interpolate(device: &Device, large: bool, backward: bool) -> Result<Contest> {
@@ -141,7 +148,8 @@ fn reduction(device: &Device, large: bool, times: usize, op: fn(&Tensor) -> Resu
 /// The `k` largest of each row, or the order of all.
 fn ordering(device: &Device, large: bool, k: Option<usize>) -> Result<Contest> {
     let x = uniform([if large { 256 } else { 4 }, 50_257], device)?;
-    Contest::of_variants(format!("{:?}", x.shape()), Bytes(4 * x.numel()), vec![], move || {
+    let variants = if k.is_none() { vec![Variant::ReduceSerial, Variant::ReduceTree] } else { vec![] };
+    Contest::of_variants(format!("{:?}", x.shape()), Bytes(4 * x.numel()), variants, move || {
         Ok(vec![k.map_or_else(|| x.argsort(1), |k| Ok(x.topk(k, 1)?.1))?])
     })
 }
