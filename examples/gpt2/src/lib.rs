@@ -116,13 +116,9 @@ impl Gpt2 {
         let weights = files.weights()?;
         let weights =
             weights.rename(|name| (!is_mask(name)).then(|| name.trim_start_matches("transformer.").into()))?;
-        // Inside `compile`, the initial values are replaced before they have been computed.
-        compile(|| {
-            let model = Gpt2::new(config, device)?;
-            model.load_state_dict(&weights)?;
-            model.freeze()?;
-            Ok(model)
-        })
+        let model = build_and_load(&weights, || Gpt2::new(config, device))?;
+        model.freeze()?;
+        Ok(model)
     }
 
     fn new(config: Config, device: &Device) -> Result<Gpt2> {

@@ -91,13 +91,9 @@ impl ResNet {
     /// A pretrained model, in evaluation mode.
     pub fn load(files: &Files, device: &Device) -> Result<ResNet> {
         let config: Config = files.json("config.json")?;
-        // Inside `compile`, the initial values are replaced before they have been computed.
-        compile(|| {
-            let model = ResNet::new(config, device)?;
-            model.load_state_dict(&files.weights()?)?;
-            model.eval();
-            Ok(model)
-        })
+        let model = build_and_load(&files.weights()?, || ResNet::new(config, device))?;
+        model.eval();
+        Ok(model)
     }
 
     /// Writes a folder that `load` and `timm` can read.
