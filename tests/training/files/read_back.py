@@ -20,7 +20,8 @@ def check_arrays(arrays):
 
 def safetensors_file(folder):
     check_arrays(safetensors.numpy.load_file(folder / "arrays.safetensors"))
-    assert safetensors.safe_open(folder / "arrays.safetensors", "np").metadata() == {"note": "né 字"}
+    metadata = safetensors.safe_open(folder / "arrays.safetensors", "np").metadata()
+    assert metadata.pop("rushlight.checksums") and metadata == {"note": "né 字"}
 
 
 def npz_file(folder):
