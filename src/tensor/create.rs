@@ -239,6 +239,8 @@ impl Tensor {
             let dtype = options.dtype.unwrap_or(DType::F32);
             ensure!(dtype.category() != Category::Bool, "a range can't be bool");
             scalar_bits(start.into(), dtype).and(scalar_bits(end.into(), dtype))?;
+            // As in PyTorch, integers run between whole ends.
+            let [start, end] = [start, end].map(|end| if dtype.is_float() { end } else { end.trunc() });
             let (index, step) = (Tensor::iota(options.device, steps)?, (end - start) / last.max(1) as f64);
             // Each half counts from its own end, so that both ends are exact.
             let (rising, falling) = ((&index * step)? + start, end - (index.rsub(last)? * step)?);

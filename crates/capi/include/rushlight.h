@@ -128,7 +128,7 @@ typedef struct {
 // The mean binary cross-entropy of the logits `a` and the probabilities `b`.
 #define RL_BINARY_CROSS_ENTROPY_WITH_LOGITS 7
 
-// The sum, without that dimension.
+// The sum, without that dimension. That of integers is `RL_I64`.
 #define RL_SUM 0
 
 // The mean, without that dimension.

@@ -58,7 +58,7 @@ pub const RL_BINARY_CROSS_ENTROPY_WITH_LOGITS: RlBinary = 7;
 
 /// An op along one dimension.
 pub type RlAlong = u32;
-/// The sum, without that dimension.
+/// The sum, without that dimension. That of integers is `RL_I64`.
 pub const RL_SUM: RlAlong = 0;
 /// The mean, without that dimension.
 pub const RL_MEAN: RlAlong = 1;

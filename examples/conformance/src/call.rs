@@ -160,7 +160,7 @@ arguments! {
     isize: |json, call| json.as_i64().or_else(|| Tensor::read(json, call)?.item().ok())?.try_into().ok();
     usize: |json, _| json.as_u64()?.try_into().ok();
     i32: |json, _| json.as_i64()?.try_into().ok();
-    f64: |json, call| number(json).ok().or_else(|| Tensor::read(json, call)?.item().ok());
+    f64: |json, call| number(json).ok().or_else(|| Tensor::read(json, call)?.to_dtype(DType::F32).ok()?.item().ok());
     String: |json, _| json.as_str().map(String::from);
     Scalar: |json, _| json.as_bool().map(Scalar::from).or(json.as_i64().map(Scalar::from)).or(number(json).ok().map(Scalar::from));
     Value: |json, call| call.values.get(json.as_str()?).cloned();

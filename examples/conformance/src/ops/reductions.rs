@@ -53,6 +53,10 @@ pub fn run(call: &Call<'_>) -> Result<Option<Vec<Value>>> {
             let name = if call.op == "norm" && !call.is_from("linalg") { "p" } else { "ord" };
             let p = call.or(1, name, 2.0).or_else(|_| call.choice(1, name, &[("fro", 2.0)]))?;
             let dims = call.or(2, "dim", Vec::<isize>::new())?;
+            let is_of_matrices = dims.len() == 2 || dims.is_empty() && x()?.ndim() == 2;
+            if call.op == "norm" && name == "ord" && is_of_matrices && call.get::<f64>(1, name).is_ok() {
+                return Err(super::unknown("norm of a matrix", p));
+            }
             if call.or(3, "keepdim", false)? { x()?.norm(p, keepdim(dims))? } else { x()?.norm(p, dims)? }
         }
         "normalize" => x()?.normalize_with(call.or(1, "p", 2.0)?, call.or(2, "dim", 1)?, call.or(3, "eps", 1e-12)?)?,

@@ -67,6 +67,11 @@ def wide_values(p: Program) -> None:
     p.expect(p.where(x.gt(0), x, p.ints(2, 12, below=9)), p.arange(2**40, 2**40 + 9, 2, dtype="i64"), is_i64=True)
 
 
+@suite.case(edge=True)
+def evenly_spaced(p: Program) -> None:
+    p.expect(p.linspace(4.3, -0.9, 12, dtype="i64"))
+
+
 @suite.case(over=[("f32", "u8"), ("f32", "i64"), ("i8", "u8"), ("f16", "i8"), ("i64", "u8"), ("bf16", "i64")], edge=True)
 def bits(p: Program, source: str, target: str) -> None:
     x = p.noise(3, 8, low=-100, high=100, dtype=source)
