@@ -1,7 +1,7 @@
 //! The one error type.
 
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::dtype::DType;
@@ -145,7 +145,7 @@ pub enum Error {
     },
 
     /// A file, or the bytes of one, can't be read or written.
-    #[error("{}: {reason}", file_name(path))]
+    #[error("{}: {reason}", file_name(path, "the data in memory"))]
     #[non_exhaustive]
     File {
         /// The file, unless it was given as bytes.
@@ -157,7 +157,7 @@ pub enum Error {
     },
 
     /// The names or shapes of a state dict are not those of what it was loaded into. Nothing was changed.
-    #[error("{}: it doesn't fit what it is loaded into, so nothing was changed\n{}", file_name(&.0.path), .0)]
+    #[error("{}: it doesn't fit what it is loaded into, so nothing was changed\n{}", file_name(&.0.path, "the state dict"), .0)]
     StateMismatch(Box<Mismatch>),
 
     /// No usable adapter was found.
@@ -203,6 +203,17 @@ impl Error {
     /// Wraps an error or a message of your own, to return it from `compile` or a layer.
     pub fn other(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Error {
         Error::Other(error.into().into())
+    }
+
+    /// An [`InvalidArgument`](Error::InvalidArgument) of the running op, for an op of your own. See [`Site::within`].
+    #[track_caller]
+    pub fn invalid_argument(reason: impl fmt::Display) -> Error {
+        Error::InvalidArgument { site: Site::current(), reason: reason.to_string() }
+    }
+
+    /// A [`File`](Error::File) error, for a format that you read yourself.
+    pub fn file(path: Option<&Path>, kind: std::io::ErrorKind, reason: impl fmt::Display) -> Error {
+        Error::File { path: path.map(Path::to_owned), kind, reason: reason.to_string() }
     }
 
     #[cold]
@@ -306,8 +317,8 @@ impl fmt::Display for Mismatch {
     }
 }
 
-fn file_name(path: &Option<PathBuf>) -> String {
-    path.as_ref().map_or("the state dict".into(), |path| path.display().to_string())
+fn file_name(path: &Option<PathBuf>, otherwise: &str) -> String {
+    path.as_ref().map_or(otherwise.into(), |path| path.display().to_string())
 }
 
 /// An [`Error::InvalidArgument`] at the running op, with a formatted reason.

@@ -95,9 +95,9 @@ pub use generator::{Generator, GeneratorState};
 pub use half::{bf16, f16};
 pub use kernels::Variant;
 pub use ops::{
-    AffineOptions, AttentionOptions, BagOptions, Basis, CloseOptions, Combine, ConvOptions, CropOptions,
+    AffineOptions, AttentionOptions, BagOptions, Basis, CloseOptions, Combine, ConvOptions, CropOptions, DeformOptions,
     EmbeddingOptions, FftNorm, FftOptions, FlipOptions, GridOptions, Interpolation, JitterOptions, Kernel, KernelCall,
-    LossOptions, MelOptions, NanToNumOptions, NormOptions, Order, PadMode, PoolOptions, Reduction, Resize,
+    LossOptions, MelOptions, NanToNumOptions, NormOptions, Order, PadMode, PoolOptions, Reduction, Resize, RoiOptions,
     RotaryOptions, Rounding, SampleOptions, ScatterOptions, Side, SoftplusOptions, SparseCoo, StftOptions, Triangle,
     TriangularOptions, WindowOptions,
 };
@@ -127,10 +127,10 @@ pub mod prelude {
     };
     pub use crate::{
         AffineOptions, AttentionOptions, BackwardOptions, BagOptions, Basis, CloseOptions, Combine, ConvOptions,
-        CropOptions, DType, Device, Ellipsis, EmbeddingOptions, Error, FftNorm, FftOptions, FlipOptions, Generator,
-        GridOptions, Interpolation, JitterOptions, LossOptions, MelOptions, NanToNumOptions, NewAxis, NormOptions,
-        Order, PadMode, PoolOptions, Reduction, Resize, Result, RotaryOptions, Rounding, SampleOptions, ScatterOptions,
-        Side, SoftplusOptions, StftOptions, Tensor, Triangle, TriangularOptions, WindowOptions, autocast, compile,
-        grad, grad_with, keepdim, module, no_grad, preserve_saved, s,
+        CropOptions, DType, DeformOptions, Device, Ellipsis, EmbeddingOptions, Error, FftNorm, FftOptions, FlipOptions,
+        Generator, GridOptions, Interpolation, JitterOptions, LossOptions, MelOptions, NanToNumOptions, NewAxis,
+        NormOptions, Order, PadMode, PoolOptions, Reduction, Resize, Result, RoiOptions, RotaryOptions, Rounding,
+        SampleOptions, ScatterOptions, Side, SoftplusOptions, StftOptions, Tensor, Triangle, TriangularOptions,
+        WindowOptions, autocast, compile, grad, grad_with, keepdim, module, no_grad, preserve_saved, s,
     };
 }

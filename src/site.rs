@@ -17,6 +17,25 @@ pub struct Site {
 }
 
 impl Site {
+    /// The op `op` of the layer at `path`, called at `location`. An interpreter makes one for each step of a model.
+    pub fn new(op: &'static str, path: Option<&str>, location: &'static Location<'static>) -> Site {
+        Site { op, location, module: path.map(|path| Name(Arc::new(Mutex::new(Some(path.to_owned()))))) }
+    }
+
+    /// Runs `body` as this op, which errors and profiles then name in place of the ops inside it.
+    ///
+    /// ```
+    /// # use rushlight::{Site, prelude::*};
+    /// # let x = Tensor::ones([2, 3], &Device::new()?)?;
+    /// let site = Site::new("Gemm", Some("head"), std::panic::Location::caller());
+    /// assert!(site.within(|| x.matmul(&x)).unwrap_err().to_string().contains("called by Gemm in head"));
+    /// # Ok::<(), Error>(())
+    /// ```
+    pub fn within<T>(&self, body: impl FnOnce() -> T) -> T {
+        let _layer = self.module.as_ref().map(in_module);
+        self.as_op(body)
+    }
+
     /// The name of the op, such as `linear` or `AdamW::step`.
     pub fn op(&self) -> &str {
         self.op

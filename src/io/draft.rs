@@ -18,6 +18,17 @@ const MAX_NAME_BYTES: usize = 160;
 /// As on Linux.
 const MAX_LINKS: usize = 40;
 
+/// Makes the file at `path` from what `write` writes. An old one is replaced whole, or not at all if anything fails or the
+/// process is killed.
+pub fn replace_file(path: impl AsRef<Path>, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+    let mut draft = Draft::create(path.as_ref())?;
+    write(&mut draft).map_err(|error| match &error {
+        Error::Other(cause) => cause.downcast_ref().map_or(error.clone(), |cause| Draft::failure(path.as_ref(), cause)),
+        _ => error,
+    })?;
+    draft.commit()
+}
+
 pub(super) struct Draft {
     file: BufWriter<File>,
     own_path: PathBuf,

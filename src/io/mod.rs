@@ -33,6 +33,7 @@ mod stored;
 mod torch;
 
 pub use dict::StateDict;
+pub use draft::replace_file;
 pub(crate) use load::Load;
 pub(crate) use state::Pass;
 pub use state::State;

@@ -5,6 +5,7 @@ use smallvec::smallvec;
 use super::PadMode;
 use super::window::Slide;
 use crate::autograd::unrecorded;
+use crate::dtype::DType;
 use crate::error::{Result, ensure};
 use crate::graph::{Contract, ConvPass, Form, Op, Size, Window};
 use crate::layout::{Shape, check_shape, numel};
@@ -74,7 +75,7 @@ impl ConvOptions {
     }
 
     /// How the window slides along each of `rank` dimensions, with the padding at the near end.
-    fn slides(&self, rank: usize, kernel: &[usize]) -> Result<Vec<Slide>> {
+    pub(super) fn slides(&self, rank: usize, kernel: &[usize]) -> Result<Vec<Slide>> {
         let mut slides =
             Slide::each(rank, [kernel, &self.stride, self.padding.as_deref().unwrap_or(&[0]), &self.dilation])?;
         for slide in slides.iter_mut().filter(|_| self.padding.is_none()) {
@@ -230,7 +231,8 @@ impl Tensor {
     ) -> Result<Tensor> {
         let (x, weight) = (self.lowered()?, weight.lowered()?);
         let (input, filters, groups) = (self.shape(), weight.shape(), options.groups);
-        x.check_float()?;
+        let dtype = x.dtype();
+        ensure!(dtype.is_float() || dtype == DType::I32, "the input must be floating-point or i32, not {dtype}");
         x.check_same_dtype(&weight)?;
         ensure!(filters.len() == rank + 2, "the weight must have {} dimensions, not shape {filters:?}", rank + 2);
         ensure!(

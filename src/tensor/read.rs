@@ -70,7 +70,7 @@ impl Tensor {
         Readback::new(self.start_reading(T::DTYPE, Reports::Nothing), |bytes| decode(&bytes, T::DTYPE)).wait()
     }
 
-    fn start_reading(&self, dtype: DType, reports: Reports) -> Result<Reading> {
+    pub(super) fn start_reading(&self, dtype: DType, reports: Reports) -> Result<Reading> {
         let source = if self.is_contiguous() && dtype == self.dtype() { self.clone() } else { self.cast(dtype)? };
         let start = source.layout().offset;
         Ok(self.device().read(&[(&source.value(), start..start + source.numel())], reports))

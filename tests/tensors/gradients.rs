@@ -177,6 +177,10 @@ const TABLE: &[Row] = table! {
     adaptive_avg_pool1d(x [2, 1, 5]) = x.adaptive_avg_pool1d(3);
     adaptive_avg_pool2d(x [2, 1, 3, 3]) = x.adaptive_avg_pool2d(2);
     interpolate(x [2, 1, 2, 3]) = x.interpolate(Resize::to([3, 4]).bicubic());
+    im2col(x [2, 2, 3, 3]) = x.im2col_with(2, ConvOptions::new().padding(1).stride(2));
+    col2im(x [2, 4, 4]) = x.col2im([3, 3], 2);
+    roi_align(x [2, 1, 3, 3]) = x.roi_align(&Tensor::new([[1.0, 0.2, 0.4, 2.1, 1.7]], x)?, RoiOptions::new(2).sampling_ratio(2));
+    deform_conv2d(x [2, 1, 2, 3], offsets [2, 4, 2, 2], w [2, 1, 1, 2]) = x.deform_conv2d(&((offsets * 0.3)? + 0.5)?, w, None);
     grid_sample(x [2, 1, 2, 3], grid [2, 1, 2, 2]) = x.grid_sample(grid);
     scaled_dot_product_attention(q [2, 2, 3], k [2, 3, 3], v [2, 3, 2]) = q.scaled_dot_product_attention_with(k, v, AttentionOptions::new().causal(true));
     layer_norm(x [2, 4], w [4], b [4]) = x.layer_norm_with([4], w, b, 0.1);
@@ -226,7 +230,7 @@ const TABLE: &[Row] = table! {
 /// The public ops whose results are not floats, don't depend on an input's values, or are drawn at random, and the run
 /// of a user's kernel, which brings its own gradient.
 const WITHOUT_GRADIENT: &str = "isnan isinf isfinite isclose logical_not logical_and logical_or logical_xor argmax argmin argsort any all \
-    count_nonzero nonzero nonzero_static one_hot bincount indices bernoulli multinomial new from_slice full zeros ones eye arange arange_step \
+    count_nonzero nonzero nonzero_static one_hot bincount indices bernoulli multinomial new from_slice from_bytes full zeros ones eye arange arange_step \
     linspace rand randn randint randperm zeros_like ones_like full_like rand_like randn_like randint_like run \
     bitwise_and bitwise_or bitwise_xor bitwise_not bitwise_left_shift bitwise_right_shift bitcast searchsorted bucketize histc unique \
     unique_consecutive hann_window hamming_window blackman_window bartlett_window kaiser_window mel_filter_bank";

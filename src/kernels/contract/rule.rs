@@ -39,7 +39,10 @@ pub(super) fn schedule(problem: &Problem, a: &[Size], result: &[Size], given: &C
     let variant = forced_variant(form, forced);
     // With one group, the channels share their input, and tiles put that to use.
     let wanted = variant == Some(ConvDepthwise) || variant.is_none() && matches!(form, Form::Conv { groups: 2.., .. });
-    if wanted && let Some(direct) = Depthwise::of(form, a, result, limits) {
+    if wanted
+        && given.dtype.is_float()
+        && let Some(direct) = Depthwise::of(form, a, result, limits)
+    {
         return Schedule::Depthwise(direct);
     }
     let Problem { rows, columns, depth, .. } = *problem;

@@ -66,6 +66,7 @@ pub fn ops() -> Vec<Op> {
         Ring 1: full = Tensor::full(a.new_shape(), a.number(), (a.device, a.dtype()));
         Ring 1: new = Tensor::new([a.number(), 1.0], (a.device, a.dtype()));
         Ring 1: from_slice = Tensor::from_slice(&[1, 2, 3, 4], [a.size(2), 2], (a.device, a.dtype()));
+        Ring 1: from_bytes = Tensor::from_bytes(&[1, 0, 3, 0], [a.size(2), 2], (a.device, DType::U8));
         Ring 1: eye = Tensor::eye(a.size(3), (a.device, a.dtype()));
         Ring 1: arange = Tensor::arange(0..a.size(5), a.device);
         Ring 1: arange_step = Tensor::arange_step(0.0..6.0, a.number(), a.device);

@@ -103,6 +103,15 @@ pub fn layers() -> Vec<Op> {
         Smooth 1: avg_pool1d [x = a.ranked(2)] (pool(a));
         Smooth 1: adaptive_avg_pool2d adaptive_avg_pool1d [x = a.ranked(3)] (a.size(2));
         Smooth 2: interpolate [x = a.ranked(4)] (resize(a));
+        Move 1: im2col_with [x = a.ranked(4)] (a.size(2), conv(a));
+        Ring 1: col2im_with [x = a.ranked(3)] ([size(&x, 2) + size(&x, 1) - 1], a.size(size(&x, 1)), ConvOptions::new());
+        Singular 1: roi_align [x = a.ranked(4)]
+            (&a.index(&[2, 5], size(&x, 0))?, RoiOptions::new(a.size(2)).sampling_ratio(a.count(2)).aligned(a.flag()));
+        Singular 1: deform_conv2d [x = a.ranked(4)] (
+            &a.shaped(&[size(&x, 0), 2, size(&x, 2), size(&x, 3)], x.dtype())?,
+            &a.shaped(&[2, size(&x, 1), 1, 1], x.dtype())?,
+            None
+        );
         Singular 1: grid_sample_with [x = a.ranked(4)] (&a.shaped(&[size(&x, 0), 2, 2, 2], x.dtype())?, GridOptions::new());
         Singular 1: layer_norm_with [x = a.spread(2), shape = [size(&x, -1)]]
             ([a.size(shape[0])], &a.shaped(&shape, DType::F32)?, None, 0.1);
