@@ -79,6 +79,8 @@ try {
   const page = await open();
   await training(page);
   console.log("blocking calls, files and pacing:", await inModule(page, "platform"));
+  const models = await readFile(new URL("../../crates/onnx/tests/fixtures/cases.zip", import.meta.url));
+  console.log("ONNX models from bytes:", await inModule(page, "onnx", new Uint8Array(models)));
   for (const file of files) {
     for (const forGpus of [false, true]) {
       const tally = await inModule(page, "conformance", file, await readFile(file, "utf8"), forGpus);

@@ -27,10 +27,11 @@ fn squeezed(code: &str) -> String {
 /// A page is a doctest, or else each of its snippets is an excerpt of an op's source.
 #[test]
 fn every_rust_snippet_is_compiled() {
-    let (lib, ops) = (read("src/lib.rs"), squeezed(&String::from_iter(names_in("src/ops", ".rs").iter().map(read))));
+    let libs = read("src/lib.rs") + &read("crates/onnx/src/lib.rs").replace("../../../", "../");
+    let ops = squeezed(&String::from_iter(names_in("src/ops", ".rs").iter().map(read)));
     let mut snippets = 0;
     for page in pages() {
-        let is_doctest = lib.contains(&format!("include_str!(\"../{page}\")"));
+        let is_doctest = libs.contains(&format!("include_str!(\"../{page}\")"));
         for block in read(&page).split("\n```").skip(1).step_by(2) {
             let (language, code) = block.split_once('\n').unwrap();
             assert!(!language.is_empty() && !language.contains("ignore"), "{page} has a block of `{language}`");

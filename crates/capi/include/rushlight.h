@@ -44,6 +44,9 @@ typedef struct RlDevice RlDevice;
 // Layers that run one after another. Its tensors have the names of PyTorch's `nn.Sequential`, such as `0.weight`.
 typedef struct RlModel RlModel;
 
+// A model from an ONNX file, on a device.
+typedef struct RlOnnx RlOnnx;
+
 // Updates the parameters that a model had when the optimizer was made.
 typedef struct RlOptimizer RlOptimizer;
 
@@ -56,14 +59,28 @@ typedef int32_t (*RlBody)(void *context);
 // A function of each element, which is also a layer.
 typedef uint32_t RlUnary;
 
+// The type of a tensor's elements.
+typedef uint32_t RlDType;
+
+// An input or an output of a model. Its texts last as long as the model.
+typedef struct {
+  // Its name in the file.
+  const char *name;
+  // The type of its elements.
+  RlDType dtype;
+  // How many of `shape` count, or -1 if the file doesn't say.
+  ptrdiff_t ndim;
+  // The size of each dimension, or -1 for one that may vary.
+  int64_t shape[RL_MAX_NDIM];
+  // The name of each dimension that may vary, or null.
+  const char *dim_names[RL_MAX_NDIM];
+} RlOnnxInfo;
+
 // An op on two tensors.
 typedef uint32_t RlBinary;
 
 // An op along one dimension.
 typedef uint32_t RlAlong;
-
-// The type of a tensor's elements.
-typedef uint32_t RlDType;
 
 // A tensor's type and sizes.
 typedef struct {
@@ -76,6 +93,9 @@ typedef struct {
   // The size of all its elements.
   size_t bytes;
 } RlTensorInfo;
+
+// As the precision of a model, the dtypes that its file has.
+#define RL_FILE_PRECISION 255
 
 // `max(x, 0)`.
 #define RL_RELU 0
@@ -249,6 +269,41 @@ RlStatus rl_model_save(const RlModel *model, const char *path);
 
 // Loads its tensors from a safetensors or PyTorch file. If a name or a shape differs, nothing is changed.
 RlStatus rl_model_load(const RlModel *model, const char *path);
+
+// Loads an ONNX file, with any files of weights beside it. `precision` is `RL_FILE_PRECISION`, or the float dtype for its
+// products, convolutions and attention.
+RlStatus rl_onnx_load(const RlDevice *device,
+                      const char *path,
+                      RlDType precision,
+                      RlOnnx **out);
+
+// Loads the `bytes` of an ONNX file at `data`, which it doesn't keep.
+RlStatus rl_onnx_load_bytes(const RlDevice *device, const void *data, size_t bytes, RlDType precision, RlOnnx **out);
+
+// Frees the handle, which may be null.
+RlStatus rl_onnx_free(RlOnnx *model);
+
+// How many inputs it takes.
+RlStatus rl_onnx_input_count(const RlOnnx *model, size_t *out);
+
+// How many outputs it gives.
+RlStatus rl_onnx_output_count(const RlOnnx *model, size_t *out);
+
+// Describes an input, counted from 0.
+RlStatus rl_onnx_input(const RlOnnx *model, size_t index, RlOnnxInfo *out);
+
+// Describes an output, counted from 0.
+RlStatus rl_onnx_output(const RlOnnx *model, size_t index, RlOnnxInfo *out);
+
+// Runs it on named inputs, and stores a new handle in `outputs` for each of `output_names`. The work is queued, and
+// `rl_tensor_read` waits for it. No gradients are recorded.
+RlStatus rl_onnx_run(const RlOnnx *model,
+                     const char *const *input_names,
+                     const RlTensor *const *inputs,
+                     size_t input_count,
+                     const char *const *output_names,
+                     RlTensor **outputs,
+                     size_t output_count);
 
 // A function of each element.
 RlStatus rl_unary(RlUnary op, const RlTensor *x, RlTensor **out);

@@ -7,6 +7,7 @@ mod boundary;
 pub mod device;
 pub mod handles;
 pub mod model;
+pub mod onnx;
 pub mod ops;
 pub mod optimizer;
 pub mod status;

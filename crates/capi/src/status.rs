@@ -56,7 +56,9 @@ impl From<Error> for Failure {
     fn from(error: Error) -> Failure {
         let status = match error {
             // The rest of its message is a line of this crate.
-            Error::InvalidArgument { reason, .. } => return Failure::invalid(reason),
+            Error::InvalidArgument { reason, site, .. } => {
+                return Failure::invalid(site.module().map_or(reason.clone(), |path| format!("{reason}, in {path}")));
+            }
             Error::OverlappingWrite { .. } => RlStatus::RlInvalidArgument,
             Error::NoAdapter { .. } => RlStatus::RlNoAdapter,
             Error::OutOfMemory { .. } => RlStatus::RlOutOfMemory,

@@ -3,8 +3,8 @@
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
 
-use bytemuck::{NoUninit, Pod};
-use rushlight::{DType, Device, Element, Tensor, bf16, f16};
+use bytemuck::NoUninit;
+use rushlight::{DType, Element, Tensor, bf16, f16};
 
 use crate::boundary::{array, call, check_array, choose, give, make, sizes};
 use crate::device::{self, RlDevice};
@@ -41,7 +41,7 @@ pub const RL_I64: RlDType = 6;
 /// `int8_t`.
 pub const RL_I8: RlDType = 7;
 
-const DTYPES: [DType; 8] =
+pub(crate) const DTYPES: [DType; 8] =
     [DType::F32, DType::F16, DType::BF16, DType::I32, DType::U8, DType::Bool, DType::I64, DType::I8];
 
 pub(crate) fn dtype_of(constant: RlDType) -> Result<DType> {
@@ -53,10 +53,6 @@ fn check_bytes(bytes: usize, shape: &[usize], dtype: DType) -> Result<()> {
     let problem =
         || Failure::invalid(format!("{bytes} bytes are not the size of a tensor of {dtype} and shape {shape:?}"));
     (needed == Some(bytes)).then_some(()).ok_or_else(problem)
-}
-
-fn upload<T: Element + Pod>(bytes: &[u8], shape: &[usize], device: &Device) -> rushlight::Result<Tensor> {
-    Tensor::from_slice(&bytemuck::pod_collect_to_vec::<u8, T>(bytes), shape, device)
 }
 
 fn download<T: Element + NoUninit>(tensor: &Tensor) -> rushlight::Result<Vec<u8>> {
@@ -80,15 +76,7 @@ pub unsafe extern "C" fn rl_tensor_new(
         check_bytes(bytes, shape, dtype)?;
         // SAFETY: the caller's promise.
         let data = unsafe { array("the data", data.cast::<u8>(), bytes) }?;
-        Ok(match dtype {
-            DType::F32 => upload::<f32>(data, shape, &device),
-            DType::F16 => upload::<f16>(data, shape, &device),
-            DType::BF16 => upload::<bf16>(data, shape, &device),
-            DType::I32 => upload::<i32>(data, shape, &device),
-            DType::I64 => upload::<i64>(data, shape, &device),
-            DType::I8 => upload::<i8>(data, shape, &device),
-            _ => upload::<u8>(data, shape, &device)?.to_dtype(dtype),
-        }?)
+        Ok(Tensor::from_bytes(data, shape, (&device, dtype))?)
     })
 }
 

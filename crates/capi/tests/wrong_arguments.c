@@ -104,6 +104,36 @@ static void models(const RlDevice *device, const RlTensor *x) {
     HOLDS(!rl_tensor_free(out) && !rl_tensor_free(classes) && !rl_tensor_free(weight));
 }
 
+static void onnx(const RlDevice *device, const RlTensor *x) {
+    RlOnnx *model = NULL;
+    RlOnnxInfo info;
+    RlTensor *pixels = NULL, *out = NULL;
+    size_t count = 0;
+    const char *path = "crates/onnx/tests/fixtures/classifier.onnx", *takes = "pixels", *gives = "output", *none = NULL;
+    INVALID(rl_onnx_load, (device, NULL, RL_FILE_PRECISION, &model), "path is null");
+    INVALID(rl_onnx_load, (device, path, RL_I32, &model), "precision must be");
+    FAILS(RL_FILE_ERROR, rl_onnx_load, (device, "no such file", RL_F32, &model), "no such file");
+    FAILS(RL_FILE_ERROR, rl_onnx_load_bytes, (device, "\x08\x0a\x3a\x7f", 4, RL_F32, &model), "truncated");
+    INVALID(rl_onnx_load_bytes, (device, NULL, 4, RL_F32, &model), "data is null");
+    OK(rl_onnx_load(device, path, RL_F16, &model));
+    HOLDS(!rl_onnx_input_count(model, &count) && count == 1 && !rl_onnx_output_count(model, &count) && count == 1);
+    INVALID(rl_onnx_output, (model, 1, &info), "none is number 1");
+    OK(rl_onnx_input(model, 0, &info));
+    HOLDS(!strcmp(info.name, takes) && info.dtype == RL_F32 && info.ndim == 4 && info.shape[0] == -1 && info.shape[3] == 6);
+    HOLDS(!strcmp(info.dim_names[0], "batch") && !info.dim_names[1]);
+
+    OK(rl_tensor_full(device, RL_F32, (const size_t[]){1, 1, 6, 6}, 4, 0, &pixels));
+    const RlTensor *right[] = {pixels};
+    INVALID(rl_onnx_run, (model, &takes, &x, 1, &gives, &out, 1), "pixels: f32 [batch, 1, 6, 6]");
+    INVALID(rl_onnx_run, (model, &gives, right, 1, &gives, &out, 1), "no input \"output\"");
+    INVALID(rl_onnx_run, (model, &takes, right, 1, &takes, &out, 1), "no output \"pixels\"");
+    INVALID(rl_onnx_run, (model, &none, right, 1, &gives, &out, 1), "name is null");
+    INVALID(rl_onnx_run, (model, &takes, NULL, 1, &gives, &out, 1), "inputs is null");
+    INVALID(rl_onnx_run, (model, &takes, right, 1, &gives, NULL, 1), "outputs is null");
+    HOLDS(out == NULL && !rl_tensor_free(pixels) && !rl_onnx_free(model));
+    INVALID(rl_onnx_input_count, (model, &count), "has been freed");
+}
+
 int main(int count, char **arguments) {
     RlDevice *device = NULL;
     RlTensor *x = NULL, *freed = NULL;
@@ -122,6 +152,7 @@ int main(int count, char **arguments) {
     OK(rl_tensor_free(freed));
     tensors(device, x, freed);
     models(device, x);
+    onnx(device, x);
 
     OK(rl_device_free(device));
     INVALID(rl_device_free, (device), "has been freed");

@@ -50,7 +50,7 @@ mod run;
 mod save;
 mod signature;
 
-pub use load::{Loader, load_tensor};
+pub use load::{Loader, load_tensor, load_tensor_bytes};
 pub use model::{Model, Outputs};
 pub use ops::{OpInfo, supported_ops};
 pub use outline::{Outline, Unsupported};

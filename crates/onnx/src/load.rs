@@ -131,8 +131,17 @@ fn is_mask(element: Element, bytes: &[u8]) -> bool {
 
 /// Loads a file that holds one tensor, such as `input_0.pb` of ONNX's test layout. It gives the tensor's name too.
 pub fn load_tensor(path: impl AsRef<Path>, device: &Device) -> Result<(String, Tensor)> {
-    let (mut source, given) = (Source::open(path.as_ref())?, HashMap::new());
-    let mut externals = Externals::new(Some(path.as_ref()), &given);
+    lone_tensor(Source::open(path.as_ref())?, device)
+}
+
+/// [`load_tensor`], for a file's contents.
+pub fn load_tensor_bytes(bytes: &[u8], device: &Device) -> Result<(String, Tensor)> {
+    lone_tensor(Source::of_bytes(bytes), device)
+}
+
+fn lone_tensor(mut source: Source<'_>, device: &Device) -> Result<(String, Tensor)> {
+    let given = HashMap::new();
+    let mut externals = Externals::new(source.path.as_deref(), &given);
     let mut proto: TensorProto = source.decode("an ONNX tensor")?;
     let mut stored = Stored::new(&mut proto, &source, &mut externals)?;
     let lacking = |code| {

@@ -8,7 +8,7 @@ use rushlight::prelude::*;
 use rushlight_onnx::Model;
 
 #[derive(Args)]
-pub struct Bench {
+pub struct Timing {
     /// The runs to time, after those that compile and tune its kernels.
     #[arg(long, default_value_t = 20, value_parser = clap::value_parser!(u32).range(1..))]
     runs: u32,
@@ -19,7 +19,7 @@ pub struct Bench {
 
 const WARM_UP_RUNS: usize = 3;
 
-impl Bench {
+impl Timing {
     pub fn run(&self, model: &Model, inputs: &[(String, Tensor)], out: &mut impl Write) -> Result<()> {
         let device = model.device();
         let run = || model.run(inputs.iter().map(|(name, tensor)| (name, tensor)));

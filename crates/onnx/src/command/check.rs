@@ -8,9 +8,9 @@ use rushlight_onnx::{Loader, Outputs, load_tensor};
 
 use crate::{Options, describe};
 
-const RELATIVE: f64 = 1e-3;
+const RELATIVE: f32 = 1e-3;
 /// The absolute allowance, as a share of the largest expected value. That value is taken as at least 0.01 and at most 100.
-const ABSOLUTE: f64 = 1e-4;
+const ABSOLUTE: f32 = 1e-4;
 
 enum Outcome {
     Passed,
@@ -124,14 +124,14 @@ fn difference(ours: &Tensor, theirs: &Tensor) -> Result<Option<String>> {
     }
     // A half can't hold a value to 1e-3 through more than one rounding, so it is allowed two steps of its own.
     let step = match ours.dtype() {
-        DType::F16 => 2f64.powi(-10),
-        DType::BF16 => 2f64.powi(-7),
+        DType::F16 => 2f32.powi(-10),
+        DType::BF16 => 2f32.powi(-7),
         _ => 0.0,
     };
-    let (ours, theirs) = (ours.to_vec::<f64>()?, theirs.to_vec::<f64>()?);
-    let largest = theirs.iter().filter(|value| value.is_finite()).fold(0f64, |largest, value| largest.max(value.abs()));
+    let (ours, theirs) = (ours.to_vec::<f32>()?, theirs.to_vec::<f32>()?);
+    let largest = theirs.iter().filter(|value| value.is_finite()).fold(0f32, |largest, value| largest.max(value.abs()));
     let (relative, absolute) = (RELATIVE.max(2.0 * step), ABSOLUTE.max(step) * largest.clamp(0.01, 100.0));
-    let is_close = |a: f64, b: f64| {
+    let is_close = |a: f32, b: f32| {
         a == b || a.is_nan() && b.is_nan() || b.is_finite() && (a - b).abs() <= absolute + relative * b.abs()
     };
     Ok(mismatch(&ours, &theirs, is_close))

@@ -43,7 +43,7 @@ enum Command {
         #[command(flatten)]
         inputs: Inputs,
         #[command(flatten)]
-        bench: bench::Bench,
+        timing: bench::Timing,
         #[command(flatten)]
         options: Options,
     },
@@ -115,10 +115,10 @@ fn execute(command: Command, out: &mut impl Write) -> Result<bool> {
                 None => {}
             }
         }
-        Command::Bench { model, inputs, bench, options } => {
+        Command::Bench { model, inputs, timing, options } => {
             let device = Device::new()?;
             let model = options.loader(&device).load(model, &device)?;
-            bench.run(&model, &inputs.tensors(&model)?, out)?;
+            timing.run(&model, &inputs.tensors(&model)?, out)?;
         }
         Command::Check { folders, options } => return check::check(&folders, &options, out),
     }

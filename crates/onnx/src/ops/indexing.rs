@@ -1,6 +1,6 @@
 //! Reading and writing at indices, which may count from the end.
 
-use rushlight::{Combine, DType, Result, Rounding, Tensor};
+use rushlight::{Combine, DType, Result, Tensor};
 
 use super::call::{axis, size};
 use super::{Call, Op};
@@ -80,15 +80,7 @@ fn scatter(call: &Call<'_>, x: &Tensor, axis: isize, indices: &Tensor, updates: 
         "none" => return x.scatter(axis, indices, updates),
         "add" => Combine::Sum,
         "mul" => Combine::Prod,
-        "mean" if x.dtype().is_float() => Combine::Mean,
-        // Rushlight rounds a mean of integers down, and ONNX towards zero.
-        "mean" => {
-            let sum = |x: Tensor, updates: Tensor| {
-                x.to_dtype(DType::I64)?.scatter_add(axis, indices, &updates.to_dtype(DType::I64)?)
-            };
-            let counts = sum(x.ones_like()?, updates.ones_like()?);
-            return sum(x.clone(), updates.clone())?.div_with(counts, Rounding::Trunc)?.to_dtype(x.dtype());
-        }
+        "mean" => Combine::Mean,
         "max" => Combine::Max,
         _ => Combine::Min,
     };

@@ -159,8 +159,7 @@ impl Op {
                 continue;
             };
             let values = match attribute {
-                Attribute::Int(code) if choices.is_empty() && TYPE_ATTRIBUTES.contains(&name.as_str()) =>
-                {
+                Attribute::Int(code) if choices.is_empty() && TYPE_ATTRIBUTES.contains(&name.as_str()) => {
                     let is_known = |element: Element| element.is_plain() || step.is("QuantizeLinear");
                     if *code != 0 && !Element::of_code(*code).is_some_and(is_known) {
                         objections.push(format!("to the type {}", Element::name(*code)));

@@ -38,7 +38,7 @@ def sentences(batch, length):
 
 def minilm(file, path):
     shutil.copyfile(hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{file}"), path)
-    return [sentences(1, 32), sentences(3, 11), sentences(2, 70)]
+    return [sentences(1, 32), sentences(3, 11), sentences(2, 70), sentences(1, 3), sentences(1, 4), sentences(1, 5)]
 
 
 def piper(path):
@@ -123,7 +123,7 @@ def whisper_decoder(**where):
 
 MODELS = {
     "minilm": partial(minilm, "model.onnx"),
-    "minilm_quantized": partial(minilm, "model_quantized.onnx"),
+    "quantized/minilm": partial(minilm, "model_quantized.onnx"),
     "piper": piper,
     "faster_rcnn_traced": partial(faster_rcnn, dynamo=False),
 } | {
