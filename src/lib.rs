@@ -92,14 +92,15 @@ pub use executor::{
     Device, DeviceBuilder, KernelProfile, Pacer, Profile, Readback, Stats, TuningStats, compile, with_variants,
 };
 pub use generator::{Generator, GeneratorState};
+pub use graph::BlockType;
 pub use half::{bf16, f16};
 pub use kernels::Variant;
 pub use ops::{
     AffineOptions, AttentionOptions, BagOptions, Basis, CloseOptions, Combine, ConvOptions, CropOptions, DeformOptions,
     EmbeddingOptions, FftNorm, FftOptions, FlipOptions, GridOptions, Interpolation, JitterOptions, Kernel, KernelCall,
-    LossOptions, MelOptions, NanToNumOptions, NormOptions, Order, PadMode, PoolOptions, Reduction, Resize, RoiOptions,
-    RotaryOptions, Rounding, SampleOptions, ScatterOptions, Side, SoftplusOptions, SparseCoo, StftOptions, Triangle,
-    TriangularOptions, WindowOptions,
+    LossOptions, MelOptions, NanToNumOptions, NormOptions, Order, PadMode, PoolOptions, Quantized, Reduction, Resize,
+    RoiOptions, RotaryOptions, Rounding, SampleOptions, ScatterOptions, Side, SoftplusOptions, SparseCoo, StftOptions,
+    Triangle, TriangularOptions, WindowOptions,
 };
 pub use site::{Origin, Site};
 pub use tensor::args::{Dims, Int, Ints, KeepDim, Operand, PerDim, Tensors, keepdim};
@@ -116,21 +117,22 @@ pub mod prelude {
         AdaptiveMaxPool3d, AvgPool1d, AvgPool2d, AvgPool3d, BatchNorm, Buffer, Celu, Checkpointed, Constant, Conv1d,
         Conv2d, Conv3d, ConvTranspose1d, ConvTranspose2d, ConvTranspose3d, Dropout, Dropout2d, Elu, Ema, Embedding,
         Flatten, Gelu, Glu, GroupNorm, Gru, Hardshrink, Hardsigmoid, Hardswish, Identity, InstanceNorm, Layer,
-        LayerNorm, LeakyRelu, Linear, LogSigmoid, LogSoftmax, Lstm, MaskOptions, MaxPool1d, MaxPool2d, MaxPool3d, Mish,
-        Mode, Module, MultiheadAttention, PRelu, Relu, Relu6, ReluInPlace, RmsNorm, Selu, Sequential, Sigmoid, Silu,
-        Softmax, Softmin, Softplus, Softshrink, Softsign, SpectralNorm, Tanh, Tanhshrink, TransformerDecoderLayer,
-        TransformerEncoderLayer, Upsample, WeightNorm, build_and_load, init,
+        LayerNorm, LeakyRelu, Linear, LogSigmoid, LogSoftmax, Lora, LoraOptions, Lstm, MaskOptions, MaxPool1d,
+        MaxPool2d, MaxPool3d, Mish, Mode, Module, MultiheadAttention, PRelu, Relu, Relu6, ReluInPlace, RmsNorm, Selu,
+        Sequential, Sigmoid, Silu, Softmax, Softmin, Softplus, Softshrink, Softsign, SpectralNorm, Tanh, Tanhshrink,
+        TransformerDecoderLayer, TransformerEncoderLayer, Upsample, WeightNorm, build_and_load, init,
     };
     pub use crate::optim::{
         Adam, AdamW, GradScaler, Optimizer, ParamGroup, RmsProp, Schedule, Scheduler, Sgd, Shampoo, clip_grad_norm_,
         clip_grad_value_,
     };
     pub use crate::{
-        AffineOptions, AttentionOptions, BackwardOptions, BagOptions, Basis, CloseOptions, Combine, ConvOptions,
-        CropOptions, DType, DeformOptions, Device, Ellipsis, EmbeddingOptions, Error, FftNorm, FftOptions, FlipOptions,
-        Generator, GridOptions, Interpolation, JitterOptions, LossOptions, MelOptions, NanToNumOptions, NewAxis,
-        NormOptions, Order, PadMode, PoolOptions, Reduction, Resize, Result, RoiOptions, RotaryOptions, Rounding,
-        SampleOptions, ScatterOptions, Side, SoftplusOptions, StftOptions, Tensor, Triangle, TriangularOptions,
-        WindowOptions, autocast, compile, grad, grad_with, keepdim, module, no_grad, preserve_saved, s,
+        AffineOptions, AttentionOptions, BackwardOptions, BagOptions, Basis, BlockType, CloseOptions, Combine,
+        ConvOptions, CropOptions, DType, DeformOptions, Device, Ellipsis, EmbeddingOptions, Error, FftNorm, FftOptions,
+        FlipOptions, Generator, GridOptions, Interpolation, JitterOptions, LossOptions, MelOptions, NanToNumOptions,
+        NewAxis, NormOptions, Order, PadMode, PoolOptions, Quantized, Reduction, Resize, Result, RoiOptions,
+        RotaryOptions, Rounding, SampleOptions, ScatterOptions, Side, SoftplusOptions, StftOptions, Tensor, Triangle,
+        TriangularOptions, WindowOptions, autocast, compile, grad, grad_with, keepdim, module, no_grad, preserve_saved,
+        s,
     };
 }

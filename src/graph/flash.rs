@@ -17,6 +17,8 @@ pub(crate) struct Flash {
     /// Whether the three gradients are parts of one result. The queries' come first, and the values' rows lie as far past the
     /// keys' as those lie past the queries'.
     pub joined: bool,
+    /// Whether each head has one query, as when a language model decodes. Only splitting sets it.
+    pub decoding: bool,
     /// With several, the rows that it sums over are cut into runs, and each result holds a partial one for each run.
     pub parts: Size,
 }

@@ -2,7 +2,7 @@
 //!
 //! The front end records an op whole. The compiler may split it, and only then has it several `parts`.
 
-use super::{Custom, Flash, Fourier, Method, Primitive, Resample, Size, count};
+use super::{BlockType, Custom, Flash, Fourier, Method, Primitive, Resample, Size, count};
 use crate::dtype::DType;
 use crate::layout::Shape;
 
@@ -34,6 +34,7 @@ pub(crate) enum Op {
     Put(Put),
     Substitute(Substitute),
     Fourier(Fourier),
+    Dequantize(Dequantize),
 
     // The heavy ops that are calls: they have a list of results, and no elements of their own.
     Factor(Method),
@@ -133,6 +134,11 @@ pub(crate) struct Contract {
 pub(crate) enum Form {
     /// `[.., m, k]` by `[.., k, n]`, with equal leading dimensions.
     Matmul,
+    /// `[m, k]` by a quantized matrix, or by its transpose. The other operands are its codes and, if it has any, its rest.
+    Quantized {
+        block: BlockType,
+        transposed: bool,
+    },
     Conv {
         pass: ConvPass,
         window: Window,
@@ -228,6 +234,10 @@ impl Lattice {
     pub const WORKGROUP: usize = 128;
 }
 
+/// The rows of a quantized matrix that operand 0 names. The other operands are its codes and, if it has any, its rest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Dequantize(pub BlockType);
+
 /// The bytes of all of a value, as another dtype.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Reinterpret;
@@ -268,6 +278,7 @@ impl Op {
             Op::Contract(_) | Op::Interleave(_) | Op::WindowArgmax(_) | Op::Unpool(_) | Op::Substitute(_) => {}
             Op::Sort(_) | Op::Bounds(_) | Op::SegmentSum(_) | Op::Factor(_) | Op::Flash(_) => {}
             Op::RunTotals(_) | Op::Put(_) | Op::Fourier(_) | Op::Lattice(_) | Op::Reinterpret(_) => {}
+            Op::Dequantize(_) => {}
         }
     }
 }

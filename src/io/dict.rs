@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::io::Cursor;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -96,6 +97,27 @@ impl StateDict {
             let dtype = dtype.map_or_else(|| entry.dtype(name), Ok)?;
             entry.verify(name, dtype, device)?;
             entry.load(name, dtype, device)
+        })
+    }
+
+    /// Like [`get`](StateDict::get), for a range of the first dimension. A table that no buffer could hold loads in such parts.
+    #[track_caller]
+    pub fn get_rows<'a>(
+        &self,
+        name: &str,
+        rows: Range<usize>,
+        options: impl Into<TensorOptions<'a>>,
+    ) -> Result<Tensor> {
+        op("StateDict::get_rows", || {
+            let entry = self.entries.get(name).ok_or_else(|| self.fault(self.describe_absent(name)))?;
+            let fits = rows.start <= rows.end && entry.shape().first().is_some_and(|&count| rows.end <= count);
+            ensure!(fits, "the tensor {name:?}, of shape {:?}, has no rows {rows:?}", entry.shape());
+            let part = match entry {
+                Entry::Tensor(tensor) => Entry::Tensor(tensor.narrow(0, rows.start, rows.len())?.copy()?),
+                Entry::Stored(stored) => Entry::Stored(Arc::new(stored.rows(rows))),
+            };
+            StateDict { entries: [(name.to_owned(), part)].into(), path: self.path.clone(), ..StateDict::new() }
+                .get(name, options)
         })
     }
 

@@ -92,7 +92,7 @@ fn format(source: &Source) -> Result<Format> {
         _ if text.starts_with(b"<") && is_text(text) => {
             "it is an HTML or XML page, not weights: the download probably got an error or a login page".into()
         }
-        _ if starts(b"GGUF") => "it is a GGUF file, which can't be read: get the model as safetensors".into(),
+        _ if starts(b"GGUF") => "it is a GGUF file, which the crate rushlight-llm loads".into(),
         // The version of its format, and then a field that is a name or the graph.
         [0x08, 1..=0x20, 0x12 | 0x1a | 0x22 | 0x28 | 0x32 | 0x3a | 0x42, ..] if !is_text(&start) => {
             "it is an ONNX model: load it with the crate rushlight-onnx, whose Model has a state_dict".into()

@@ -4,6 +4,7 @@
 //! memory than the tensor's own.
 
 use std::io::{self, ErrorKind, Read};
+use std::ops::Range;
 use std::sync::Arc;
 
 use half::{bf16, f16};
@@ -31,6 +32,20 @@ pub(super) struct Stored {
 }
 
 impl Stored {
+    /// A range of its first dimension.
+    pub fn rows(&self, rows: Range<usize>) -> Stored {
+        let row = self.shape[1..].iter().fold(1u64, |count, &size| count.saturating_mul(size as u64));
+        let stride = self.strides.as_ref().map_or(row, |strides| strides[0]).saturating_mul(self.kind.size() as u64);
+        Stored {
+            region: self.region.clone(),
+            kind: self.kind.clone(),
+            shape: [&[rows.len()], &self.shape[1..]].concat(),
+            offset: self.offset + if rows.is_empty() || row == 0 { 0 } else { rows.start as u64 * stride },
+            strides: self.strides.clone(),
+            ..*self
+        }
+    }
+
     /// The bytes of its elements, if they can be counted.
     pub fn bytes(&self) -> Option<u64> {
         self.shape.iter().try_fold(self.kind.size() as u64, |bytes, &size| bytes.checked_mul(size as u64))

@@ -105,6 +105,7 @@ pub(crate) fn heavy(op: &Op) -> Option<&dyn Heavy> {
         Op::Put(op) => op,
         Op::Substitute(op) => op,
         Op::Fourier(op) => op,
+        Op::Dequantize(op) => op,
         Op::Factor(op) => op,
         Op::Flash(op) => op,
         Op::Custom(op) => op,

@@ -14,6 +14,7 @@ mod interleave;
 mod lattice;
 mod pool;
 mod put;
+mod quantized;
 pub(crate) mod reduce;
 mod reinterpret;
 mod resample;

@@ -153,10 +153,10 @@ impl MultiheadAttentionBuilder {
                 k_proj_weight: xavier(!stacked, width, kdim)?,
                 v_proj_weight: xavier(!stacked, width, vdim)?,
                 in_proj_bias: zeros(all)?,
-                out_proj: Linear {
-                    weight: uniform_parameter(&[width, width], default_bound(width), options)?,
-                    bias: zeros(width)?,
-                },
+                out_proj: Linear::plain(
+                    uniform_parameter(&[width, width], default_bound(width), options)?,
+                    zeros(width)?,
+                ),
                 dropout: Dropout::new(self.dropout),
                 heads,
                 batch_first: self.batch_first,

@@ -4,6 +4,7 @@ use std::any::Any;
 
 use rustc_hash::FxHashMap;
 
+use super::rework::Rework;
 use super::{Field, Layer, Module, Visitor};
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
@@ -15,6 +16,7 @@ use crate::tensor::Tensor;
 pub struct Copier {
     dtype: Option<DType>,
     device: Option<Device>,
+    pub(super) rework: Option<Rework>,
     /// By the original's identity, so that tied weights stay tied.
     copies: FxHashMap<usize, Tensor>,
 }
@@ -26,14 +28,29 @@ impl Copier {
     }
 
     pub(super) fn new(dtype: Option<DType>, device: Option<Device>) -> Copier {
-        Copier { dtype, device, copies: FxHashMap::default() }
+        Copier { dtype, device, rework: None, copies: FxHashMap::default() }
+    }
+
+    pub(super) fn reworking(rework: Rework) -> Copier {
+        Copier { rework: Some(rework), ..Copier::new(None, None) }
+    }
+
+    /// A copy of a layer whose weight its owner computes with.
+    pub(super) fn unreworked<M: Module>(&mut self, layer: &M) -> Result<M> {
+        let rework = self.rework.take();
+        let copy = layer.rebuild(self);
+        self.rework = rework;
+        copy
     }
 
     pub(super) fn tensor(&mut self, original: &Tensor) -> Result<Tensor> {
+        self.tensor_as(original, self.dtype.filter(|_| original.dtype().is_float()).unwrap_or(original.dtype()))
+    }
+
+    pub(super) fn tensor_as(&mut self, original: &Tensor, dtype: DType) -> Result<Tensor> {
         if let Some(copy) = self.copies.get(&original.identity()) {
             return Ok(copy.clone());
         }
-        let dtype = self.dtype.filter(|_| original.dtype().is_float()).unwrap_or(original.dtype());
         ensure!(dtype.is_float() == original.dtype().is_float(), "a model's floats can't be converted to {dtype}");
         let copy = original.cast(dtype)?.to(self.device.as_ref().unwrap_or(original.device()))?;
         self.copies.insert(original.identity(), copy.requires_grad_(original.requires_grad())?);

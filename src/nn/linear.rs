@@ -1,18 +1,25 @@
 //! The fully connected layer, and the activation with a learnt slope.
 
 use super::reparametrized::sealed::Weighted;
-use super::{Layer, check_parameters, constant_parameter, default_bound, uniform_parameter};
+use super::{
+    Copier, Layer, Lora, Module, Visitor, check_parameters, constant_parameter, default_bound, uniform_parameter,
+};
 use crate::error::Result;
+use crate::ops::Quantized;
 use crate::tensor::{Tensor, TensorOptions, op};
 
 /// `x @ weight.T + bias`.
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Linear {
-    /// `[outputs, inputs]`.
+    /// `[outputs, inputs]`. In a quantized layer it has no columns.
     pub weight: Tensor,
     /// `[outputs]`.
     pub bias: Option<Tensor>,
+    /// The weight of a layer that [`Module::quantized`] has made.
+    pub quantized: Option<Quantized>,
+    /// What [`Module::with_lora`] has added.
+    pub adapter: Option<Lora>,
 }
 
 /// See [`Linear::builder`].
@@ -45,8 +52,12 @@ impl Linear {
         op("Linear", || {
             let ([outputs, _], bias) = (weight.dims()?, bias.into());
             check_parameters(weight, bias, outputs)?;
-            Ok(Linear { weight: weight.clone(), bias: bias.cloned() })
+            Ok(Linear::plain(weight.clone(), bias.cloned()))
         })
+    }
+
+    pub(super) fn plain(weight: Tensor, bias: Option<Tensor>) -> Linear {
+        Linear { weight, bias, quantized: None, adapter: None }
     }
 
     /// Starts a layer with other options.
@@ -68,12 +79,34 @@ impl LinearBuilder {
             let (options, bound) = (options.into(), default_bound(self.inputs));
             let weight = uniform_parameter(&[self.outputs, self.inputs], bound, options)?;
             let bias = self.bias.then(|| uniform_parameter(&[self.outputs], bound, options)).transpose()?;
-            Ok(Linear { weight, bias })
+            Ok(Linear::plain(weight, bias))
         })
     }
 }
 
-crate::module!(Linear { weight, bias });
+impl Module for Linear {
+    fn visit(&self, visitor: &mut Visitor<'_>) {
+        match &self.quantized {
+            Some(quantized) => visitor.field("weight", quantized),
+            None => visitor.field("weight", &self.weight),
+        }
+        visitor.field("bias", &self.bias);
+        self.adapter.iter().for_each(|adapter| visitor.enter(adapter));
+    }
+
+    fn rebuild(&self, copier: &mut Copier) -> Result<Linear> {
+        let copy = Linear {
+            weight: copier.field(&self.weight)?,
+            bias: copier.field(&self.bias)?,
+            quantized: copier.field(&self.quantized)?,
+            adapter: copier.field(&self.adapter)?,
+        };
+        match &copier.rework {
+            Some(rework) => self.rework(copy, rework),
+            None => Ok(copy),
+        }
+    }
+}
 
 impl Weighted for Linear {
     const OUTPUTS: usize = 0;
@@ -83,14 +116,29 @@ impl Weighted for Linear {
     }
 
     fn with_weight(&self, weight: Tensor) -> Self {
-        Linear { weight, bias: self.bias.clone() }
+        Linear::plain(weight, self.bias.clone())
+    }
+
+    fn is_plain(&self) -> bool {
+        self.quantized.is_none() && self.adapter.is_none()
     }
 }
 
 impl Layer for Linear {
     #[track_caller]
     fn forward(&self, input: &Tensor) -> Result<Tensor> {
-        input.linear(&self.weight, &self.bias)
+        if self.is_plain() {
+            return input.linear(&self.weight, &self.bias);
+        }
+        op("Linear", || {
+            let base = match (&self.quantized, &self.bias) {
+                (Some(weight), Some(bias)) => (weight.linear(input)? + bias)?,
+                (Some(weight), None) => weight.linear(input)?,
+                (None, bias) => input.linear(&self.weight, bias)?,
+            };
+            let Some(adapter) = &self.adapter else { return Ok(base) };
+            (&base + adapter.forward(input))?.to_dtype(base.dtype())
+        })
     }
 }
 

@@ -2,12 +2,14 @@
 
 use std::any::Any;
 
-use super::Visitor;
 use super::copy::{BoxedModule, Copier};
+use super::rework::{self, Rework};
 use super::summary::Summary;
+use super::{LoraOptions, Visitor};
 use crate::dtype::DType;
 use crate::error::{Mismatch, Result, invalid};
 use crate::executor::Device;
+use crate::graph::BlockType;
 use crate::io::{Load, StateDict};
 use crate::site::short_name;
 use crate::tensor::{Tensor, op};
@@ -70,7 +72,7 @@ pub trait Module: BoxedModule + Send + Sync + 'static {
         Self: Sized,
     {
         let mut outcome = Ok(());
-        Visitor::meeting(&mut |module: &dyn Any| {
+        Visitor::meeting(&mut |_, module: &dyn Any| {
             if let (Some(module), Ok(())) = (module.downcast_ref(), &outcome) {
                 outcome = function(module);
             }
@@ -174,6 +176,66 @@ pub trait Module: BoxedModule + Send + Sync + 'static {
         Self: Sized,
     {
         op("to", || self.rebuild(&mut Copier::new(None, Some(device.clone()))))
+    }
+
+    /// A [`deep_copy`](Module::deep_copy) whose [`Linear`](super::Linear) layers have their weights in `Q8_0` or `Q4_0`. A layer
+    /// whose inputs are not a multiple of 32 stays as it is.
+    ///
+    /// ```
+    /// # use rushlight::prelude::*;
+    /// # let device = Device::new()?;
+    /// let model = Sequential::new().push(Linear::new(64, 32, &device)?).push(Relu).push(Linear::new(32, 2, &device)?);
+    /// let model = model.quantized(BlockType::Q4_0)?.with_lora(LoraOptions::new(4).layers(["0"]))?;
+    /// assert_eq!(Vec::from_iter(model.lora_state_dict()?.names()), ["0.lora_A.weight", "0.lora_B.weight"]);
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[track_caller]
+    fn quantized(&self, block: BlockType) -> Result<Self>
+    where
+        Self: Sized,
+    {
+        op("quantized", || rework::quantized(self, block))
+    }
+
+    /// A [`deep_copy`](Module::deep_copy) with a [`Lora`](super::Lora) adapter in `f32` on each chosen [`Linear`](super::Linear)
+    /// layer, plain or quantized. All of its other parameters are frozen.
+    #[track_caller]
+    fn with_lora(&self, options: LoraOptions) -> Result<Self>
+    where
+        Self: Sized,
+    {
+        op("with_lora", || rework::adapted(self, options))
+    }
+
+    /// The part of its [`state_dict`](Module::state_dict) that is adapters.
+    #[track_caller]
+    fn lora_state_dict(&self) -> Result<StateDict> {
+        op("lora_state_dict", || {
+            let mut dict = StateDict::new();
+            rework::adapters_of(self)?.into_iter().try_for_each(|(name, tensor)| dict.insert(name, &tensor))?;
+            Ok(dict)
+        })
+    }
+
+    /// Loads what [`lora_state_dict`](Module::lora_state_dict) gave into its adapters, as strictly as
+    /// [`load_state_dict`](Module::load_state_dict) does.
+    #[track_caller]
+    fn load_lora_state_dict(&self, dict: &StateDict) -> Result<()> {
+        op("load_lora_state_dict", || {
+            let load = Load::new(dict, &rework::adapters_of(self)?, |_| true).strict()?;
+            load.verify()?;
+            load.write().map(drop)
+        })
+    }
+
+    /// A [`deep_copy`](Module::deep_copy) with each adapter added into its layer's weight. A quantized layer that has one
+    /// becomes plain, since rounding again could undo what was learnt.
+    #[track_caller]
+    fn merge_lora(&self) -> Result<Self>
+    where
+        Self: Sized,
+    {
+        op("merge_lora", || self.rebuild(&mut Copier::reworking(Rework::Merge)))
     }
 }
 

@@ -24,6 +24,11 @@ pub(super) mod sealed {
         /// The weight and the bias.
         fn parts(&self) -> (&Tensor, Option<&Tensor>);
         fn with_weight(&self, weight: Tensor) -> Self;
+
+        /// Whether those two are all that it computes with.
+        fn is_plain(&self) -> bool {
+            true
+        }
     }
 }
 
@@ -56,7 +61,7 @@ impl<L: Weighted> WeightNorm<L> {
     #[track_caller]
     pub fn along(layer: L, dim: isize) -> Result<Self> {
         op("WeightNorm", || {
-            let weight = layer.parts().0;
+            let weight = plain_weight(&layer)?;
             let dim = (dim != -1).then(|| resolve_dim(dim, weight.shape())).transpose()?;
             let weight_g =
                 no_grad(|| lengths(weight, dim)?.to_dtype(weight.dtype()))?.requires_grad_(weight.requires_grad())?;
@@ -80,6 +85,11 @@ impl<L: Weighted> WeightNorm<L> {
     }
 }
 
+fn plain_weight(layer: &impl Weighted) -> Result<&Tensor> {
+    ensure!(layer.is_plain(), "the layer is quantized or has an adapter");
+    Ok(layer.parts().0)
+}
+
 fn lengths(weight: &Tensor, dim: Option<usize>) -> Result<Tensor> {
     let weight = weight.to_dtype(DType::F32)?;
     let Some(dim) = dim else { return weight.norm(2.0, ..) };
@@ -95,7 +105,11 @@ impl<L: Weighted> Module for WeightNorm<L> {
     }
 
     fn rebuild(&self, copier: &mut Copier) -> Result<Self> {
-        Ok(WeightNorm { layer: self.layer.rebuild(copier)?, weight_g: copier.field(&self.weight_g)?, dim: self.dim })
+        Ok(WeightNorm {
+            layer: copier.unreworked(&self.layer)?,
+            weight_g: copier.field(&self.weight_g)?,
+            dim: self.dim,
+        })
     }
 
     fn describe(&self) -> String {
@@ -125,7 +139,7 @@ impl<L: Weighted> SpectralNorm<L> {
     #[track_caller]
     pub fn new(layer: L) -> Result<Self> {
         op("SpectralNorm", || {
-            let weight = layer.parts().0;
+            let weight = plain_weight(&layer)?;
             ensure!(weight.numel() > 0, "a weight of shape {:?} has no singular value", weight.shape());
             let rows = weight.shape()[L::OUTPUTS];
             let (weight_u, weight_v) =
@@ -176,7 +190,7 @@ impl<L: Weighted> Module for SpectralNorm<L> {
 
     fn rebuild(&self, copier: &mut Copier) -> Result<Self> {
         let (weight_u, weight_v) = (copier.field(&self.weight_u)?, copier.field(&self.weight_v)?);
-        Ok(SpectralNorm { layer: self.layer.rebuild(copier)?, weight_u, weight_v, mode: copier.field(&self.mode)? })
+        Ok(SpectralNorm { layer: copier.unreworked(&self.layer)?, weight_u, weight_v, mode: copier.field(&self.mode)? })
     }
 
     fn describe(&self) -> String {

@@ -10,7 +10,7 @@ use super::{Field, Module};
 use crate::site::Name;
 use crate::tensor::Tensor;
 
-type Meet<'a> = dyn FnMut(&dyn Any) + 'a;
+type Meet<'a> = dyn FnMut(&str, &dyn Any) + 'a;
 
 /// Collects what a [`Module`] shows it.
 pub struct Visitor<'a> {
@@ -49,8 +49,8 @@ impl<'a> Visitor<'a> {
         Visitor { rows: Some(Vec::new()), ..Visitor::new() }
     }
 
-    /// One that calls `meet` with each module that it enters.
-    pub(super) fn meeting(meet: &'a mut dyn FnMut(&dyn Any)) -> Self {
+    /// One that calls `meet` with each module that it enters, after its path.
+    pub(super) fn meeting(meet: &'a mut dyn FnMut(&str, &dyn Any)) -> Self {
         Visitor { meet: Some(meet), ..Visitor::new() }
     }
 
@@ -74,7 +74,7 @@ impl<'a> Visitor<'a> {
     pub(super) fn enter(&mut self, module: &(impl Module + ?Sized)) {
         module.visit(self);
         if let Some(meet) = &mut self.meet {
-            meet(module.as_any_module());
+            meet(&self.path, module.as_any_module());
         }
     }
 

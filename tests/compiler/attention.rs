@@ -60,6 +60,28 @@ fn lengths_around_every_tile() {
 }
 
 #[test]
+fn one_query_over_a_cache_of_any_length() -> Result<()> {
+    let device = modest_device();
+    for (case, most_keys) in [100, 512, 3000, 3000].into_iter().enumerate() {
+        device.manual_seed(case as u64);
+        let [keys, key_width, value_width] =
+            [most_keys, 70, 70].map(|most| Tensor::randint(1..most + 1, [], &device)?.item());
+        let (keys, key_width, value_width): (usize, usize, usize) = (keys?, key_width?, value_width?);
+        let q = Tensor::randn([2, 6, 1, key_width], &device)?;
+        let (k, v) =
+            (Tensor::randn([2, 2, keys, key_width], &device)?, Tensor::randn([2, 2, keys, value_width], &device)?);
+        let options = match case {
+            0 => AttentionOptions::new().dropout(0.3),
+            1 => AttentionOptions::new().mask(&Tensor::rand([6, 1, keys], &device)?.gt(0.5)?),
+            2 => causal().align_to_last_key(true).window(keys.div_ceil(2)),
+            _ => AttentionOptions::new(),
+        };
+        agree([&q, &k, &v], options.grouped(true));
+    }
+    Ok(())
+}
+
+#[test]
 fn bands_of_any_width_from_either_end() -> Result<()> {
     let device = modest_device();
     for case in 0..8 {
@@ -293,7 +315,7 @@ fn a_length_of_4096_never_holds_its_square() {
 }
 
 #[test]
-fn a_growing_cache_needs_no_new_kernels() -> Result<()> {
+fn a_growing_cache_needs_new_kernels_only_when_it_is_first_split() -> Result<()> {
     let device = device();
     let (q, cache) = (Tensor::randn([1, 4, 1, 8], &device)?, Tensor::randn([2, 1, 2, 5000, 8], &device)?);
     for (variant, compiled) in FLASH.into_iter().flat_map(|variant| [(variant, false), (variant, true)]) {
@@ -303,7 +325,13 @@ fn a_growing_cache_needs_no_new_kernels() -> Result<()> {
             counted(&device, || with_variants(&[variant], || run(compiled, attend))).1
         };
         decode(1);
-        for length in (2..10).chain(63..67).chain([511, 1024, 4999, 5000]) {
+        for length in (2..10).chain(63..67).chain([511, 512]) {
+            let stats = decode(length);
+            assert_eq!((stats.pipelines_compiled, stats.dispatches), (0, 1), "{variant} at length {length}");
+        }
+        // A long cache is split along its keys, and a second kernel joins the parts.
+        decode(1024);
+        for length in [1025, 2048, 4999, 5000] {
             let stats = decode(length);
             assert_eq!((stats.pipelines_compiled, stats.dispatches), (0, 2), "{variant} at length {length}");
         }

@@ -230,7 +230,7 @@ const TABLE: &[Row] = table! {
 /// The public ops whose results are not floats, don't depend on an input's values, or are drawn at random, and the run
 /// of a user's kernel, which brings its own gradient.
 const WITHOUT_GRADIENT: &str = "isnan isinf isfinite isclose logical_not logical_and logical_or logical_xor argmax argmin argsort any all \
-    count_nonzero nonzero nonzero_static one_hot bincount indices bernoulli multinomial new from_slice from_bytes full zeros ones eye arange arange_step \
+    count_nonzero nonzero nonzero_static one_hot bincount indices bernoulli multinomial new dequantize from_slice from_bytes full zeros ones eye arange arange_step \
     linspace rand randn randint randperm zeros_like ones_like full_like rand_like randn_like randint_like run \
     bitwise_and bitwise_or bitwise_xor bitwise_not bitwise_left_shift bitwise_right_shift bitcast searchsorted bucketize histc unique \
     unique_consecutive hann_window hamming_window blackman_window bartlett_window kaiser_window mel_filter_bank";

@@ -10,6 +10,7 @@ mod gradients;
 mod integers;
 mod linalg;
 mod ops;
+mod quantized;
 mod random;
 mod signals;
 mod tensor;

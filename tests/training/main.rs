@@ -1,5 +1,6 @@
 //! Models, optimizers, loaders, and the files that hold their state.
 
+mod adapters;
 #[path = "../common/mod.rs"]
 mod common;
 mod data;

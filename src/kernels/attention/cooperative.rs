@@ -47,7 +47,9 @@ impl Cooperative {
             && (limits.matrices.allow_atomics || has_whole_quads || !shader.stores_atomically());
         let is_wanted = || match Variant::among(Variant::ATTENTION, shader.group.forced) {
             Some(variant) => variant == Variant::AttentionCooperative,
-            None => problem.variant == Variant::AttentionWorkgroupTiled && problem.own >= LEAST_ROWS,
+            None => {
+                problem.variant == Variant::AttentionWorkgroupTiled && !problem.decoding && problem.own >= LEAST_ROWS
+            }
         };
         (is_possible && is_wanted()).then_some(own)
     }

@@ -58,7 +58,8 @@ impl Heavy for Flash {
         for (index, size) in innermost_first(batch, Size::ONE).enumerate() {
             shader.word(format!("size_{index}"), size);
         }
-        let problem = Problem::new(self.pass, shape, shader.limits, shader.group.forced);
+        let problem =
+            Problem { decoding: self.decoding, ..Problem::new(self.pass, shape, shader.limits, shader.group.forced) };
         stream(shader, self, &problem, &operands)
     }
 }

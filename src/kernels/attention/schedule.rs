@@ -20,12 +20,18 @@ const BAND_QUADS: usize = 256;
 const MAX_LOOPS: usize = 40_000;
 /// A part starts at a multiple of this, which every tile of other rows divides.
 const PART_ALIGNMENT: usize = 64;
+/// The invocations that share one query's keys.
+const DECODING_LANES: usize = 128;
+/// One workgroup takes so many keys of a query in about the time that joining several parts would cost.
+const DECODING_SPAN: usize = 512;
 
 /// `batch` problems, in each of which `others` rows are streamed past `own` rows (see `shaders/attention/job.wgsl`).
 #[derive(Clone, Copy)]
 pub(super) struct Problem {
     pub pass: FlashPass,
     pub variant: Variant,
+    /// See [`Flash::decoding`](crate::graph::Flash::decoding).
+    pub decoding: bool,
     pub batch: Size,
     pub own: Size,
     pub others: Size,
@@ -33,13 +39,15 @@ pub(super) struct Problem {
     pub widths: [usize; 2],
 }
 
-/// An invocation has `patch` own rows in either.
+/// In the first two, an invocation has `patch` own rows.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Schedule {
     /// `down` lines of `across` invocations.
     Workgroup { down: usize, across: usize, patch: usize },
     /// A workgroup is one SIMD vector.
     Register { patch: usize },
+    /// A workgroup has one own row.
+    Decoding,
 }
 
 impl Problem {
@@ -61,7 +69,7 @@ impl Problem {
             None => Variant::AttentionPlain,
         };
         let (batch, own, others) = (count(&rows[..last - 1]), rows[last - 1], shape(streamed)[last - 1]);
-        Problem { pass, variant, batch, own, others, widths }
+        Problem { pass, variant, decoding: false, batch, own, others, widths }
     }
 
     pub fn own_rows(pass: FlashPass) -> FlashOperand {
@@ -89,6 +97,9 @@ impl Problem {
             // A second row halves the loads, but doubles the time that the kernel takes to compile.
             let pairs = (quads <= 32 && self.own > REGISTER_LANES).then_some(Schedule::Register { patch: 2 });
             return (Schedule::Register { patch: 1 }, pairs.into_iter().collect());
+        }
+        if self.decoding {
+            return (Schedule::Decoding, Vec::new());
         }
         let summed = self.summed();
         let across = if summed.iter().sum::<usize>() > 32 { 16 } else { 8 };
@@ -123,14 +134,15 @@ impl Problem {
     }
 
     /// The number of parts into which a pass should be split: more than the least, to fill the device, when there are few
-    /// own rows. A `decoding` pass is always split, so that it needs no new kernel when its keys have grown.
-    pub fn parts(self, limits: Limits, decoding: bool) -> Size {
+    /// own rows.
+    pub fn parts(self, limits: Limits) -> Size {
         Size::by_rule(&[self.batch, self.own, self.others], move |sizes| {
             let problem = Problem { batch: sizes[0], own: sizes[1], others: sizes[2], ..self };
             let (schedule, _) = problem.schedules(&limits);
             let (busy, least_span) = if limits.software { (16, 512) } else { ((1 << 16) / schedule.workgroup(), 128) };
             let wanted = match (busy / problem.tiles(schedule)).min(problem.others / least_span).fixed().min(128) {
-                idle_parts if decoding => idle_parts.max(2),
+                _ if schedule == Schedule::Decoding && problem.others <= DECODING_SPAN => 1,
+                idle_parts if self.decoding => idle_parts.max(1),
                 idle_parts @ 4.. => idle_parts,
                 _ => 1,
             };
@@ -146,6 +158,7 @@ impl Schedule {
         match self {
             Schedule::Workgroup { down, patch, .. } => down * patch,
             Schedule::Register { patch } => REGISTER_LANES * patch,
+            Schedule::Decoding => 1,
         }
     }
 
@@ -153,6 +166,7 @@ impl Schedule {
         match self {
             Schedule::Workgroup { down, across, .. } => down * across,
             Schedule::Register { .. } => REGISTER_LANES,
+            Schedule::Decoding => DECODING_LANES,
         }
     }
 
@@ -163,7 +177,7 @@ impl Schedule {
                 let loops: usize = problem.quads().iter().map(|quads| 2 * quads + 3 * across + 4).sum();
                 MAX_LOOPS / loops * 4 * across
             }
-            Schedule::Register { .. } => MAX_LOOPS,
+            Schedule::Register { .. } | Schedule::Decoding => MAX_LOOPS,
         }
     }
 
@@ -189,6 +203,10 @@ impl Schedule {
             Schedule::Register { patch } => {
                 shader.constant("patch", patch);
                 return ("attention_register", include_str!("../../../shaders/attention/register_tiled.wgsl"));
+            }
+            Schedule::Decoding => {
+                shader.stays_in_bounds().constant("across", problem.quads()[1].next_power_of_two().max(4));
+                return ("attention_decoding", include_str!("../../../shaders/attention/decoding.wgsl"));
             }
         };
         shader.constant("down", down).constant("across", across).constant("patch", patch);

@@ -33,7 +33,7 @@ pub(super) fn is_offered(flash: &Flash, &Proposal { operands, results, limits, f
     };
     let first = Problem::new(pass_of(0), shape, limits, forced);
     // Partial sums couldn't lie among other results.
-    let is_whole = |pass| Problem::new(pass, shape, limits, forced).parts(*limits, false) == 1;
+    let is_whole = |pass| Problem::new(pass, shape, limits, forced).parts(*limits) == 1;
     let summaries = first.batch * first.own * if flash.joined { 3 * SUMMARY } else { SUMMARY };
     first.variant != Variant::AttentionPlain
         && (!flash.joined || is_whole(FlashPass::QueryGradient) && is_whole(FlashPass::KeyGradient))
@@ -49,8 +49,10 @@ pub(super) fn forward(flash: &Flash, mut call: Inst, results: Vec<Inst>, program
     if decoding && !flash.causal && !flash.banded {
         fold_heads(flash, &mut call);
     }
+    let flash = &Flash { decoding, ..*flash };
+    call.op = Op::Flash(*flash);
     let problem = problem(flash, &call, program);
-    let parts = problem.parts(*program.limits, decoding);
+    let parts = problem.parts(*program.limits);
     if parts == 1 {
         return program.push_call(call, results);
     }
@@ -131,8 +133,7 @@ impl Pass {
     fn push(flash: Flash, operands: &[(FlashOperand, Source)], like: &Inst, program: &mut Rewriter<'_>) -> Pass {
         let source = |role| operands.iter().find(|(own, _)| *own == role).map(|(_, source)| source.clone());
         let call = Inst { sources: flash.operands().filter_map(source).collect(), ..like.clone() };
-        let parts =
-            if flash.joined { Size::ONE } else { problem(&flash, &call, program).parts(*program.limits, false) };
+        let parts = if flash.joined { Size::ONE } else { problem(&flash, &call, program).parts(*program.limits) };
         Pass { id: program.push(Inst { op: Op::Flash(Flash { parts, ..flash }), ..call }), parts }
     }
 
@@ -149,7 +150,7 @@ fn view_of<'a>(role: FlashOperand, flash: &Flash, call: &'a Inst) -> Option<&'a 
 
 fn problem(flash: &Flash, call: &Inst, program: &Rewriter<'_>) -> Problem {
     let shape = |role| view_of(role, flash, call).map_or_else(Sizes::new, |view| view.shape.clone());
-    Problem::new(flash.pass, shape, program.limits, call.forced)
+    Problem { decoding: flash.decoding, ..Problem::new(flash.pass, shape, program.limits, call.forced) }
 }
 
 /// The view of a result that has `columns` for each of the positions `rows`.

@@ -53,6 +53,14 @@ impl Problem {
     }
 }
 
+/// The second operand, which is `b` itself unless that is quantized. It is then a view of the weights that `b` stands for.
+pub(super) fn second_operand(form: &Form, a: &View, b: &View, result: &[Size]) -> View {
+    let Form::Quantized { transposed, .. } = *form else { return b.clone() };
+    let (depth, columns) = (a.shape[1], result[1]);
+    let strides = if transposed { [Size::ONE, depth] } else { [columns, Size::ONE] };
+    View { shape: [depth, columns][..].into(), strides: strides[..].into(), offset: None, aligned: true }
+}
+
 /// The distance between the taps of a strided window that fall on one input.
 fn tap_step(window: &Window, axis: usize) -> usize {
     let (stride, dilation) = (window.stride[axis], window.dilation[axis]);
@@ -75,7 +83,7 @@ pub(super) fn present(shader: &mut Shader<'_>, form: &Form, [a, b]: [&View; 2], 
         shader.define(format!("{side}_offset"), offset);
     }
     match form {
-        Form::Matmul => matmul(shader, a, b),
+        Form::Matmul | Form::Quantized { .. } => matmul(shader, a, b),
         Form::Conv { pass, window, groups } => conv(shader, [a, b], result, *pass, window, *groups),
     }
 }

@@ -23,7 +23,7 @@ use self::form::{Along, Problem};
 use self::rule::{Circumstances, Schedule};
 use super::hooks::Width;
 use super::shader::{Extent, Shader, wgsl_type};
-use super::{Anchor, Heavy, Kernel, Rewriter};
+use super::{Anchor, Heavy, Kernel, Rewriter, quantized};
 use crate::graph::{Contract, ConvPass, Form, Id, Inst, Op, Size, count};
 
 /// The templates' names for the two operands.
@@ -31,9 +31,15 @@ const SIDES: [&str; 2] = ["a", "b"];
 
 impl Heavy for Contract {
     fn split(&self, mut inst: Inst, program: &mut Rewriter<'_>) -> Id {
-        let given = Circumstances { form: self.form, dtype: inst.dtype, limits: *program.limits, forced: inst.forced };
+        // A quantized product may sum halves into an `f32` result.
+        let dtype = inst.reads().next().map_or(inst.dtype, |(_, a, _)| program.insts[a].dtype);
+        let given = Circumstances { form: self.form, dtype, limits: *program.limits, forced: inst.forced };
         channels_last::rearrange(&mut inst, &given, program);
         let [Some(a), Some(b)] = [0, 1].map(|side| inst.sources[side].view()) else { return program.push(inst) };
+        if matches!(self.form, Form::Quantized { transposed: true, .. }) && quantized::is_by_vectors(a, inst.forced) {
+            return program.push(inst);
+        }
+        let b = &form::second_operand(&self.form, a, b, &inst.shape);
         // A library splits long sums by itself.
         let parts = match library::product([a, b], &given) {
             Some(_) => Size::ONE,
@@ -45,14 +51,17 @@ impl Heavy for Contract {
         program.sum_parts(Inst { op: Op::Contract(Contract { parts, ..*self }), ..inst }, parts)
     }
 
-    fn needs_stored(&self, _: usize) -> bool {
-        false
+    fn needs_stored(&self, operand: usize) -> bool {
+        matches!(self.form, Form::Quantized { block, .. } if quantized::needs_stored(block, operand))
     }
 
     fn tile_loads(&self, inst: &Inst, operand: usize) -> Size {
         const TILE: usize = 64;
         let shape = &inst.shape[usize::from(self.parts > 1)..];
         match (self.form, operand) {
+            // The kernel for vectors loads them again for every four outputs.
+            (Form::Quantized { .. }, 0) => shape[1].div_ceil(if shape[0] < TILE { 4 } else { TILE }),
+            (Form::Quantized { .. }, _) => shape[0] / TILE,
             (Form::Matmul, _) => shape[shape.len() - 1 - operand].div_ceil(TILE),
             (Form::Conv { pass: ConvPass::WeightGradient, .. }, 0) => count(&shape[1..]).div_ceil(TILE),
             (Form::Conv { .. }, 0) => (shape[0] * shape[2] * shape[3]).div_ceil(TILE),
@@ -71,6 +80,12 @@ impl Heavy for Contract {
         let (group, operands) = (shader.group, &anchor.operands);
         let given =
             Circumstances { form: self.form, dtype: operands[0].dtype(), limits: *shader.limits, forced: group.forced };
+        if let Form::Quantized { block, transposed: true } = self.form
+            && self.parts == 1
+            && quantized::is_by_vectors(&operands[0].view, group.forced)
+        {
+            return quantized::by_vectors(shader, block, anchor);
+        }
         let product = library::product([&operands[0].view, &operands[1].view], &given).filter(|_| self.parts == 1);
         let by_library = product.and_then(|product| library::build(group, operands, product, shader.context));
         by_library.unwrap_or_else(|| build(shader, anchor, self.parts, &given))
@@ -96,8 +111,8 @@ struct Scheduled {
 
 fn build(mut shader: Shader<'_>, anchor: &Anchor, parts: Size, given: &Circumstances) -> Kernel {
     let Circumstances { form, dtype, limits, .. } = *given;
-    let operands = [&anchor.operands[0].view, &anchor.operands[1].view];
-    let result = &anchor.shape[usize::from(parts > 1)..];
+    let (a, result) = (&anchor.operands[0].view, &anchor.shape[usize::from(parts > 1)..]);
+    let operands = [a, &form::second_operand(&form, a, &anchor.operands[1].view, result)];
     let problem = Problem::new(&form, &operands[0].shape, &operands[1].shape, result);
     shader.stays_in_bounds().define("T", wgsl_type(dtype)).define("F", wgsl_type(dtype));
     shader.define("add_product", if dtype.is_float() { "fma" } else { "add_product" });
@@ -123,6 +138,7 @@ fn build(mut shader: Shader<'_>, anchor: &Anchor, parts: Size, given: &Circumsta
     };
 
     let Scheduled { name, tile, .. } = scheduled;
+    let mut sources = [&[include_str!("../../../shaders/contract.wgsl"), presented.source], scheduled.sources].concat();
     shader.flag("floats", dtype.is_float());
     shader.size_or_one("batch", problem.batch).size("depth", problem.depth);
     shader.size("part_depth", problem.depth.div_ceil(parts).next_multiple_of(32));
@@ -134,14 +150,20 @@ fn build(mut shader: Shader<'_>, anchor: &Anchor, parts: Size, given: &Circumsta
         shader.flag(format!("{side}_quads_outer"), quads == Some(Along::Outer));
         shader.flag(format!("{side}_quads_depth"), quads == Some(Along::Depth));
         let width = if quads.is_some() { Width::Four } else { Width::One };
-        let read = shader.raw_load_hook(index, &anchor.operands[index], width, on_matrices);
+        let read = match form {
+            Form::Quantized { block, .. } if index == 1 => {
+                shader.name_blocks(block, anchor);
+                sources.push(quantized::BLOCKS);
+                if quads.is_some() { "weight_quad" } else { "weight_one" }.into()
+            }
+            _ => shader.raw_load_hook(index, &anchor.operands[index], width, on_matrices),
+        };
         shader.define(format!("{side}_read"), read);
     }
     let store_quads = scheduled.four_columns && can_store_quads;
     shader.flag("store_quads", store_quads).store_hook(if store_quads { Width::Four } else { Width::One });
 
     let workgroups = (parts * problem.tiles(tile)).div_ceil(scheduled.jobs_per_workgroup);
-    let sources = [&[include_str!("../../../shaders/contract.wgsl"), presented.source], scheduled.sources].concat();
     shader.finish(&sources, Extent { name, workgroups, work })
 }
 

@@ -31,7 +31,7 @@ pub(super) struct Circumstances {
 }
 
 fn forced_variant(form: &Form, forced: u32) -> Option<Variant> {
-    Variant::among(if *form == Form::Matmul { Variant::MATMUL } else { Variant::CONV }, forced)
+    Variant::among(if matches!(form, Form::Conv { .. }) { Variant::CONV } else { Variant::MATMUL }, forced)
 }
 
 pub(super) fn schedule(problem: &Problem, a: &[Size], result: &[Size], given: &Circumstances) -> Schedule {

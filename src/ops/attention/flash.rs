@@ -159,8 +159,16 @@ impl Attention {
         let tensor = |role| tensors.iter().find(|(theirs, _)| *theirs == role).map(|(_, tensor)| *tensor);
         let (masked, dropout) = (tensor(FlashOperand::Mask).is_some(), self.dropout.is_some());
         let causal = self.band == Some(i32::MIN..=0);
-        let flash =
-            Flash { pass, causal, banded: self.band.is_some() && !causal, masked, dropout, joined, parts: Size::ONE };
+        let flash = Flash {
+            pass,
+            causal,
+            banded: self.band.is_some() && !causal,
+            masked,
+            dropout,
+            joined,
+            decoding: false,
+            parts: Size::ONE,
+        };
         let [rows, columns] = [2, 1].map(|back| self.scores[self.scores.len() - back] as i32);
         let float = |x: f64| Operand::Scalar((x as f32).to_bits(), DType::F32);
         let operand = |role| {
