@@ -3,6 +3,9 @@
 //! Each figure is a ratio of two costs from this one run. A cost is the least of many tries, which other programs
 //! disturb least. An argument picks the rows whose names contain it.
 
+#[cfg(feature = "noop")]
+#[path = "../tests/llm/blank.rs"]
+mod blank;
 #[path = "../examples/workloads/steps.rs"]
 #[expect(dead_code, reason = "only the training steps are used")]
 mod steps;
@@ -170,6 +173,26 @@ fn decoding(compiled: bool) -> impl Fn(&Device) -> Result<Work> {
     }
 }
 
+/// Tokens of a model with SmolLM2's sizes, in 4 bits and with the kernels for GPUs. Its unit is a dispatch.
+#[cfg(feature = "noop")]
+fn tokens() -> Result<Side> {
+    use rushlight_llm::{Model, Options, Session};
+    let path = std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join("blank.gguf");
+    blank::write(&path, blank::SMOLLM2_135M)?;
+    let model = Model::load(&path, &Device::builder().platform(rushlight::Platform::Amd).build()?)?;
+    let run = move || {
+        let mut session = Session::new(&model);
+        let mut generation = session.generate(&[0; 20], &Options::new().ignore_end(true))?;
+        let mut generate = |count| (0..count).try_for_each(|_| generation.next_token().transpose().map(drop));
+        generate(4)?;
+        let (before, start) = (model.device().stats(), clock());
+        generate(STEPS)?;
+        Ok::<_, Error>((clock() - start, model.device().stats().since(&before).dispatches as usize))
+    };
+    let (_, dispatches) = run()?;
+    Ok(Side(Box::new(move || run().map(|(time, _)| time)), dispatches))
+}
+
 /// Training steps on inputs whose batch and length are the next of `sizes`.
 fn training_on(
     model: impl Layer + 'static,
@@ -274,7 +297,7 @@ fn main() -> Result<()> {
 
     const SUMS: usize = 2 * PER_SUBMIT;
     type Sides = fn() -> Result<[Side; 2]>;
-    let rows: [(&str, f64, Sides); 11] = [
+    let rows: &[(&str, f64, Sides)] = &[
         ("growing cache, compiled against eager", 1.3, || {
             Ok([Side(warm(decoding(true))?, STEPS), Side(warm(decoding(false))?, STEPS)])
         }),
@@ -288,6 +311,8 @@ fn main() -> Result<()> {
             Ok([Side(warm(many_tensors(true))?, 1), Side(warm(many_tensors(false))?, 1)])
         }),
         ("eager op, against a bare dispatch", 2.0, || Ok([Side(warm(sums(SUMS, 16))?, SUMS), Side(bare(SUMS)?, SUMS)])),
+        #[cfg(feature = "noop")]
+        ("a token's dispatch, against a bare one", 3.0, || Ok([tokens()?, Side(bare(SUMS)?, SUMS)])),
         ("eager op, 10⁶ against 10⁵ elements", 1.5, || {
             Ok([Side(warm(sums(SUMS, 1_000_000))?, SUMS), Side(warm(sums(SUMS, 100_000))?, SUMS)])
         }),
@@ -307,7 +332,7 @@ fn main() -> Result<()> {
             Ok([Side(first(training(200, 64))?, 200), Side(first(training(20, 64))?, 20)])
         }),
     ];
-    for (name, bound, sides) in rows.into_iter().filter(|(name, ..)| name.contains(&filter)) {
+    for (name, bound, sides) in rows.iter().filter(|(name, ..)| name.contains(&filter)) {
         let [cost, baseline] = costs(sides()?)?;
         let verdict = if cost <= bound * baseline { "" } else { "  missed" };
         println!("{name:<50} {cost:>9.2} {baseline:>9.2} {:>6.2} {bound:>7.1}{verdict}", cost / baseline);

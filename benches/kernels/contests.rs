@@ -16,6 +16,9 @@ pub const ALL: &[(&str, Maker)] = &[
     ("matmul_f16", |device, large| matmul(device, large, F16, [false, false])),
     ("matmul_bf16", |device, large| matmul(device, large, BF16, [false, false])),
     ("matvec", matvec),
+    ("matvec_q4_0", |device, large| quantized(device, large, BlockType::Q4_0, false)),
+    ("matvec_q8_0", |device, large| quantized(device, large, BlockType::Q8_0, false)),
+    ("matmul_q4_0", |device, large| quantized(device, large, BlockType::Q4_0, true)),
     ("conv_forward", |device, large| conv(device, large, F32, false, None)),
     ("conv_input_gradient", |device, large| conv(device, large, F32, false, Some(0))),
     ("conv_weight_gradient", |device, large| conv(device, large, F32, false, Some(1))),
@@ -39,6 +42,7 @@ pub const ALL: &[(&str, Maker)] = &[
     ("attention_backward", |device, large| attention(device, large, F32, true)),
     ("attention_forward_f16", |device, large| attention(device, large, F16, false)),
     ("attention_backward_f16", |device, large| attention(device, large, F16, true)),
+    ("attention_decoding", decoding),
     ("chain", chain),
     ("chain_of_rows", chain_of_rows),
 ];
@@ -95,6 +99,18 @@ fn matvec(device: &Device, large: bool) -> Result<Contest> {
     let mut variants = device.variants(Variant::MATMUL);
     variants.retain(|&variant| variant != Variant::MatmulCooperative);
     Contest::of_variants(format!("[1, {k}] x [{k}, {n}]"), Bytes(4 * k * n), variants, move || Ok(vec![a.matmul(&b)?]))
+}
+
+/// A quantized matrix times one vector, or times as many as a prompt has.
+fn quantized(device: &Device, large: bool, block: BlockType, is_prompt: bool) -> Result<Contest> {
+    let [k, n, prompt] = if large { [8192, 8192, 512] } else { [768, 3072, 32] };
+    let m = if is_prompt { prompt } else { 1 };
+    let (x, weight) = (uniform([m, k], device)?, Quantized::new(&uniform([n, k], device)?, block)?);
+    let mut variants = device.variants(Variant::MATMUL);
+    variants.retain(|&variant| variant != Variant::MatmulCooperative);
+    let amount = if is_prompt { Flops(2 * m * k * n) } else { Bytes(weight.bytes()) };
+    let work = move || Ok(vec![weight.linear(&x)?]);
+    Contest::of_variants(format!("[{m}, {k}] x [{k}, {n}] in {block}"), amount, variants, work)
 }
 
 /// A 3x3 convolution, or the gradient of its input (0) or its weight (1).
@@ -164,6 +180,17 @@ fn attention(device: &Device, large: bool, dtype: DType, backward: bool) -> Resu
     Contest::of_variants(shapes, amount, variants_for(dtype, Variant::ATTENTION, device)?, move || {
         let y = q.scaled_dot_product_attention(&k, &v)?;
         if backward { grad_with(&y, [&q, &k, &v], BackwardOptions::new().gradient(&upstream)) } else { Ok(vec![y]) }
+    })
+}
+
+/// One query for each of 32 heads, over a cache in `f16` with 8 heads of keys.
+fn decoding(device: &Device, large: bool) -> Result<Contest> {
+    let cache = [1, 8, if large { 32_768 } else { 1024 }, 64];
+    let half = |shape: [usize; 4]| uniform(shape, device)?.to_dtype(F16);
+    let (q, k, v) = (half([1, 32, 1, 64])?, half(cache)?, half(cache)?);
+    let (amount, variants) = (Bytes(4 * k.numel()), variants_for(F32, Variant::ATTENTION, device)?);
+    Contest::of_variants(format!("one query over {cache:?}, f16"), amount, variants, move || {
+        Ok(vec![q.scaled_dot_product_attention_with(&k, &v, AttentionOptions::new().grouped(true))?])
     })
 }
 

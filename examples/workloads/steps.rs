@@ -14,7 +14,7 @@ use self::trainer::{Trainer, in_mode};
 pub type Step = Box<dyn FnMut() -> Result<()>>;
 
 /// Those from `matmul_4096` on fill a large GPU.
-pub const NAMES: [&str; 30] = [
+pub const NAMES: [&str; 31] = [
     "matmul_512",
     "matmul_1024",
     "matvec",
@@ -32,6 +32,7 @@ pub const NAMES: [&str; 30] = [
     "matmul_4096",
     "matmul_8192",
     "matvec_large",
+    "matvec_q4_0",
     "chain_large",
     "softmax_large",
     "bilinear_large",
@@ -69,6 +70,10 @@ pub fn workload(name: &str, compiled: bool, device: &Device) -> Result<Step> {
         "matmul_4096" => matmul(4096, 4096, 4096),
         "matmul_8192" => matmul(8192, 8192, 8192),
         "matvec" => matmul(1, size(768, 8192), size(3072, 8192)),
+        "matvec_q4_0" => {
+            let (weight, x) = (Quantized::new(&uniform(&[8192, 4096])?, BlockType::Q4_0)?, uniform(&[1, 4096])?);
+            Ok(kernel(compiled, move || weight.linear(&x)))
+        }
         "chain" => {
             let len = [size(1 << 22, 1 << 26)];
             let (a, b, c) = (uniform(&len)?, uniform(&len)?, uniform(&len)?);

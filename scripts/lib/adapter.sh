@@ -3,7 +3,7 @@
 
 # The workspace, but for the packages whose dependencies take long to build or change the features of the library's.
 # shellcheck disable=SC2034
-without_models=(--workspace --exclude gpt2 --exclude resnet --exclude search --exclude rushlight-hub --exclude rushlight-api --exclude 'rushlight-web*')
+without_models=(--workspace --exclude gpt2 --exclude resnet --exclude search --exclude rushlight-hub --exclude rushlight-llm --exclude rushlight-api --exclude 'rushlight-web*')
 
 # With RUST_BACKTRACE set, a debug build of wgpu would capture one for each lock that it takes. Panics still show theirs.
 export RUST_LIB_BACKTRACE=0

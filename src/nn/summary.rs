@@ -5,6 +5,9 @@ use std::fmt;
 use super::Visitor;
 use crate::tensor::Tensor;
 
+/// A module with more parameters than this has a line for each.
+const MOST_ON_A_LINE: usize = 4;
+
 /// A model's modules, each with its own parameters, and their totals. See [`Module::summary`](super::Module::summary).
 #[derive(Debug)]
 pub struct Summary {
@@ -64,7 +67,10 @@ impl fmt::Display for Summary {
             |text: fn(&Row) -> &String| self.rows.iter().map(|row| text(row).chars().count()).max().unwrap_or(0);
         let (paths, descriptions) = (width(|row| &row.path), width(|row| &row.description));
         for (Row { path, description }, own) in self.rows.iter().zip(own) {
-            writeln!(f, "{}", format!("{path:paths$}  {description:descriptions$}  {}", own.join(", ")).trim_end())?;
+            let head = format!("{path:paths$}  {description:descriptions$}  ");
+            let separator =
+                if own.len() > MOST_ON_A_LINE { format!("\n{:1$}", "", paths + descriptions + 4) } else { ", ".into() };
+            writeln!(f, "{}", (head + &own.join(&separator)).trim_end())?;
         }
         write!(f, "{} parameters, {} trainable", self.parameters(), self.trainable())
     }

@@ -95,6 +95,27 @@ fn products_of_any_size_and_layout() -> Result<()> {
     })
 }
 
+#[test]
+#[ignore = "it needs cooperative matrices"]
+fn quantized_products_and_their_gradients() -> Result<()> {
+    for_each_case(3, |draws| {
+        let [rows, blocks, columns] = [70, 5, 150].map(|most| draws.size(1..=most));
+        let weight = draws.whole_numbers(&[columns, blocks, 32], &[0, 1, 2])?;
+        // This gives each block a scale of 1, so the weights stay whole.
+        weight.select(2, 0)?.fill_(-8)?;
+        let weight = Quantized::new(&weight.flatten(1, 2)?, BlockType::Q4_0)?;
+        let x = draws.whole_numbers(&[rows, 32 * blocks], &[0, 1])?.requires_grad_(true)?;
+        let slope = draws.whole_numbers(&[rows, columns], &[0, 1])?;
+        let work = || {
+            let y = weight.linear(&x)?;
+            Ok(vec![grad_with(&y, &x, BackwardOptions::new().gradient(&slope))?.remove(0), y])
+        };
+        let [want, got] = draws.both(MatmulPlain, &[MatmulCooperative], "contract_cooperative", work)?;
+        assert!(got == want, "{} {:?} by {:?}", draws.dtype, x.shape(), weight.shape());
+        Ok(())
+    })
+}
+
 /// The rule takes larger tiles only for hundreds of them, and the autotuner rejects any whose bits differ from its choice.
 #[test]
 #[ignore = "it needs cooperative matrices"]

@@ -27,7 +27,9 @@ fn squeezed(code: &str) -> String {
 /// A page is a doctest, or else each of its snippets is an excerpt of an op's source.
 #[test]
 fn every_rust_snippet_is_compiled() {
-    let libs = read("src/lib.rs") + &read("crates/onnx/src/lib.rs").replace("../../../", "../");
+    let others = read("crates/onnx/src/lib.rs").replace("../../../", "../")
+        + &read("tests/llm/manual.rs").replace("../../", "../");
+    let libs = read("src/lib.rs") + &others;
     let ops = squeezed(&String::from_iter(names_in("src/ops", ".rs").iter().map(read)));
     let mut snippets = 0;
     for page in pages() {

@@ -55,7 +55,10 @@ impl<'a> Loader<'a> {
         let Parsed { mut proto, mut stored, lowered, outline } =
             Parsed::new(&mut source, &mut externals, self.precision.is_some())?;
         if !outline.unsupported.is_empty() {
-            let list: String = outline.unsupported.iter().map(|unsupported| format!("\n  {unsupported}")).collect();
+            let mut list = String::from_iter(outline.unsupported.iter().map(|lacking| format!("\n  {lacking}")));
+            if outline.unsupported.iter().any(|lacking| lacking.what.contains("com.microsoft")) {
+                list += "\n  ONNX Runtime's tools write com.microsoft's ops: try the model as it was exported, or quantized as QDQ";
+            }
             return Err(Error::file(
                 source.path.as_deref(),
                 ErrorKind::Unsupported,
@@ -79,8 +82,8 @@ impl<'a> Loader<'a> {
                 tensor.fields.raw_data = Some(bytes);
                 continue;
             };
-            let role =
-                if assigned.role == Role::Parameter && is_mask(element, &bytes) { Role::Buffer } else { assigned.role };
+            let is_fixed = || is_mask(element, &bytes) || assigned.may_be_filler && is_filler(element, &bytes);
+            let role = if assigned.role == Role::Parameter && is_fixed() { Role::Buffer } else { assigned.role };
             let mut value = upload(stored, element, bytes, device).map_err(|error| match error {
                 Error::InvalidArgument { reason, .. } => {
                     source.fault(format_args!("the tensor {:?} can't be loaded: {reason}", stored.name))
@@ -113,6 +116,11 @@ impl<'a> Loader<'a> {
 fn upload(stored: &Stored, element: Element, bytes: Vec<u8>, device: &Device) -> Result<Tensor> {
     let bytes = element.recode(bytes, numel(&stored.shape), Element::of_dtype(element.dtype()));
     Tensor::from_bytes(&bytes, &stored.shape, (device, element.dtype()))
+}
+
+/// Whether it is all ones or all zeros. An exporter gives those to a norm that has no weight or no bias.
+fn is_filler(element: Element, bytes: &[u8]) -> bool {
+    [0.0, 1.0].iter().any(|&value| element.decode(bytes).all(|number| number.float() == value))
 }
 
 /// Whether it holds minus infinity or the least float. An exporter folds an attention mask into such an initializer.

@@ -173,9 +173,11 @@ impl Model {
         site.within(|| {
             let mut outputs = Vec::new();
             for (info, result) in self.outputs().iter().zip(results) {
+                let tensor = result.array()?.tensor(Place(Some(self.device())))?;
+                let dtype = tensor.dtype();
+                ensure!(dtype.is_float() == info.dtype.is_float(), "the file declares {info}, and computes {dtype}");
                 // A copy costs nothing until it is written, and then keeps the write from a weight or an input.
-                let tensor = result.array()?.tensor(Place(Some(self.device())))?.to_dtype(info.dtype)?.copy()?;
-                outputs.push((info.name.clone(), tensor));
+                outputs.push((info.name.clone(), tensor.to_dtype(info.dtype)?.copy()?));
             }
             Ok(Outputs(outputs))
         })

@@ -75,6 +75,9 @@ impl Parsed {
         let Some(graph) = proto.graph.as_ref().filter(|_| !proto.opset_import.is_empty()) else {
             return Err(source.diagnose("an ONNX model", "it has no graph or no opset, and may be truncated"));
         };
+        if graph.output.is_empty() {
+            return Err(source.fault("its graph has no outputs"));
+        }
         let mut lowered = lower(&proto, graph, &stored).map_err(|reason| source.fault(reason))?;
 
         let mut unsupported = std::mem::take(&mut lowered.unsupported);
@@ -124,12 +127,9 @@ impl fmt::Display for Unsupported {
 impl fmt::Display for Outline {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let opset = self.opset.map_or("none".into(), |opset| opset.to_string());
-        writeln!(
-            f,
-            "opset: {opset}\nwritten by: {}\nweights: {:.1} MB",
-            self.producer,
-            self.weight_bytes as f64 / 1e6
-        )?;
+        let (unit, size) = if self.weight_bytes < 1_000_000 { ("kB", 1e3) } else { ("MB", 1e6) };
+        writeln!(f, "opset: {opset}\nwritten by: {}", self.producer)?;
+        writeln!(f, "weights: {:.1} {unit}", self.weight_bytes as f64 / size)?;
         for (title, infos) in [("inputs", &self.inputs), ("outputs", &self.outputs)] {
             writeln!(f, "{title}:")?;
             infos.iter().try_for_each(|info| writeln!(f, "  {info}"))?;

@@ -34,8 +34,8 @@ struct Saved {
 }
 
 impl Model {
-    /// Saves it as an ONNX file: the graph that was loaded, with the present weights in their first dtypes. An old file is
-    /// replaced whole or not at all. Past the format's 2 GiB, it saves as
+    /// Saves it as an ONNX file: the graph that was loaded, with the present weights in their first dtypes. Those that a load in
+    /// half precision has rounded stay rounded. An old file is replaced whole or not at all. Past the format's 2 GiB, it saves as
     /// [`save_with_external_data`](Model::save_with_external_data) does.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         let layout = finish(self.layout(Waiting::Block))?;

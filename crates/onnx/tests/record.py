@@ -85,7 +85,8 @@ def record(name, model, *data):
     files[f"{name}/model.onnx"] = model.SerializeToString()
 
 
-def op(names, *inputs, outputs=1, opset=21, domain="", **attributes):
+def op(names, *inputs, outputs=1, opset=21, domain="", attributes=None, **named):
+    attributes = named | (attributes or {})
     given = {f"x{index}": array(value) for index, value in enumerate(inputs) if value is not None}
     for name in names.split():
         nodes = [helper.make_node("Constant", [], [f"c{key}"], value=numpy_helper.from_array(value)) for key, value in given.items()]
@@ -299,6 +300,33 @@ def quantized():
     op("QLinearConv", u8(1, 4, 5, 5), 0.02, np.uint8(120), *weights, 0.07, np.uint8(100), n(-99, 99, 4, dtype=np.int32), group=4)
 
 
+def optimized():
+    def own(names, *inputs, **attributes):
+        op(names, *inputs, domain="com.microsoft", **attributes)
+
+    own("FusedConv", f(1, 2, 4, 4), f(3, 2, 3, 3), f(3), f(1, 3, 4, 4), pads=[1] * 4, activation="Relu")
+    for name, parameters in (("Clip", [0.0, 1.5]), ("HardSigmoid", [0.3, 0.4]), ("LeakyRelu", [0.2])):
+        own("FusedConv", f(1, 2, 4, 4), f(3, 2, 3, 3), activation=name, activation_params=parameters)
+    own("FusedGemm", f(2, 3), f(4, 3), f(4), transB=1, activation="LeakyRelu", activation_alpha=0.3)
+    own("FusedGemm", f(2, 3), f(3, 4), activation="Tanh")
+    own("MatMulNBits", f(2, 3, 64), u8(5, 2, 16), f(10), K=64, N=5, bits=4, block_size=32)
+    own("MatMulNBits", f(1, 150), u8(5, 3, 32), f(5, 3), u8(5, 2), None, f(5), K=150, N=5, bits=4, block_size=64)
+    own("MatMulNBits", f(2, 64), u8(5, 2, 16), f(5, 2), f(5, 2), K=64, N=5, bits=4, block_size=32)
+    own("MatMulNBits", f(2, 64), u8(5, 2, 32), f(5, 2), u8(5, 2), K=64, N=5, bits=8, block_size=32)
+    first, second = (u8(1, 2, 4, 4), 0.0213, np.uint8(120)), (u8(1, 2, 4, 4), 0.0137, np.uint8(131))
+    result = (0.0311, np.uint8(99))
+    own("QLinearAdd QLinearMul", *first, *second, *result)
+    own("QLinearConcat", *result, *first, *second, axis=1)
+    own("QLinearLeakyRelu", *first, *result, alpha=0.2)
+    own("QLinearGlobalAveragePool", *first, *result)
+    own("QLinearAveragePool", *first, *result, kernel_shape=[2, 2], strides=[2, 2])
+    own("QLinearSigmoid", *first, 1 / 256, np.uint8(0))
+    own("QLinearSoftmax", *first, 1 / 256, np.uint8(0), axis=-1, attributes={"opset": 13})
+    operands = (u8(3, 5), 0.02, np.uint8(120), i8(4, 5), positive(4) / 50, np.zeros(4, np.int8), n(-99, 99, 4, dtype=np.int32))
+    own("QGemm", *operands, *result, transB=1)
+    own("QGemm", *operands, transB=1, alpha=0.5)
+
+
 def programs():
     branch = """g (float[n] x) => (y) {
         total = ReduceSum<keepdims = 0>(x) zero = Constant<value_float = 0.0>() above = Greater(total, zero)
@@ -385,8 +413,16 @@ def exports():
     (FIXTURES / "classifier.txt").write_text(f"output: {' '.join(f'{logit:.3f}' for logit in logits)}\n")
 
 
+def plain_norms():
+    nn = torch.nn
+    norms = nn.Sequential(nn.GroupNorm(2, 4), nn.InstanceNorm1d(4), nn.LayerNorm(5, elementwise_affine=False))
+    for parameter in norms.parameters():
+        parameter.data += 0.1 * torch.randn_like(parameter)
+    record("plain_norms", export(norms, [f(2, 4, 5)], ["x"], ["batch"], dynamo=True, verbose=False), [f(3, 4, 5)])
+
+
 FIXTURES.mkdir(exist_ok=True)
-for family in (elementwise, shapes, indexing, reductions, windows, layers, quantized, programs, exports):
+for family in (elementwise, shapes, indexing, reductions, windows, layers, quantized, programs, exports, optimized, plain_norms):
     family()
 with zipfile.ZipFile(FIXTURES / "cases.zip", "w") as archive:
     for name, contents in files.items():

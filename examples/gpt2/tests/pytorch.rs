@@ -1,4 +1,4 @@
-//! Compares with what `examples/hub/record.py` recorded from PyTorch. These download the model.
+//! Compares with what `examples/common/record.py` recorded from PyTorch. These download the model.
 
 use std::process::{Command, Output};
 

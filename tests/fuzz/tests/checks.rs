@@ -35,10 +35,11 @@ fn every_public_op_can_be_called() {
     let names = ops.map(|signature| signature.split(['(', '<']).next().unwrap());
     let names: Vec<&str> =
         names.chain(twins.filter_map(|twin| twin.split_once(" = ")?.0.split_whitespace().last())).collect();
-    // An op with options shares its code with the plain one. The rest are methods of `SparseCoo` and `KernelCall`.
+    // An op with options shares its code with the plain one. The rest are methods of `SparseCoo`, `Quantized` and `KernelCall`.
     let plain = |name: &str| name.trim_end_matches("_with").replace("_with_", "_");
     let is_known = |name: &str| {
-        all_ops().iter().any(|op| plain(op.name) == plain(name)) || ["to_dense", "indices", "run"].contains(&name)
+        all_ops().iter().any(|op| plain(op.name) == plain(name))
+            || ["to_dense", "indices", "dequantize", "run"].contains(&name)
     };
     let missing: Vec<_> = names.iter().filter(|name| !is_known(name)).collect();
     assert!(names.len() > 280 && missing.is_empty(), "of {} ops, these are missing: {missing:?}", names.len());

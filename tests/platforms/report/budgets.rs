@@ -31,6 +31,11 @@ pub fn run(folder: &Path, tally: &Tally) -> Result<()> {
     judge.step("ResNet-50", steps::workload("resnet50_step_f16", true, device)?, device)?;
     judge.step("odd sizes", odd_sizes(device)?, device)?;
 
+    for block in [BlockType::Q4_0, BlockType::Q4_1, BlockType::Q4_K] {
+        tally.record(format_args!("a matrix in {block} times a vector"), judge.four_bits(block, device));
+    }
+    judge.step("a prompt", prompt(device)?, device)?;
+
     let [half, single] = [DType::F16, DType::F32].map(|dtype| {
         let (x, y) = (Tensor::rand([4097, 4097], (device, dtype))?, Tensor::rand([4097, 4097], (device, dtype))?);
         let (_, profile) = device.profile(|| compile(|| &x + &y))?;
@@ -97,7 +102,27 @@ fn odd_sizes(device: &Device) -> Result<Step> {
     }))
 }
 
+/// A quantized matrix times the many rows of a prompt.
+fn prompt(device: &Device) -> Result<Step> {
+    let weight = Quantized::new(&Tensor::rand([8192, 2048], device)?, BlockType::Q4_0)?;
+    let x = Tensor::rand([512, 2048], (device, DType::F16))?;
+    Ok(Box::new(move || compile(|| weight.linear(&x))?.device().synchronize()))
+}
+
 impl Judge<'_> {
+    /// A turn of the loop takes 32 weights of four rows. It loads those and the vector 16 bytes at a time, and each row's scales.
+    fn four_bits(&self, block: BlockType, device: &Device) -> Result<()> {
+        let (shape, x) = ([8192, 4096], Tensor::rand([1, 4096], device)?);
+        let bytes = vec![0; shape[0] * shape[1] / block.weights() * block.bytes()];
+        let weight = Quantized::from_bytes(&bytes, shape, block, device)?;
+        let (_, profile) = device.profile(|| compile(|| weight.linear(&x)))?;
+        let Made { spilled_bytes, assembly, .. } = self.compile(&profile.kernels()[0])?;
+        let main = assembly.main_loop().ok_or_else(|| Error::other("it has no loop"))?;
+        let for_each_weight = main.instructions as f64 / 128.0;
+        println!("{block}: {for_each_weight:.2} instructions a weight, and {} loads for 128", main.loads);
+        at_most(for_each_weight, 6.0).and(at_most(main.loads as f64, 16.0)).and(at_most(spilled_bytes.into(), 0.0))
+    }
+
     /// Holds each kernel of a warm step to its budgets, and returns the step's counters.
     fn step(&mut self, name: &str, mut step: Step, device: &Device) -> Result<Stats> {
         (0..2).try_for_each(|_| step())?;

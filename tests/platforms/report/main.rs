@@ -44,7 +44,7 @@ enum Part {
     Amd { folder: PathBuf },
     /// Prints a table of what NVIDIA's compiler makes of them, for an ARCHITECTURE such as 89
     Nvidia { folder: PathBuf, architecture: i32 },
-    /// Holds what AMD's compiler makes of GPT-2, ResNet-50 and odd sizes to their budgets
+    /// Holds what AMD's compiler makes of GPT-2, ResNet-50, odd sizes and quantized products to their budgets
     Budgets { folder: PathBuf },
 }
 

@@ -18,6 +18,19 @@ fn counting(shape: &[usize]) -> (Vec<usize>, Vec<f32>) {
 }
 
 #[test]
+fn a_range_of_rows_loads_alone() -> Result<()> {
+    let (device, mut made) = (device(), StateDict::new());
+    made.insert("float16", &Tensor::arange(0..6, &device)?.view([2, 3])?)?;
+    for dict in [StateDict::open(fixture("dtypes.safetensors"))?, StateDict::open(fixture("dtypes.pt"))?, made] {
+        let rows = |range| dict.get_rows("float16", range, (&device, DType::F32));
+        assert_eq!((rows(1..2)?.shape(), floats(&rows(1..2)?)), (&[1, 3][..], vec![3.0, 4.0, 5.0]));
+        assert_eq!(rows(2..2)?.shape(), [0, 3]);
+        assert!(complaint(rows(1..3)).contains("has no rows 1..3"));
+    }
+    Ok(())
+}
+
+#[test]
 fn each_dtype_loads_or_is_refused_by_name_from_a_path_and_from_bytes() -> Result<()> {
     let device = device();
     for file in ["dtypes.safetensors", "dtypes.pt"] {

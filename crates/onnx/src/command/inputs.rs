@@ -27,7 +27,18 @@ fn dims(info: &TensorInfo) -> &[Dim] {
 }
 
 impl Inputs {
-    pub fn tensors(&self, model: &Model) -> Result<Vec<(String, Tensor)>> {
+    /// Calls `work` with the tensors. Its error may be due to a size that was made up, and then says so.
+    pub fn use_with<T>(&self, model: &Model, work: impl FnOnce(Vec<(String, Tensor)>) -> Result<T>) -> Result<T> {
+        let is_made_up = |info: &&TensorInfo| self.given.iter().all(|(name, _)| *name != info.name);
+        let varies = model.inputs().iter().filter(is_made_up).flat_map(dims).any(|dim| !matches!(dim, Dim::Fixed(_)));
+        work(self.tensors(model)?).inspect_err(|error| {
+            if varies && matches!(error, Error::InvalidArgument { .. }) {
+                eprintln!("the model may need other sizes than those: give its inputs, or --dim NAME=SIZE");
+            }
+        })
+    }
+
+    fn tensors(&self, model: &Model) -> Result<Vec<(String, Tensor)>> {
         let (mut tensors, mut sizes) = (Vec::new(), Vec::new());
         for (name, size) in &self.dims {
             let dim = Dim::Named(name.clone());

@@ -32,7 +32,7 @@ enum Command {
         #[command(flatten)]
         inputs: Inputs,
         /// Also saves the outputs, as a .npz or a .safetensors file.
-        #[arg(long, value_name = "FILE")]
+        #[arg(long, value_name = "FILE", value_parser = output_file)]
         out: Option<PathBuf>,
         #[command(flatten)]
         options: Options,
@@ -74,15 +74,23 @@ enum Precision {
 }
 
 impl Options {
-    fn loader(&self, device: &Device) -> Loader<'static> {
-        let Some(precision) = self.dtype else { return Model::loader() };
-        Model::loader().precision(match precision {
+    fn precision(&self, device: &Device) -> Option<DType> {
+        self.dtype.map(|precision| match precision {
             Precision::F32 => DType::F32,
             Precision::F16 => DType::F16,
             Precision::Bf16 => DType::BF16,
             Precision::Half => device.fast_half(),
         })
     }
+
+    fn loader(&self, device: &Device) -> Loader<'static> {
+        self.precision(device).into_iter().fold(Model::loader(), Loader::precision)
+    }
+}
+
+fn output_file(text: &str) -> Result<PathBuf, &'static str> {
+    let is_known = [".npz", ".safetensors"].iter().any(|extension| text.ends_with(extension));
+    if is_known { Ok(text.into()) } else { Err("outputs have names, so the file must end in .npz or .safetensors") }
 }
 
 /// An error without the line of this program that met it.
@@ -103,7 +111,7 @@ fn execute(command: Command, out: &mut impl Write) -> Result<bool> {
         Command::Run { model, inputs, out: file, options } => {
             let device = Device::new()?;
             let model = options.loader(&device).load(model, &device)?;
-            let (outputs, mut dict) = (model.run(inputs.tensors(&model)?)?, StateDict::new());
+            let (outputs, mut dict) = (inputs.use_with(&model, |tensors| model.run(tensors))?, StateDict::new());
             device.synchronize()?;
             for (name, tensor) in outputs.iter() {
                 writeln!(out, "{name}: {} {:?}\n{tensor}", tensor.dtype(), tensor.shape())?;
@@ -118,7 +126,7 @@ fn execute(command: Command, out: &mut impl Write) -> Result<bool> {
         Command::Bench { model, inputs, timing, options } => {
             let device = Device::new()?;
             let model = options.loader(&device).load(model, &device)?;
-            timing.run(&model, &inputs.tensors(&model)?, out)?;
+            inputs.use_with(&model, |tensors| timing.run(&model, &tensors, out))?;
         }
         Command::Check { folders, options } => return check::check(&folders, &options, out),
     }
@@ -126,9 +134,12 @@ fn execute(command: Command, out: &mut impl Write) -> Result<bool> {
 }
 
 fn main() -> ExitCode {
+    let is_closed = |cause: &std::io::Error| cause.kind() == std::io::ErrorKind::BrokenPipe;
     match execute(Cli::parse().command, &mut std::io::stdout()) {
         Ok(true) => ExitCode::SUCCESS,
         Ok(false) => ExitCode::FAILURE,
+        // Whoever was reading, such as `head`, has had enough.
+        Err(Error::Other(cause)) if cause.downcast_ref().is_some_and(is_closed) => ExitCode::FAILURE,
         Err(error) => {
             eprintln!("error: {}", describe(&error));
             ExitCode::FAILURE

@@ -98,6 +98,9 @@ impl<'a> Source<'a> {
             [0x08, ..] if complaint.contains("underflow") || complaint.contains("varint") => {
                 format!("it is truncated, or a length in it lies: a field runs past its {} bytes", self.len)
             }
+            _ if complaint.contains("(expected") => {
+                format!("it is not {what}, or it is damaged: its fields don't fit one")
+            }
             _ => format!("it is not {what}, or it is damaged: {complaint}"),
         })
     }

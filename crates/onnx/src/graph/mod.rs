@@ -68,6 +68,22 @@ pub(crate) enum Attribute {
     Other,
 }
 
+impl Attribute {
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Attribute::Int(_) => "an integer",
+            Attribute::Float(_) => "a float",
+            Attribute::Text(_) => "a text",
+            Attribute::Ints(_) => "integers",
+            Attribute::Floats(_) => "floats",
+            Attribute::Texts(_) => "texts",
+            Attribute::Tensor(_) => "a tensor",
+            Attribute::Graph(_) => "a graph",
+            Attribute::Other => "an unknown kind of value",
+        }
+    }
+}
+
 impl Step {
     pub fn is(&self, name: &str) -> bool {
         self.op.name == name

@@ -23,12 +23,16 @@ pub(crate) struct Assigned {
     pub role: Role,
     /// Whether only products and lookups read it, so that it can be held in half precision.
     pub may_be_half: bool,
+    /// Whether it is a norm's weight or bias under a name that an exporter has made up.
+    pub may_be_filler: bool,
 }
 
 /// Where an op takes a weight, and whether half precision lowers that input anyway.
-const WEIGHT_INPUTS: [(&str, &[usize], bool); 15] = [
+const WEIGHT_INPUTS: [(&str, &[usize], bool); 17] = [
     ("MatMul", &[0, 1], true),
     ("Gemm", &[0, 1, 2], true),
+    ("FusedGemm", &[0, 1, 2], true),
+    ("FusedConv", &[1, 2], true),
     ("Conv", &[1, 2], true),
     ("ConvTranspose", &[1, 2], true),
     ("Gather", &[0], true),
@@ -45,12 +49,14 @@ const WEIGHT_INPUTS: [(&str, &[usize], bool); 15] = [
 ];
 
 /// Where an op takes a float that is not trained.
-const STATE_INPUTS: [(&str, &[usize]); 6] = [
+const STATE_INPUTS: [(&str, &[usize]); 8] = [
     ("BatchNormalization", &[3, 4]),
     ("QuantizeLinear", &[1]),
     ("DequantizeLinear", &[1]),
     ("QLinearMatMul", &[1, 4, 6]),
     ("QLinearConv", &[1, 4, 6]),
+    ("QGemm", &[4]),
+    ("MatMulNBits", &[2, 3]),
     ("RotaryEmbedding", &[1, 2]),
 ];
 
@@ -59,6 +65,7 @@ const STATE_INPUTS: [(&str, &[usize]); 6] = [
 struct Uses {
     as_weight: HashSet<Slot>,
     as_state: HashSet<Slot>,
+    in_norm: HashSet<Slot>,
     in_full_precision: HashSet<Slot>,
     /// Their values decide shapes or options.
     on_host: HashSet<Slot>,
@@ -84,7 +91,12 @@ pub(crate) fn assign(lowered: &Lowered, stored: &[Stored]) -> Vec<Assigned> {
             (true, _) if !is_float || uses.as_state.contains(slot) => Role::Buffer,
             (true, _) => Role::Parameter,
         };
-        Assigned { role, may_be_half: role == Role::Parameter && !uses.in_full_precision.contains(slot) }
+        let is_unnamed = ["val_", "onnx::"].iter().any(|prefix| stored[*id].name.starts_with(prefix));
+        Assigned {
+            role,
+            may_be_half: role == Role::Parameter && !uses.in_full_precision.contains(slot),
+            may_be_filler: is_unnamed && uses.in_norm.contains(slot),
+        }
     };
     program.stored.iter().map(assign).collect()
 }
@@ -119,6 +131,7 @@ impl Uses {
                 let is_bias = step.is("Add") && index < 2 && is_product(step.input(1 - index));
                 let as_weight = weights.filter(|(_, inputs, _)| inputs.contains(&index)).map(|(.., lowered)| *lowered);
                 uses.as_weight.extend((is_bias || as_weight.is_some()).then_some(slot));
+                uses.in_norm.extend((as_weight.is_some() && step.op.name.ends_with("Normalization")).then_some(slot));
                 uses.as_state.extend(state.is_some_and(|(_, inputs)| inputs.contains(&index)).then_some(slot));
                 uses.in_full_precision.extend((!is_bias && !is_lowered && as_weight != Some(true)).then_some(slot));
                 uses.on_host.extend((step.op.reads.contains(&index) || decides && !step.op.measures()).then_some(slot));

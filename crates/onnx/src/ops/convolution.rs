@@ -34,7 +34,7 @@ pub(super) fn convolve(call: &Call<'_>, x: &Tensor, weight: &Tensor, bias: Optio
     }
 }
 
-fn conv(call: &Call<'_>) -> Result<Tensor> {
+pub(super) fn conv(call: &Call<'_>) -> Result<Tensor> {
     let weight = call.tensor(1)?;
     convolve(call, &call.tensor_like(0, &weight)?, &weight, call.optional_like(2, &weight)?.as_ref())
 }

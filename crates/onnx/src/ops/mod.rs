@@ -12,6 +12,7 @@ mod linear_attention;
 mod loss;
 mod making;
 mod norm;
+mod optimized;
 mod pool;
 mod product;
 mod quantized;
@@ -38,6 +39,40 @@ const MICROSOFT: &str = "com.microsoft";
 
 const TYPE_ATTRIBUTES: [&str; 4] = ["to", "dtype", "output_dtype", "output_datatype"];
 
+/// The attributes that are something else than one integer, by what they are. An op may have a name in another sense.
+const ATTRIBUTE_KINDS: [(&str, &str); 7] = [
+    (
+        "a float",
+        "activation_alpha activation_beta alpha beta bias clip cubic_coeff_a epsilon extrapolation_value gamma high lambd low max mean \
+         min momentum ratio scale seed softcap spatial_scale value value_float",
+    ),
+    ("floats", "activation_alpha activation_beta activation_params scales value_floats"),
+    (
+        "integers",
+        "axes dilations ends kernel_shape output_padding output_shape pads perm scan_input_axes scan_input_directions \
+         scan_output_axes scan_output_directions shape split starts strides value_ints",
+    ),
+    (
+        "a text",
+        "activation approximate auto_pad coordinate_transformation_mode direction equation keep_aspect_ratio_policy mode \
+         nearest_mode padding_mode reduction round_mode update_rule",
+    ),
+    ("texts", "activations"),
+    ("a tensor", "value"),
+    ("a graph", "body else_branch then_branch"),
+];
+
+/// Whether an attribute is of the kind that ops read it as. One that is not would seem to be left out.
+fn is_of_its_kind(name: &str, attribute: &Attribute) -> bool {
+    let has_name = |(_, names): &&(&str, &str)| names.split_whitespace().any(|known| known == name);
+    let mut kinds = ATTRIBUTE_KINDS.iter().filter(has_name).map(|(kind, _)| *kind);
+    match attribute {
+        Attribute::Int(_) => kinds.next().is_none() || name == "seed",
+        Attribute::Other => name == "type",
+        _ => kinds.any(|kind| kind == attribute.kind()),
+    }
+}
+
 const CONTROL: &[Op] = &[
     Op::new("If", Body::If).reads(&[0]).attributes("then_branch else_branch"),
     Op::new("Loop", Body::Loop).reads(&[0, 1]).attributes("body"),
@@ -47,7 +82,7 @@ const CONTROL: &[Op] = &[
 ];
 
 /// Each family's name in the manual, and its ops.
-const FAMILIES: [(&str, &[Op]); 20] = [
+const FAMILIES: [(&str, &[Op]); 21] = [
     ("elementwise", elementwise::OPS),
     ("making tensors", making::OPS),
     ("layout", layout::OPS),
@@ -63,6 +98,7 @@ const FAMILIES: [(&str, &[Op]); 20] = [
     ("linear attention", linear_attention::OPS),
     ("recurrent", recurrent::OPS),
     ("quantized", quantized::OPS),
+    ("from ONNX Runtime's tools", optimized::OPS),
     ("detection", detection::OPS),
     ("signals", signal::OPS),
     ("losses", loss::OPS),
@@ -158,6 +194,10 @@ impl Op {
                 objections.push(format!("with the attribute {name}"));
                 continue;
             };
+            if !is_of_its_kind(name, attribute) {
+                objections.push(format!("with {name} as {}", attribute.kind()));
+                continue;
+            }
             let values = match attribute {
                 Attribute::Int(code) if choices.is_empty() && TYPE_ATTRIBUTES.contains(&name.as_str()) => {
                     let is_known = |element: Element| element.is_plain() || step.is("QuantizeLinear");

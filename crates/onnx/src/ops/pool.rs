@@ -13,7 +13,7 @@ pub(super) const OPS: &[Op] = &[
     Op::tensors("MaxPool", max).attributes(
         "auto_pad=NOTSET|SAME_UPPER|SAME_LOWER|VALID| ceil_mode dilations kernel_shape pads storage_order strides",
     ),
-    Op::tensor("AveragePool", average).attributes(
+    Op::tensor("AveragePool", |call| average(call, call.tensor(0)?)).attributes(
         "auto_pad=NOTSET|SAME_UPPER|SAME_LOWER|VALID| ceil_mode count_include_pad dilations kernel_shape pads strides",
     ),
     Op::tensor("LpPool", power)
@@ -27,7 +27,7 @@ pub(super) const OPS: &[Op] = &[
     Op::tensor("MaxUnpool", unpool).reads(&[2]).attributes("kernel_shape pads strides"),
 ];
 
-fn spatial_axes(call: &Call<'_>) -> Result<Vec<usize>> {
+pub(super) fn spatial_axes(call: &Call<'_>) -> Result<Vec<usize>> {
     let x = call.array(0)?;
     ensure!(x.rank() > 2, "shape {:?} has no spatial dimension", x.shape());
     Ok((2..x.rank()).collect())
@@ -122,8 +122,8 @@ fn max(call: &Call<'_>) -> Result<Vec<Tensor>> {
     Ok(vec![values.to_dtype(given.dtype())?, places.to_dtype(DType::I64)?])
 }
 
-fn average(call: &Call<'_>) -> Result<Tensor> {
-    let (x, counts_padding) = (call.tensor(0)?, call.flag("count_include_pad"));
+pub(super) fn average(call: &Call<'_>, x: Tensor) -> Result<Tensor> {
+    let counts_padding = call.flag("count_include_pad");
     let pool = Pool::new(call, &x)?;
     let is_dilated = pool.slides.iter().any(|slide| slide.dilation > 1);
     if let Some(options) = pool.whole_options().filter(|_| !is_dilated && pool.slides.len() <= 3) {

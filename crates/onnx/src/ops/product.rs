@@ -33,7 +33,7 @@ fn scaled_product(call: &Call<'_>, a: &Tensor) -> Result<Tensor> {
     scaled(matmul(&turned(a, "transA")?, &turned(&call.tensor(1)?, "transB")?)?, call.float("alpha", 1.0))
 }
 
-fn gemm(call: &Call<'_>) -> Result<Tensor> {
+pub(super) fn gemm(call: &Call<'_>) -> Result<Tensor> {
     let (a, beta) = (call.tensor(0)?, call.float("beta", 1.0));
     let mut result = scaled_product(call, &a)?;
     if call.has(2) && beta != 0.0 {

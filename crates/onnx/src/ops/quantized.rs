@@ -33,7 +33,7 @@ fn spread(call: &Call<'_>, input: usize, x: &Tensor) -> Result<Tensor> {
 }
 
 /// The nearest integers of type `element`, after a shift by the zero point.
-fn rounded(scaled: &Tensor, zero: Option<Tensor>, element: Element) -> Result<Tensor> {
+pub(super) fn rounded(scaled: &Tensor, zero: Option<Tensor>, element: Element) -> Result<Tensor> {
     ensure!(!element.is_float(), "it can't quantize to {}", element.dtype());
     let (whole, (least, most)) = (scaled.to_dtype(DType::F32)?.round()?, element.range());
     zero.map_or(Ok(whole.clone()), |zero| whole + zero)?.clamp(least as f64, most as f64)?.to_dtype(element.dtype())
@@ -69,12 +69,12 @@ fn quantize_by_range(call: &Call<'_>) -> Result<Vec<Tensor>> {
 }
 
 /// The input less its zero point. A vector of those lies along the dimension that has `after` more after it.
-fn centred(call: &Call<'_>, [input, zero]: [usize; 2], after: usize) -> Result<Tensor> {
+pub(super) fn centred(call: &Call<'_>, [input, zero]: [usize; 2], after: usize) -> Result<Tensor> {
     let x = call.tensor(input)?.to_dtype(DType::I32)?;
     if call.has(zero) { x - along(call, zero, after) } else { Ok(x) }
 }
 
-fn along(call: &Call<'_>, input: usize, after: usize) -> Result<Tensor> {
+pub(super) fn along(call: &Call<'_>, input: usize, after: usize) -> Result<Tensor> {
     let given = call.tensor(input)?;
     match given.shape() {
         [1] => given.reshape(()),

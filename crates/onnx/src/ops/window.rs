@@ -36,7 +36,8 @@ pub(super) fn is_same(call: &Call<'_>) -> bool {
 /// An attribute with `count` sizes, which are `default` if it is left out.
 pub(super) fn listed(call: &Call<'_>, name: &str, count: usize, default: usize) -> Result<Vec<usize>> {
     let Some(list) = call.step.list(name).filter(|list| !list.is_empty()) else { return Ok(vec![default; count]) };
-    ensure!(list.len() == count && (default == 0 || !list.contains(&0)), "{name} {list:?} should be {count} sizes");
+    ensure!(list.len() == count, "{name} {list:?} should be {count} sizes");
+    ensure!(default == 0 || !list.contains(&0), "{name} {list:?} should be positive");
     sizes(name, list)
 }
 
@@ -48,6 +49,8 @@ pub(super) fn slides(call: &Call<'_>, spatial: &[usize], kernel: &[usize]) -> Re
         kernel.len() == rank && !kernel.contains(&0),
         "a kernel of {kernel:?} doesn't fit {rank} spatial dimensions"
     );
+    let stated = listed(call, "kernel_shape", rank, 0)?;
+    ensure!(stated.contains(&0) || stated == kernel, "kernel_shape is {stated:?}, and the weight's is {kernel:?}");
     let (strides, dilations) = (listed(call, "strides", rank, 1)?, listed(call, "dilations", rank, 1)?);
     let pads =
         if call.text("auto_pad", "") == "VALID" { vec![0; 2 * rank] } else { listed(call, "pads", 2 * rank, 0)? };

@@ -28,6 +28,7 @@ fn all_that_is_unsupported_is_listed_at_once_with_its_nodes() -> Result<()> {
         node("Pad", "b", "c").with("mode", text("mirror")),
         node("Relu", "c", "d").with("slope", int(1)),
         node("Cast", "d", "e").with("to", int(8)),
+        node("Conv", "x x", "f").with("strides", text("2")).with("group", float(2.0)),
         node("If", "e", "y").with("then_branch", subgraph(inner)),
     ];
     let mut graph = graph(nodes, vec![tensor("tiny", 17, &[1], vec![0])]);
@@ -40,10 +41,25 @@ fn all_that_is_unsupported_is_listed_at_once_with_its_nodes() -> Result<()> {
         "Pad with mode = mirror, in \"c\"",
         "Relu with the attribute slope",
         "Cast to the type string",
+        "Conv with strides as a text",
+        "Conv with group as a float",
         "the type float8e4m3fn, in \"tiny\"",
         "an input that is of the type string, in \"words\"",
     ];
     assert_fails(Err::<(), _>(error), &parts);
+    Ok(())
+}
+
+#[test]
+fn a_file_that_contradicts_itself_is_an_error() -> Result<()> {
+    let device = Device::new()?;
+    let (x, plain) = (Tensor::ones([1, 1, 3], &device)?, graph(vec![node("Relu", "x", "y")], vec![]));
+    assert_refused(&device, &model(GraphProto { output: vec![], ..plain.clone() }).encode_to_vec(), &["no outputs"]);
+    let whole = model(GraphProto { output: vec![value("y", 7)], ..plain }).encode_to_vec();
+    assert_fails(Model::from_bytes(&whole, &device)?.forward(&x), &["y: i64", "computes f32"]);
+    let convolution = node("Conv", "x w", "y").with("kernel_shape", ints(&[3]));
+    let wider = file(vec![convolution], vec![floats("w", &[1, 1, 2], &[1.0; 2])]);
+    assert_fails(Model::from_bytes(&wider, &device)?.forward(&x), &["kernel_shape is [3]", "[2]"]);
     Ok(())
 }
 

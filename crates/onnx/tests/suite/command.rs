@@ -65,9 +65,11 @@ fn check_tells_a_wrong_value_or_an_error_from_a_refusal() {
     case("infinite", "Abs", &[1.0, f32::INFINITY]);
     case("misshapen", "Abs", &[1.0]);
     case("error", "Det", &[1.0]);
+    case("surplus", "Abs", &[1.0, 2.0]);
+    std::fs::write(folder.join("surplus/test_data_set_0/output_1.pb"), []).unwrap();
     let (succeeded, printed) = command(&folder, &["check", ".", "nowhere"]);
     assert!(
-        !succeeded && printed.ends_with("1 passed, 6 failed, 2 refused\n") && printed.contains("should be 1.002"),
+        !succeeded && printed.ends_with("1 passed, 7 failed, 2 refused\n") && printed.contains("should be 1.002"),
         "{printed}"
     );
 }
@@ -87,6 +89,7 @@ fn run_takes_arrays_and_files_and_saves_the_outputs() -> Result<()> {
     let (folder, device) = (scratch("run"), Device::new()?);
     std::fs::write(folder.join("abs.onnx"), file(vec![node("Abs", "x", "y")], vec![]))?;
     assert!(command(&folder, &["run", "abs.onnx", "x=[[-1.5, 2]]", "--out", "y.npz"]).0);
+    assert!(!command(&folder, &["run", "abs.onnx", "--out", "y.npy"]).0 && !folder.join("y.npy").exists());
     let y = StateDict::open(folder.join("y.npz"))?.get("y", &device)?;
     assert_eq!((y.shape(), y.to_vec::<f32>()?), (&[1, 2][..], vec![1.5, 2.0]));
     (y * -3.0)?.save_npy(folder.join("x.npy"))?;

@@ -155,8 +155,10 @@ fn random_ops_have_their_distributions_and_follow_the_seed() -> Result<()> {
     ] {
         let constants =
             vec![floats("p", &[1, 2], &[0.0, 4f32.ln()]), floats("half", &[], &[0.5]), tensor("yes", 9, &[], vec![1])];
-        let (op, model) = (node.op_type.clone(), Model::from_bytes(&file(vec![node], constants), &device)?);
-        let draw = || model.forward(&Tensor::full([2, 10_000], 0.2, &device)?);
+        let (op, mut graph) = (node.op_type.clone(), graph(vec![node], constants));
+        graph.output = vec![value("y", if op == "Multinomial" { 6 } else { 1 })];
+        let model = Model::from_bytes(&model(graph).encode_to_vec(), &device)?;
+        let draw = || model.forward(&Tensor::full([2, 10_000], 0.2, &device)?)?.to_dtype(DType::F32);
         device.manual_seed(1);
         let (first, second) = (draw()?, draw()?);
         device.manual_seed(1);

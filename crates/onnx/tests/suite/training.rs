@@ -46,6 +46,13 @@ fn weights_are_parameters_and_other_constants_are_not() -> Result<()> {
 }
 
 #[test]
+fn the_ones_and_zeros_of_a_norm_without_weights_are_not_trained() -> Result<()> {
+    let model = Model::load(model_path("plain_norms"), &Device::new()?)?;
+    assert_eq!(model.parameters().iter().map(Tensor::numel).collect::<Vec<_>>(), [4, 4]);
+    Ok(())
+}
+
+#[test]
 fn gradients_agree_with_finite_differences_and_reach_every_parameter() -> Result<()> {
     let device = Device::new()?;
     for case in ["bert_traced", "llama_dynamo", "classifier"] {

@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 
 pub enum Files {
     Folder(PathBuf),
-    Hub { client: HFClientSync, name: String },
+    Hub { client: HFClientSync, name: String, shows_progress: bool },
 }
 
 #[derive(Deserialize)]
@@ -33,8 +33,20 @@ impl Files {
             _ if !model.splitn(2, '/').all(is_word) => {
                 Err(Error::other(format!("{model} is neither a folder nor a name on Hugging Face")))
             }
-            _ => Ok(Files::Hub { client: HFClientSync::new().map_err(Error::other)?, name: model.into() }),
+            _ => Ok(Files::Hub {
+                client: HFClientSync::new().map_err(Error::other)?,
+                name: model.into(),
+                shows_progress: true,
+            }),
         }
+    }
+
+    /// Whether a download draws a progress bar on a terminal. It does by default.
+    pub fn with_progress(mut self, shown: bool) -> Files {
+        if let Files::Hub { shows_progress, .. } = &mut self {
+            *shows_progress = shown;
+        }
+        self
     }
 
     /// The path of one of its files, which is fetched unless it is in the cache.
@@ -63,14 +75,16 @@ impl Files {
         Err(self.lacks("model.safetensors or pytorch_model.bin"))
     }
 
-    fn optional(&self, file: &str) -> Result<Option<PathBuf>> {
-        let (client, name) = match self {
+    /// Like `file`, for one that it may not have.
+    pub fn optional(&self, file: &str) -> Result<Option<PathBuf>> {
+        let (client, name, shows_progress) = match self {
             Files::Folder(folder) => return Ok(Some(folder.join(file)).filter(|path| path.exists())),
-            Files::Hub { client, name } => (client, name),
+            Files::Hub { client, name, shows_progress } => (client, name, *shows_progress),
         };
         let (owner, repository) = hf_hub::split_id(name);
         let style = ProgressStyle::with_template("{prefix} {bar:30} {bytes}/{total_bytes}  {bytes_per_sec}");
-        let bar = ProgressBar::no_length().with_style(style.map_err(Error::other)?).with_prefix(file.to_owned());
+        let bar = if shows_progress { ProgressBar::no_length() } else { ProgressBar::hidden() };
+        let bar = bar.with_style(style.map_err(Error::other)?).with_prefix(file.to_owned());
         let offline = std::env::var("HF_HUB_OFFLINE").is_ok_and(|value| value == "1");
         let repository = client.model(owner, repository);
         let fetched =

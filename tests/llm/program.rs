@@ -1,0 +1,5 @@
+//! The command, as the tests run it.
+
+fn main() -> std::process::ExitCode {
+    rushlight_llm::command::main()
+}
