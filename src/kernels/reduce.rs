@@ -166,8 +166,10 @@ fn chunk(axis: &Extents, limits: &Limits, forced: u32) -> usize {
 /// Whether a reduction has invocations enough to take on elementwise work over all of its elements.
 pub(crate) fn can_sweep(axis: &Axis, limits: &Limits, forced: u32) -> bool {
     let rule = |axis: &Extents, limits: &Limits, forced| {
-        let (lanes, busy) = (lanes(axis, limits, forced), if is_for_gpu(limits, forced) { 1 << 15 } else { 32 });
-        usize::from(axis.chunk >= axis.len && (axis.len <= 256 * lanes || axis.results.saturating_mul(lanes) >= busy))
+        // On a software adapter, a dispatch costs as much as one invocation's pass over a few thousand elements.
+        let (short, busy) = if is_for_gpu(limits, forced) { (256, 1 << 15) } else { (2048, 32) };
+        let lanes = lanes(axis, limits, forced);
+        usize::from(axis.chunk >= axis.len && (axis.len <= short * lanes || axis.results.saturating_mul(lanes) >= busy))
     };
     ask(rule, axis, limits, forced) == 1
 }

@@ -49,7 +49,8 @@ def greedy(model, ids, count):
 
 
 def reply(model, question):
-    return greedy(model, tokenizer.apply_chat_template([{"role": "user", "content": question}], add_generation_prompt=True, return_dict=False), 24)
+    messages = [{"role": "user", "content": question}]
+    return greedy(model, tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_dict=False), 24)
 
 
 def chat(question, *flags):

@@ -76,11 +76,11 @@ def record(name, model, *data):
     numbers[name] += 1
     name = f"{name}_{numbers[name]}" if numbers[name] > 1 else name
     for number, arrays in enumerate(data):
-        outputs = evaluate(model, {value.name: array(given) for value, given in zip(model.graph.input, arrays)})
+        outputs = evaluate(model, {value.name: array(given) for value, given in zip(model.graph.input, arrays, strict=False)})
         for kind, values in (("input", arrays), ("output", outputs)):
             for index, value in enumerate(values):
                 files[f"{name}/test_data_set_{number}/{kind}_{index}.pb"] = numpy_helper.from_array(array(value)).SerializeToString()
-    for output, value in zip(model.graph.output, outputs):
+    for output, value in zip(model.graph.output, outputs, strict=False):
         output.type.tensor_type.elem_type = helper.np_dtype_to_tensor_dtype(value.dtype)
     files[f"{name}/model.onnx"] = model.SerializeToString()
 

@@ -182,8 +182,11 @@ const AND: Binary = Binary { on_device: method!(bitwise_and), of_ints: |a, b| So
 const OR: Binary = Binary { on_device: method!(bitwise_or), of_ints: |a, b| Some(a | b), of_floats: |_, _| f64::NAN };
 const XOR: Binary = Binary { on_device: method!(bitwise_xor), of_ints: |a, b| Some(a ^ b), of_floats: |_, _| f64::NAN };
 
+/// A shape, and the elements of `N` arrays of that shape.
+type Broadcast<const N: usize> = (Vec<usize>, [Vec<Number>; N]);
+
 /// The elements of `arrays`, broadcast against each other, if the result belongs on the host.
-fn on_host<const N: usize>(arrays: [&Array; N]) -> Result<Option<(Vec<usize>, [Vec<Number>; N])>> {
+fn on_host<const N: usize>(arrays: [&Array; N]) -> Result<Option<Broadcast<N>>> {
     let shape = arrays.iter().try_fold(Vec::new(), |shape, array| broadcast_shapes(&shape, array.shape()))?;
     check_shape(&shape)?;
     if arrays.iter().any(|array| array.host_for(&shape).is_none()) {

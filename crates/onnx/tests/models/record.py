@@ -58,7 +58,7 @@ class Picked(torch.nn.Module):
         self.model, self.inputs, self.pick = model, inputs, pick
 
     def forward(self, *arguments):
-        return self.pick(self.model(**dict(zip(self.inputs, arguments))))
+        return self.pick(self.model(**dict(zip(self.inputs, arguments, strict=False))))
 
 
 def export(model, pick, varying, data, path, dynamo):
