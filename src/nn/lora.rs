@@ -1,5 +1,7 @@
 //! Low-rank adapters (Hu and others, 2021), with the names that Python's `peft` gives their weights.
 
+use std::collections::BTreeSet;
+
 use super::{Copier, Layer, Module, Visitor, as_layer, constant_parameter, default_bound, uniform_parameter};
 use crate::autograd::without_autocast;
 use crate::dtype::DType;
@@ -50,10 +52,11 @@ impl LoraOptions {
             path.strip_suffix(name).is_some_and(|head| head.is_empty() || head.ends_with('.'))
         };
         for name in self.layers.iter().flatten() {
-            let some = &paths[..paths.len().min(8)];
+            let endings = || BTreeSet::from_iter(paths.iter().filter_map(|path| path.rsplit('.').next()));
             ensure!(
                 paths.iter().any(|path| fits(path, name)),
-                "no linear layer is called {name:?}: the first are {some:?}"
+                "no linear layer is called {name:?}: their paths end in {:?}",
+                Vec::from_iter(endings())
             );
         }
         let is_chosen =

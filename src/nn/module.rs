@@ -213,23 +213,25 @@ pub trait Module: BoxedModule + Send + Sync + 'static {
         op("lora_state_dict", || {
             let mut dict = StateDict::new();
             rework::adapters_of(self)?.into_iter().try_for_each(|(name, tensor)| dict.insert(name, &tensor))?;
+            dict.metadata_mut().insert(rework::SCALES_KEY.into(), rework::scales_of(self));
             Ok(dict)
         })
     }
 
     /// Loads what [`lora_state_dict`](Module::lora_state_dict) gave into its adapters, as strictly as
-    /// [`load_state_dict`](Module::load_state_dict) does.
+    /// [`load_state_dict`](Module::load_state_dict) does. They must have the rank and the alpha of those that were saved.
     #[track_caller]
     fn load_lora_state_dict(&self, dict: &StateDict) -> Result<()> {
         op("load_lora_state_dict", || {
             let load = Load::new(dict, &rework::adapters_of(self)?, |_| true).strict()?;
+            rework::check_scales(self, dict)?;
             load.verify()?;
             load.write().map(drop)
         })
     }
 
     /// A [`deep_copy`](Module::deep_copy) with each adapter added into its layer's weight. A quantized layer that has one
-    /// becomes plain, since rounding again could undo what was learnt.
+    /// becomes plain, since rounding again could undo what was learnt. What was frozen stays so.
     #[track_caller]
     fn merge_lora(&self) -> Result<Self>
     where

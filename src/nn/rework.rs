@@ -8,6 +8,7 @@ use super::{Buffer, Copier, Linear, Lora, LoraOptions, Module, Visitor};
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
 use crate::graph::BlockType;
+use crate::io::StateDict;
 use crate::ops::Quantized;
 use crate::tensor::Tensor;
 
@@ -55,6 +56,26 @@ pub(super) fn adapters_of(model: &(impl Module + ?Sized)) -> Result<Vec<(String,
     tensors.retain(|(name, _)| name.ends_with("lora_A.weight") || name.ends_with("lora_B.weight"));
     ensure!(!tensors.is_empty(), "it has no adapters: with_lora adds them");
     Ok(tensors)
+}
+
+/// The metadata that holds each adapter's scale.
+pub(super) const SCALES_KEY: &str = "rushlight.lora_scales";
+
+pub(super) fn scales_of(model: &(impl Module + ?Sized)) -> String {
+    let mut scales = Vec::new();
+    let mut meet =
+        |_: &str, module: &dyn Any| scales.extend(module.downcast_ref().map(|it: &Lora| it.scale.to_string()));
+    Visitor::meeting(&mut meet).enter(model);
+    scales.join(" ")
+}
+
+/// A file from elsewhere gives no scales.
+pub(super) fn check_scales(model: &(impl Module + ?Sized), dict: &StateDict) -> Result<()> {
+    let (own, saved) = (scales_of(model), dict.metadata().get(SCALES_KEY));
+    for (saved, own) in saved.iter().flat_map(|scales| scales.split(' ')).zip(own.split(' ')) {
+        ensure!(saved == own, "an adapter's alpha over its rank is {own}, and it was saved with {saved}");
+    }
+    Ok(())
 }
 
 impl Linear {

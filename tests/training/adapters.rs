@@ -63,6 +63,8 @@ fn adapters_alone_learn_and_can_be_saved_and_merged() -> Result<()> {
         fresh.load_lora_state_dict(&saved)?;
         assert_eq!(distance(&fresh, &model, &x)?, 0.0);
         assert!(base.with_lora(LoraOptions::new(4))?.load_lora_state_dict(&saved).is_err());
+        let stronger = base.with_lora(options.clone().alpha(99.0))?.load_lora_state_dict(&saved);
+        assert!(stronger.unwrap_err().to_string().contains("alpha"));
         let merged = model.merge_lora()?;
         assert!(
             distance(&merged, &model, &x)? < 1e-5

@@ -15,9 +15,11 @@ pub(crate) const CONFIG_FILE: &str = "adapter_config.json";
 pub(crate) const WEIGHTS_FILE: &str = "adapter_model.safetensors";
 const PREFIX: &str = "base_model.model.";
 /// Settings of `peft` that change what an adapter computes, and are off unless they are given.
-const UNSUPPORTED: [&str; 7] = [
+const UNSUPPORTED: [&str; 9] = [
     "use_dora",
     "alpha_pattern",
+    "rank_pattern",
+    "bias",
     "lora_bias",
     "modules_to_save",
     "layer_replication",
@@ -32,9 +34,12 @@ impl Module for Model {
 }
 
 impl Model {
-    /// Gives the chosen layers new adapters, in place of any that the model has. Layers have the names of `transformers`:
+    /// Gives the chosen layers new adapters. It is an error if the model has some. Layers have the names of `transformers`:
     /// `q_proj`, `k_proj`, `v_proj`, `o_proj`, `gate_proj`, `up_proj` and `down_proj`.
     pub fn add_adapters(&mut self, options: &LoraOptions) -> Result<()> {
+        if !self.adapter_versions().is_empty() {
+            return Err(wrong!("the model has adapters already: train those further, or call remove_adapters first"));
+        }
         let chosen = options.choose(&Vec::from_iter(self.network.outputs().map(|output| output.path.as_str())))?;
         let mut adapters = Vec::new();
         for output in self.network.outputs() {
@@ -44,6 +49,16 @@ impl Model {
         }
         self.set_adapters(adapters);
         Ok(())
+    }
+
+    /// Drops its adapters, which leaves the base model.
+    pub fn remove_adapters(&mut self) {
+        self.network.outputs_mut().for_each(|output| output.adapter = None);
+    }
+
+    pub(crate) fn adapter_versions(&self) -> Vec<u64> {
+        let adapters = self.network.outputs().filter_map(|output| output.adapter.as_ref());
+        adapters.flat_map(|adapter| [adapter.a.version(), adapter.b.version()]).collect()
     }
 
     fn set_adapters(&mut self, adapters: Vec<Option<Lora>>) {
@@ -107,7 +122,8 @@ impl Model {
         }
         match dict.names().find(|name| !used.contains(*name)) {
             Some(name) => {
-                return Err(fault(&path, format_args!("it doesn't fit the model, which has no place for {name:?}")));
+                let reason = "only the seven linear layers of each of the model's blocks take adapters";
+                return Err(fault(&path, format_args!("{name:?} doesn't fit: {reason}")));
             }
             None if used.is_empty() => return Err(fault(&path, "it has no tensors")),
             None => self.set_adapters(adapters),
@@ -118,7 +134,7 @@ impl Model {
 
 fn rank_and_alpha(path: &Path) -> Result<(usize, f64)> {
     let config = read_json(path)?;
-    let is_set = |key: &&str| ![Value::Null, json!(false), json!({}), json!([])].contains(&config[*key]);
+    let is_set = |key: &&str| ![Value::Null, json!(false), json!("none"), json!({}), json!([])].contains(&config[*key]);
     if let Some(key) =
         UNSUPPORTED.into_iter().chain((config["peft_type"] != "LORA").then_some("peft_type")).find(is_set)
     {

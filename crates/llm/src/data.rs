@@ -74,12 +74,24 @@ fn record(line: &str) -> Result<Record, String> {
         (None, prompt, completion) => match (list(prompt), list(completion)) {
             (Some(prompt), Some(completion)) => Ok(Record::Messages([prompt?, completion?].concat())),
             _ => {
-                let found = json
-                    .as_object()
-                    .map_or("is not an object".into(), |keys| format!("has {:?}", Vec::from_iter(keys.keys())));
+                let found = json.as_object().map_or("is not an object".into(), |fields| {
+                    let fields = Vec::from_iter(fields.iter().map(|(key, value)| format!("{} {key:?}", kind(value))));
+                    format!("has {}", if fields.is_empty() { "nothing".into() } else { fields.join(" and ") })
+                });
                 Err(format!("it needs a list \"messages\", or the texts \"prompt\" and \"completion\", and it {found}"))
             }
         },
+    }
+}
+
+fn kind(value: &Value) -> &'static str {
+    match value {
+        Value::Null => "a null",
+        Value::Bool(_) => "a flag",
+        Value::Number(_) => "a number",
+        Value::String(_) => "a text",
+        Value::Array(_) => "a list",
+        Value::Object(_) => "an object",
     }
 }
 

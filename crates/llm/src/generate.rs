@@ -19,6 +19,8 @@ pub struct Session<'m> {
     cache: Cache,
     /// The last prompt, and what has been generated after it. The cache agrees with these as far as both go.
     tokens: Vec<u32>,
+    /// Those of the model's adapters when the last generation started. Training outdates the cache.
+    versions: Vec<u64>,
 }
 
 /// Why a generation has ended.
@@ -58,7 +60,7 @@ pub struct Generation<'s, 'm> {
 impl<'m> Session<'m> {
     /// One that has seen nothing.
     pub fn new(model: &'m Model) -> Session<'m> {
-        Session { model, cache: Cache::default(), tokens: Vec::new() }
+        Session { model, cache: Cache::default(), tokens: Vec::new(), versions: Vec::new() }
     }
 
     /// Continues a text, with no template.
@@ -84,6 +86,10 @@ impl<'m> Session<'m> {
                 "the prompt has {} tokens, and the model's context holds {context} with the reply",
                 prompt.len()
             ));
+        }
+        let versions = model.adapter_versions();
+        if versions != self.versions {
+            (self.cache.len, self.versions) = (0, versions);
         }
         // The last token is run again in any case, for its logits.
         let shared = self.tokens.iter().zip(&prompt[..prompt.len() - 1]).take_while(|(old, new)| old == new).count();
@@ -193,7 +199,8 @@ impl Generation<'_, '_> {
             return Ok(Some(self.end(self.limit)));
         };
         let token = u32::try_from(token).map_err(|_| {
-            wrong!("the model's logits are not finite: its weights are damaged, or it needs the dtype f32")
+            let suspects = if self.session.versions.is_empty() { "weights" } else { "adapters or its weights" };
+            wrong!("the model's logits are not finite: its {suspects} are damaged, or it needs the dtype f32")
         })?;
         self.session.tokens.push(token);
         if model.text.ends.contains(&token) && !self.ignores_end {

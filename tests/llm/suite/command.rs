@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 use rushlight::prelude::*;
 use rushlight_llm::{Options, Session};
 
-use crate::{fixture, load, prompt, scratch};
+use crate::{changed, fixture, load, prompt, scratch};
 
 fn command(folder: &Path, model: &str, arguments: &str) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_llm-without-hub"));
@@ -40,6 +40,24 @@ fn complete_prints_only_the_text_on_standard_output() -> Result<()> {
     Ok(())
 }
 
+#[test]
+fn a_run_that_diverges_saves_nothing_and_another_base_is_not_resumed() -> Result<()> {
+    let folder = scratch("diverging");
+    std::fs::write(folder.join("data.jsonl"), r#"{"prompt": "the rain", "completion": " is thin"}"#)?;
+    let (code, _, notes) = run(&mut command(&folder, "llama", "finetune data.jsonl --steps 1 --lr 1e30"));
+    assert!(code == 1 && notes.contains("not finite") && folder.join("adapter").read_dir()?.count() == 0, "{notes}");
+
+    assert_eq!(run(&mut command(&folder, "llama", "finetune data.jsonl --steps 1")).0, 0);
+    let twin = changed("llama", "twin", "config.json", |_| ());
+    let mut weights = std::fs::read(twin.join("model.safetensors"))?;
+    let last = weights.len() - 2;
+    weights[last] ^= 1;
+    std::fs::write(twin.join("model.safetensors"), weights)?;
+    let (code, _, notes) = run(&mut command(&folder, twin.to_str().unwrap(), "finetune data.jsonl --steps 1 --resume"));
+    assert!(code == 1 && notes.contains("another run"), "{notes}");
+    Ok(())
+}
+
 #[cfg(unix)]
 #[test]
 fn a_quantized_model_learns_a_fact_through_an_interruption_and_chat_repeats_it() -> Result<()> {
@@ -58,6 +76,10 @@ fn a_quantized_model_learns_a_fact_through_an_interruption_and_chat_repeats_it()
 
     let (code, _, notes) = run(&mut tune(" --resume --batch 2"));
     assert!(code == 1 && notes.contains("another run") && notes.contains("batch 4"), "{notes}");
+    let mut second = tune(" --resume").stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
+    let mut lines = BufReader::new(second.stdout.take().unwrap()).lines().map(Result::unwrap);
+    assert!(lines.next().is_some() && Command::new("kill").arg(second.id().to_string()).status()?.success());
+    assert!(lines.last().unwrap().contains("add --resume") && second.wait()?.code() == Some(130));
     let (code, text, notes) = run(&mut tune(" --resume"));
     assert!(code == 0 && text.contains("step 100") && !text.contains("step 0"), "{text}{notes}");
     assert!(std::fs::read(folder.join("adapter/loss.png"))?.starts_with(b"\x89PNG"));

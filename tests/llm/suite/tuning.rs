@@ -1,7 +1,7 @@
 //! Adapters against peft, and the data that they learn from.
 
 use rushlight::prelude::*;
-use rushlight_llm::{Message, Record, read_records};
+use rushlight_llm::{Message, Options, Record, Session, read_records};
 
 use crate::{
     EXPECTED, assert_fails, changed, conversation, fixture, largest_difference, last_logits, load, read_json, scratch,
@@ -22,6 +22,28 @@ fn three_steps_give_the_losses_of_peft_from_a_folder_and_from_a_gguf_file() -> R
             assert!((loss.item::<f64>()? - expected.as_f64().unwrap()).abs() < 1e-4, "{name}: {loss} for {expected}");
         }
     }
+    Ok(())
+}
+
+#[test]
+fn training_outdates_a_cache_and_is_not_lost_to_new_adapters() -> Result<()> {
+    let mut model = load("llama")?;
+    model.add_adapters(&LoraOptions::new(2))?;
+    let complete = |session: &mut Session<'_>| {
+        let mut generation = session.complete("the rain in the north", &Options::greedy().max_tokens(6))?;
+        Ok::<_, Error>((generation.by_ref().collect::<Result<String>>()?, generation.cached_tokens()))
+    };
+    let mut session = Session::new(&model);
+    let (before, _) = complete(&mut session)?;
+    assert!(complete(&mut session)?.1 > 0);
+    model.loss(&[&model.example(&Record::Messages(conversation()))?])?.backward()?;
+    AdamW::new(model.parameters(), 0.3)?.step()?;
+    let after = complete(&mut session)?;
+    assert!(after.0 != before && after == complete(&mut Session::new(&model))?);
+
+    assert_fails(model.add_adapters(&LoraOptions::new(2)), &["already", "remove_adapters"]);
+    model.remove_adapters();
+    assert_eq!(complete(&mut Session::new(&model))?.0, before);
     Ok(())
 }
 
@@ -79,7 +101,7 @@ fn data_reads_the_same_however_it_was_saved() -> Result<()> {
     }
     let after = |line: &[u8]| read(&[clean.as_bytes(), b"\n", line].concat());
     assert_fails(after(b"{\"prompt\": \"a\""), &["data.jsonl", "line 4", "not JSON"]);
-    assert_fails(after(b"{\"text\": \"a\"}"), &["line 4", "\"messages\"", "[\"text\"]"]);
+    assert_fails(after(b"{\"text\": \"a\"}"), &["line 4", "\"messages\"", "a text \"text\""]);
     assert_fails(after(b"{\"messages\": [{\"role\": \"gpt\", \"content\": \"\"}]}"), &["line 4", "message 1", "gpt"]);
     assert_fails(after(b"{\"prompt\": \"\xe9\"}"), &["line 4", "UTF-8"]);
     assert_fails(read(b"\n"), &["no records"]);

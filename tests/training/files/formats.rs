@@ -25,7 +25,7 @@ fn a_range_of_rows_loads_alone() -> Result<()> {
         let rows = |range| dict.get_rows("float16", range, (&device, DType::F32));
         assert_eq!((rows(1..2)?.shape(), floats(&rows(1..2)?)), (&[1, 3][..], vec![3.0, 4.0, 5.0]));
         assert_eq!(rows(2..2)?.shape(), [0, 3]);
-        assert!(complaint(rows(1..3)).contains("has no rows 1..3"));
+        assert!(rows(1..3).unwrap_err().to_string().contains("has no rows 1..3"));
     }
     Ok(())
 }

@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use clap::Args;
@@ -21,6 +23,7 @@ const CURVE_FILE: &str = "loss.png";
 /// A batch is computed in parts of about this many tokens, which bounds the memory of its activations.
 const PART_TOKENS: usize = 512;
 const LEAST_STEPS: usize = 30;
+const FEW_RECORDS: usize = 20;
 const MOST_HELD_OUT: usize = 100;
 const SAVE_EVERY: Duration = Duration::from_secs(300);
 
@@ -119,6 +122,15 @@ fn by_parts(model: &Model, batch: &[&Example], work: impl Fn(&Tensor) -> Result<
     total.item()
 }
 
+fn finite(number: f32, step: usize) -> Result<f32> {
+    let advice = "so nothing more is saved. Try a lower --lr, or --dtype f32";
+    if number.is_finite() {
+        Ok(number)
+    } else {
+        Err(wrong!("at step {step} a loss or a gradient is not finite, {advice}"))
+    }
+}
+
 impl FinetuneFlags {
     /// The examples to train on, and those that are held out.
     fn examples(&self, records: Vec<(usize, Record)>, model: &Model) -> Result<[Vec<Example>; 2]> {
@@ -152,7 +164,9 @@ impl FinetuneFlags {
         Ok(())
     }
 
-    fn save(&self, model: &Model, progress: &mut Progress, steps: usize) -> Result<()> {
+    /// Adapters that the last step has spoilt, as `probe` shows, never replace what was saved before.
+    fn save(&self, model: &Model, progress: &mut Progress, steps: usize, probe: &Example) -> Result<()> {
+        finite(no_grad(|| by_parts(model, &[probe], |_| Ok(())))?, progress.training.0.len())?;
         progress.checkpoint(model).save(self.out.join(CHECKPOINT_FILE))?;
         model.save_adapter(&self.out)?;
         let picture = curve::draw(&progress.training, &progress.held_out, steps)
@@ -178,7 +192,8 @@ impl FinetuneFlags {
                 return Err(fault(
                     &path,
                     format_args!(
-                        "it is of another run, so it can't be resumed\n  it has:   {theirs}\n  this has: {settings}"
+                        "it is of another run, so it can't be resumed\n  it has:   {theirs}\n  this has: {settings}\n\
+                         To train its adapter further in a new run, give its folder as --adapter"
                     ),
                 ));
             }
@@ -203,10 +218,11 @@ pub fn finetune(flags: &FinetuneFlags, source: &Source) -> Result<ExitCode> {
     let steps = flags.steps.unwrap_or((3 * steps_in_pass).max(LEAST_STEPS));
     let digest =
         training.iter().chain(&held_out).flat_map(Example::tokens).fold(0, |digest, &id| mix(digest, id.into()));
+    let base = model.network.sample()?.iter().fold(0, |digest, weight| mix(digest, weight.to_bits().into()));
     let FinetuneFlags { batch, lr, rank, alpha, seed, layers, .. } = flags;
     let settings = format!(
         "{steps} steps, batch {batch}, lr {lr}, rank {rank}, alpha {alpha}, layers {layers:?}, seed {seed}, \
-         {} bytes of weights, and {} + {} records with digest {digest:016x}",
+         {} bytes of weights with digest {base:016x}, and {} + {} records with digest {digest:016x}",
         model.weight_bytes(),
         training.len(),
         held_out.len()
@@ -222,6 +238,12 @@ pub fn finetune(flags: &FinetuneFlags, source: &Source) -> Result<ExitCode> {
         held_out.len()
     );
 
+    if training.len() < FEW_RECORDS {
+        eprintln!(
+            "with so few records, it may learn to give their replies to any question: mix in others for it to keep"
+        );
+    }
+
     let style = ProgressStyle::with_template("{bar:30} {pos}/{len}  {msg}  {eta} left").map_err(Error::other)?;
     let (done, held_out) = (progress.training.0.len(), Vec::from_iter(&held_out));
     let bar = ProgressBar::new(steps as u64).with_style(style).with_position(done as u64);
@@ -231,13 +253,16 @@ pub fn finetune(flags: &FinetuneFlags, source: &Source) -> Result<ExitCode> {
             line += &format!("  loss {loss:.4}");
         }
         if !held_out.is_empty() {
-            let loss = no_grad(|| by_parts(&model, &held_out, |_| Ok(())))?;
+            let loss = finite(no_grad(|| by_parts(&model, &held_out, |_| Ok(())))?, step)?;
             progress.held_out.0.push((step, loss));
             line += &format!("  held-out loss {loss:.4}");
         }
         bar.suspend(|| say(line + "\n"))
     };
     let (busy, mut saved, mut order) = (Busy::start(), Instant::now(), Vec::new());
+    // Job schedulers and containers ask for a stop in this way.
+    let is_terminated = Arc::default();
+    signal_hook::flag::register(signal_hook::consts::SIGTERM, Arc::clone(&is_terminated))?;
     if !flags.resume && !held_out.is_empty() {
         report(0, &mut progress)?;
     }
@@ -252,13 +277,7 @@ pub fn finetune(flags: &FinetuneFlags, source: &Source) -> Result<ExitCode> {
             &order[place * flags.batch..training.len().min((place + 1) * flags.batch)],
             Tensor::backward,
         )?;
-        let slope = clip_grad_norm_(model.parameters(), 1.0)?.item::<f32>()?;
-        if !(loss + slope).is_finite() {
-            flags.save(&model, &mut progress, steps)?;
-            return Err(wrong!(
-                "step {step} gave a loss or a gradient that is not finite, and the steps before it are saved. Try a lower --lr, or --dtype f32"
-            ));
-        }
+        finite(loss + clip_grad_norm_(model.parameters(), 1.0)?.item::<f32>()?, step)?;
         progress.optimizer.step()?;
         progress.scheduler.step(&mut progress.optimizer);
         progress.training.0.push((step, loss));
@@ -267,16 +286,16 @@ pub fn finetune(flags: &FinetuneFlags, source: &Source) -> Result<ExitCode> {
         if step == steps || step.is_multiple_of(steps.div_ceil(10)) {
             report(step, &mut progress)?;
         }
-        if busy.is_interrupted() {
+        if busy.is_interrupted() || is_terminated.load(Relaxed) {
             break;
         }
         if saved.elapsed() > SAVE_EVERY {
-            flags.save(&model, &mut progress, steps)?;
+            flags.save(&model, &mut progress, steps, &training[0])?;
             saved = Instant::now();
         }
     }
     bar.finish_and_clear();
-    flags.save(&model, &mut progress, steps)?;
+    flags.save(&model, &mut progress, steps, &training[0])?;
     let (done, out) = (progress.training.0.len(), flags.out.display());
     if done < steps {
         say(format_args!("stopped after step {done}, and saved in {out}: add --resume to go on\n"))?;

@@ -10,6 +10,8 @@ use rushlight::Result;
 use super::{Busy, INTERRUPTED, Source, say};
 use crate::{Chat, Generation, Message, Model, Options, Session, Stop};
 
+const HELP: &str = "Ctrl-C stops a reply, /reset starts anew, and /exit or Ctrl-D ends.";
+
 #[derive(Args)]
 pub struct ChatFlags {
     /// A system message to start with
@@ -24,7 +26,7 @@ pub struct ChatFlags {
 
 #[derive(Args)]
 pub struct CompleteFlags {
-    /// The start of the text
+    /// The start of the text. Put -- before one that starts with a dash
     prompt: String,
     /// The most tokens to add. It stops sooner if the model ends the text
     #[arg(long, default_value_t = 128)]
@@ -78,7 +80,9 @@ impl Sampling {
 }
 
 /// Prints a model's text. On a terminal, a control character in it could be a command.
-fn show(text: &str) -> Result<()> {
+fn show(piece: Result<String>) -> Result<()> {
+    // An error gets a line of its own.
+    let text = piece.inspect_err(|_| eprintln!())?;
     let is_unsafe = |c: char| c.is_control() && !matches!(c, '\n' | '\t') && stdout().is_terminal();
     say(text.replace(is_unsafe, "\u{fffd}"))
 }
@@ -99,7 +103,7 @@ pub fn complete(flags: &CompleteFlags, source: &Source) -> Result<ExitCode> {
         && let Some(text) = generation.next_token()
     {
         first.get_or_insert_with(Instant::now);
-        show(&text?)?;
+        show(text)?;
     }
     say("\n")?;
     note_limit(&generation, &model);
@@ -121,7 +125,7 @@ pub fn chat(flags: &ChatFlags, source: &Source) -> Result<ExitCode> {
     let opening = Vec::from_iter(flags.system.iter().map(|text| Message::new("system", text)));
     chat.messages.clone_from(&opening);
     if is_interactive {
-        eprintln!("Ctrl-C stops a reply, /reset starts anew, and /exit or Ctrl-D ends.");
+        eprintln!("{HELP}");
     }
     loop {
         if is_interactive {
@@ -134,6 +138,7 @@ pub fn chat(flags: &ChatFlags, source: &Source) -> Result<ExitCode> {
         match encoding_rs::UTF_8.decode_with_bom_removal(&line).0.trim() {
             "" => {}
             "/exit" | "/quit" => return Ok(ExitCode::SUCCESS),
+            "/help" => eprintln!("{HELP}"),
             "/reset" => chat.messages.clone_from(&opening),
             text => match answer(&mut chat, text, &options, &model) {
                 Err(error) if is_interactive => eprintln!("error: {error}. /reset starts anew"),
@@ -148,7 +153,7 @@ fn answer(chat: &mut Chat<'_>, text: &str, options: &Options, model: &Model) -> 
     while !busy.is_interrupted()
         && let Some(piece) = reply.next()
     {
-        show(&piece?)?;
+        show(piece)?;
     }
     say("\n")?;
     note_limit(reply.generation(), model);

@@ -34,6 +34,11 @@ pub(crate) fn find(model: &Path, shows_progress: bool) -> Result<PathBuf> {
         Ok(_) => Ok(model.to_owned()),
         #[cfg(feature = "hub")]
         Err(_) if hub::is_name(model) => hub::fetch(&model.to_string_lossy(), shows_progress),
+        #[cfg(not(feature = "hub"))]
+        Err(error) if model.is_relative() && model.iter().count() == 2 => {
+            let advice = "To load a model by its name, give rushlight-llm the feature `hub`";
+            Err(Error::file(Some(model), error.kind(), format!("it can't be read: {error}. {advice}")))
+        }
         Err(error) => Err(unreadable(model, &error)),
     }
 }

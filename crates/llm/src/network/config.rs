@@ -51,11 +51,15 @@ impl Config {
         {
             return Err(format!("it can't have {heads} heads of width {head_width}, over {key_heads} heads of keys"));
         }
-        if vocabulary == 0 || !(0.0..1.0).contains(&self.epsilon) || !self.rotary.is_sound() {
-            return Err(format!(
-                "it can't have {vocabulary} tokens, an epsilon of {} and {:?}",
-                self.epsilon, self.rotary
-            ));
+        if vocabulary == 0 {
+            return Err("it has no tokens".into());
+        }
+        if !(0.0..1.0).contains(&self.epsilon) {
+            return Err(format!("its norms can't have an epsilon of {}", self.epsilon));
+        }
+        if !self.rotary.is_sound() {
+            let Rotary { base, scaling } = &self.rotary;
+            return Err(format!("its rotary positions can't have a base of {base} with the scaling {scaling:?}"));
         }
         Ok(())
     }

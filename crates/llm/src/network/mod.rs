@@ -96,6 +96,13 @@ impl Network {
         of_blocks.chain([&self.tokens]).chain(&self.head).map(Matrix::bytes).sum()
     }
 
+    /// Some of its weights, exactly as they are held, which tell it from another model of its sizes.
+    #[cfg(feature = "command")]
+    pub fn sample(&self) -> Result<Vec<f32>> {
+        let ids = Tensor::new([0, self.config.vocabulary / 2], self.device())?;
+        Ok([self.norm.to_vec()?, self.tokens.embedding(&ids)?.to_vec()?].concat())
+    }
+
     /// The linear layers that can take an adapter.
     pub fn outputs(&self) -> impl Iterator<Item = &Output> {
         self.blocks

@@ -58,7 +58,7 @@ fn config(file: &Gguf) -> Result<Config> {
         let given = value(key).map_or(default, |value| value.int()?.try_into().ok());
         given
             .filter(|&size| size > 0)
-            .ok_or_else(|| fault(format!("its {architecture}.{key} is missing, or is not a count")))
+            .ok_or_else(|| fault(format!("its {architecture}.{key} is missing, or is not a count above 0")))
     };
     let (width, heads, context) =
         (size("embedding_length", None)?, size("attention.head_count", None)?, size("context_length", None)?);
