@@ -55,6 +55,7 @@ mod manual {
 
 mod autograd;
 mod backend;
+mod blocks;
 mod cache;
 mod checkpoints;
 mod compiler;
@@ -86,13 +87,13 @@ pub use autograd::{
     detect_anomaly, enable_grad, grad, grad_with, gradcheck, gradcheck_with, is_grad_enabled, no_grad, preserve_saved,
 };
 pub use backend::{AdapterInfo, AdapterKind, Platform};
+pub use blocks::BlockType;
 pub use dtype::{DType, Element, Scalar};
 pub use error::{Error, Mismatch, Misshapen, Result, VersionConflict};
 pub use executor::{
     Device, DeviceBuilder, KernelProfile, Pacer, Profile, Readback, Stats, TuningStats, compile, with_variants,
 };
 pub use generator::{Generator, GeneratorState};
-pub use graph::BlockType;
 pub use half::{bf16, f16};
 pub use kernels::Variant;
 pub use ops::{

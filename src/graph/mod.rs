@@ -4,7 +4,6 @@
 //! a new value. A [`Program`] is the structure of some pending values, without their buffers, scalars and offsets. Each
 //! of its sizes is a constant or a variable (see [`Size`]).
 
-mod blocks;
 mod capture;
 mod check;
 mod custom;
@@ -21,7 +20,6 @@ mod size;
 mod trace;
 mod value;
 
-pub use blocks::BlockType;
 pub(crate) use capture::Capture;
 pub(crate) use check::{Check, CheckSet};
 pub(crate) use custom::{Custom, Wgsl};

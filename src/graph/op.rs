@@ -2,7 +2,8 @@
 //!
 //! The front end records an op whole. The compiler may split it, and only then has it several `parts`.
 
-use super::{BlockType, Custom, Flash, Fourier, Method, Primitive, Resample, Size, count};
+use super::{Custom, Flash, Fourier, Method, Primitive, Resample, Size, count};
+use crate::blocks::BlockType;
 use crate::dtype::DType;
 use crate::layout::Shape;
 

@@ -8,8 +8,9 @@ use super::hooks::Width;
 use super::shader::{Extent, Shader};
 use super::{Anchor, Heavy, Kernel, Offset, Variant};
 use crate::backend::Limits;
+use crate::blocks::BlockType;
 use crate::dtype::DType;
-use crate::graph::{BlockType, Dequantize, Size, View};
+use crate::graph::{Dequantize, Size, View};
 
 pub(super) const BLOCKS: &str = include_str!("../../shaders/quantized/blocks.wgsl");
 

@@ -5,9 +5,9 @@ use std::any::Any;
 use rustc_hash::FxHashSet;
 
 use super::{Buffer, Copier, Linear, Lora, LoraOptions, Module, Visitor};
+use crate::blocks::BlockType;
 use crate::dtype::DType;
 use crate::error::{Result, ensure};
-use crate::graph::BlockType;
 use crate::io::StateDict;
 use crate::ops::Quantized;
 use crate::tensor::Tensor;

@@ -4,9 +4,8 @@ use super::window::Slide;
 use super::{ConvOptions, PadMode};
 use crate::error::{Result, ensure};
 use crate::layout::{check_shape, numel};
-use crate::s;
 use crate::tensor::args::PerDim;
-use crate::tensor::{Ellipsis, Tensor, op};
+use crate::tensor::{Ellipsis, Index, Tensor, op};
 
 impl Tensor {
     /// Each patch of `[batch, channels, height, width]` as a column of `[batch, channels * patch, patches]`: PyTorch's
@@ -61,13 +60,14 @@ impl Tensor {
     fn patches(&self, kernel: &[usize], options: &ConvOptions) -> Result<Tensor> {
         let shape = self.shape();
         ensure!((3..=5).contains(&shape.len()), "the input must have 3 to 5 dimensions, not shape {shape:?}");
+        ensure!(options.groups == 1, "patches have no groups, and {} were asked for", options.groups);
         let rank = shape.len() - 2;
         let slides: Vec<Slide> = options.slides(rank, kernel)?;
         let mut windows = self.pad(options.pads(rank, kernel)?, PadMode::Constant(0.0))?;
         for (dim, slide) in (2..).zip(&slides) {
             ensure!(windows.size(dim)? >= slide.reach(), "a patch reaches beyond the padded input, of shape {shape:?}");
             windows = windows.unfold(dim, slide.reach(), slide.stride)?;
-            windows = windows.slice(s![Ellipsis, ..; slide.dilation as isize])?;
+            windows = windows.slice([Ellipsis.into(), Index::from(..).step(slide.dilation as isize)])?;
         }
         let (patches, patch) = windows.shape()[2..].split_at(rank);
         let shape = [shape[0], shape[1] * numel(patch), numel(patches)];

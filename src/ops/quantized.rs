@@ -1,10 +1,11 @@
 //! Quantized weights, which products and lookups read as they are.
 
 use crate::autograd::{no_grad, unrecorded};
+use crate::blocks::BlockType;
 use crate::dtype::DType;
 use crate::error::{Result, ensure, invalid};
 use crate::executor::Device;
-use crate::graph::{BlockType, Contract, Dequantize, Form, Op, Size};
+use crate::graph::{Contract, Dequantize, Form, Op, Size};
 use crate::layout::{check_shape, numel};
 use crate::tensor::args::keepdim;
 use crate::tensor::{Tensor, op};

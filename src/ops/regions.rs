@@ -120,7 +120,7 @@ impl Tensor {
             let images = fields[0].to_dtype(DType::I32)?.checked_below(batch)?.reshape([count, 1, 1, 1, 1])?;
             let samples = self.permute([0, 2, 3, 1])?.index([&images, &down(&rows)?, &across(&columns)?])?;
             let weights = (down(&row_weights)? * across(&column_weights)?)?.unsqueeze(-1)?;
-            (samples * weights)?.sum([3, 4])?.permute([0, 3, 1, 2])?.cast(self.dtype())
+            (samples * weights)?.sum([3, 4])?.permute([0, 3, 1, 2])?.to_dtype(self.dtype())?.copy()
         })
     }
 

@@ -3,8 +3,20 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-const VOCABULARY: &[&str] =
-    &["cache", "disk", "dtype", "error", "generator", "layout", "local", "modes", "options", "platform", "site"];
+const VOCABULARY: &[&str] = &[
+    "blocks",
+    "cache",
+    "disk",
+    "dtype",
+    "error",
+    "generator",
+    "layout",
+    "local",
+    "modes",
+    "options",
+    "platform",
+    "site",
+];
 const FRONT_END: &[&str] = &["autograd", "ops", "tensor"];
 /// The parts of a training run, which know nothing of one another.
 const PARTS: &[&str] = &["data", "distributions", "nn", "optim"];

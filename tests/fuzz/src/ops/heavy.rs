@@ -53,6 +53,14 @@ fn pool(a: &mut Args<'_>) -> PoolOptions {
     PoolOptions::new(a.size(2)).stride(a.count(2)).padding(a.count(2).wrapping_sub(1)).ceil_mode(a.flag())
 }
 
+/// One in the first of some images, and one in the last.
+fn boxes(images: &Tensor) -> Result<Tensor> {
+    Tensor::new(
+        [[0.0, 0.0, 0.0, 2.0, 1.0], [size(images, 0).saturating_sub(1) as f32, 1.0, 0.0, 3.0, 4.0]],
+        images.device(),
+    )
+}
+
 fn banded(a: &mut Args<'_>) -> AttentionOptions {
     AttentionOptions::new().causal(a.flag()).align_to_last_key(a.flag()).window(a.count(3))
 }
@@ -106,7 +114,7 @@ pub fn layers() -> Vec<Op> {
         Move 1: im2col_with [x = a.ranked(4)] (a.size(2), conv(a));
         Ring 1: col2im_with [x = a.ranked(3)] ([size(&x, 2) + size(&x, 1) - 1], a.size(size(&x, 1)), ConvOptions::new());
         Singular 1: roi_align [x = a.ranked(4)]
-            (&a.index(&[2, 5], size(&x, 0))?, RoiOptions::new(a.size(2)).sampling_ratio(a.count(2)).aligned(a.flag()));
+            (&boxes(&x)?, RoiOptions::new(a.size(2)).sampling_ratio(a.count(2)).aligned(a.flag()));
         Singular 1: deform_conv2d [x = a.ranked(4)] (
             &a.shaped(&[size(&x, 0), 2, size(&x, 2), size(&x, 3)], x.dtype())?,
             &a.shaped(&[2, size(&x, 1), 1, 1], x.dtype())?,
