@@ -42,6 +42,7 @@ pub fn run(arguments: &Arguments, tally: &Tally) -> Result<()> {
             run.families()?;
             run.factorizations()?;
             run.long_sorts()?;
+            run.language_models()?;
             run.deep_models()?;
         }
         Ok(())
@@ -143,6 +144,26 @@ impl Run<'_> {
         self.check("long sorts", |device| {
             let x = Tensor::randn([2, 50_257], device)?;
             x.argsort(1).and(x.topk(40, 1)).map(drop)
+        })
+    }
+
+    /// Each block type in a lookup and in products, and one query over a cache. The cases have none of these.
+    fn language_models(&mut self) -> Result<()> {
+        let (every, platform) = (if self.quick { BlockType::ALL.len() } else { 1 }, self.platform);
+        for (_, &block) in BlockType::ALL.iter().enumerate().filter(|(number, _)| is_sampled(*number, every, platform))
+        {
+            self.check(format_args!("a matrix in {block}"), |device| {
+                let bytes = vec![0; 384 * 512 / block.weights() * block.bytes()];
+                let weight = Quantized::from_bytes(&bytes, [384, 512], block, device)?;
+                let x = weight.embedding(&Tensor::zeros([64], (device, DType::I32))?)?.requires_grad_(true)?;
+                weight.linear(&x.select(0, 0)?)?;
+                autocast(DType::F16, || weight.linear(&x))?.sum(..)?.backward()
+            })?;
+        }
+        self.check("one query over a cache", |device| {
+            let [q, k] = [[1, 8, 1, 64], [1, 2, 3000, 64]].map(|shape| Tensor::zeros(shape, (device, DType::F16)));
+            let (q, k) = (q?, k?);
+            q.scaled_dot_product_attention_with(&k, &k, AttentionOptions::new().grouped(true)).map(drop)
         })
     }
 
