@@ -116,7 +116,8 @@ fn integer_convolutions_are_exact_in_every_variant() -> Result<()> {
         // Their products have more digits than an `f32`.
         let x = Tensor::randint(4097..5000, [batch, groups * members[0], size[0], size[1]], device)?;
         let weight = Tensor::randint(4097..5000, [groups * members[1], members[0], 2, slides[1].kernel], device)?;
-        let patches = x.im2col_with([2, slides[1].kernel], geometry.options())?.unflatten(1, (groups, 1, -1))?;
+        let patches = x.im2col_with([2, slides[1].kernel], geometry.options().groups(1))?;
+        let patches = patches.unflatten(1, (groups, 1, -1))?;
         let expected = (patches * weight.reshape((groups, members[1], -1, 1)))?.sum(3)?.to_vec::<i32>()?;
         for &variant in Variant::CONV {
             let result = rushlight::with_variants(&[variant], || x.conv2d_with(&weight, None, geometry.options()))?;
@@ -136,13 +137,15 @@ fn patches_and_still_offsets_give_the_convolution_and_col2im_is_their_adjoint() 
         let weight = Tensor::randn([groups * members[1], members[0], kernel[0], kernel[1]], device)?;
         let expected = x.conv2d_with(&weight, None, geometry.options())?;
 
-        let patches = x.im2col_with(kernel, geometry.options())?;
+        let refusal = x.im2col_with(kernel, geometry.options().groups(2)).unwrap_err();
+        assert!(refusal.to_string().contains("patches have no groups"), "{refusal}");
+        let patches = x.im2col_with(kernel, geometry.options().groups(1))?;
         let product = weight.reshape((groups, members[1], -1))?.matmul(&patches.unflatten(1, (groups, -1))?)?;
         assert!(product.reshape(expected.shape())?.allclose_with(&expected, close())?, "{geometry:?}");
         let offsets = Tensor::zeros([batch, 2 * kernel[0] * kernel[1], expected.size(2)?, expected.size(3)?], device)?;
         assert!(x.deform_conv2d_with(&offsets, &weight, None, geometry.options())?.allclose_with(&expected, close())?);
         let other = patches.randn_like()?;
-        let folded = other.col2im_with(size, kernel, geometry.options())?;
+        let folded = other.col2im_with(size, kernel, geometry.options().groups(1))?;
         assert!((folded * x)?.sum(..)?.allclose_with(&(patches * other)?.sum(..)?, close())?, "{geometry:?}");
         Ok(())
     })
