@@ -9,13 +9,16 @@
 // Rows are taken in chunks of 32 columns. With many, `chunks_end` is known only at run time, and the `if` around each chunk
 // keeps the driver from loading all of their matrices first, and spilling them.
 //
+// The gradients of wide rows may need more registers than there are. Then the kernel is *frugal*: one half of the own rows
+// is *parked* in `staged`, the next rows are fetched only after step 1, and each chunk loads the factors for itself.
+//
 // A row of a matrix can't be scaled where it is. So going forward, a query's peak is set well above its largest score, and
 // the outputs take the way through `summed` only in the rare turn in which a score passes its peak.
-#flags by_key forward multiplies_v summarizes_v
+#flags by_key forward frugal multiplies_v parks_* summarizes_v
 
 const OTHERS = 32u;
 const OTHER_QUADS = OTHERS / 4u;
-// In `staged`: both halves of the other rows, and then the factors of each sum.
+// In `staged`: both halves of the other rows, the factors of each sum, and then what is parked.
 const k_START = 0u;
 const v_START = OTHERS * $k_pitch;
 const FACTORS_START = v_START + OTHERS * $v_pitch;
@@ -56,11 +59,20 @@ fn team_sum(x: f32) -> f32 {
 // A staged row is padded with zeros to a multiple of 32 columns.
 const {s}_ROW_QUADS = ${s}_chunks * OTHER_QUADS;
 const {s}_FACTORS = FACTORS_START + ${s}_sum * $tile * $factor_pitch;
+// A half of the own rows that isn't parked only passes through, before anything else is there.
+const {s}_OWN = ${s}_own_start;
 
 fn {s}_is_column(quad: u32) -> bool { return ${s}_quads == {s}_ROW_QUADS || quad < ${s}_quads; }
 
-// The row and the quad that an invocation fetches. If there are more invocations than quads, some fetch the same one.
-fn {s}_place(number: u32) -> vec2<u32> { return vec2(number / {s}_ROW_QUADS % OTHERS, number % {s}_ROW_QUADS); }
+// The row and the quad that an invocation fetches in the round `index`. If invocations are left over, they fetch some again.
+fn {s}_place(local: u32, index: u32) -> vec2<u32> {
+    // Where each round takes whole rows, the driver can see that they lie at fixed steps, and keeps one address for all.
+    if $workgroup % {s}_ROW_QUADS == 0u && OTHERS * {s}_ROW_QUADS % $workgroup == 0u {
+        return vec2(local / {s}_ROW_QUADS + index * ($workgroup / {s}_ROW_QUADS), local % {s}_ROW_QUADS);
+    }
+    let number = local + index * $workgroup;
+    return vec2(number / {s}_ROW_QUADS % OTHERS, number % {s}_ROW_QUADS);
+}
 
 fn {s}_fetch(job: Job, first: u32, place: vec2<u32>) -> vec4<$F> {
     return other_{s}(job, existing_other(first + place.x), min(place.y, ${s}_quads - 1u));
@@ -97,13 +109,15 @@ fn main(
     for (var number = local; number < $tile * {s}_ROW_QUADS; number += $workgroup) {
         let place = vec2(number / {s}_ROW_QUADS, number % {s}_ROW_QUADS);
         let quad = own_{s}(job, existing_own(job.own_first + place.x), min(place.y, ${s}_quads - 1u));
-        stage(place.x * ${s}_pitch + place.y, select(vec4<$F>(), quad, {s}_is_column(place.y)));
+        stage({s}_OWN + place.x * ${s}_pitch + place.y, select(vec4<$F>(), quad, {s}_is_column(place.y)));
     }
     workgroupBarrier();
     #for c in 0..${s}_chunks
     #for d in 0..$other_matrices
-    let {s}_from{c}_{d} = (strip * ${s}_pitch + {c}u * OTHER_QUADS + {d}u * SIDE_QUADS) * QUAD;
+    let {s}_from{c}_{d} = ({s}_OWN + strip * ${s}_pitch + {c}u * OTHER_QUADS + {d}u * SIDE_QUADS) * QUAD;
+    #if !parks_{s}
     let {s}_own{c}_{d} = coopLoadT<Left>(&staged[{s}_from{c}_{d}], ${s}_pitch * QUAD);
+    #end
     #end
     #end
     workgroupBarrier();
@@ -140,7 +154,7 @@ fn main(
 
     #for s in k v
     #for r in 0..${s}_rounds
-    let {s}_place{r} = {s}_place(local + {r}u * $workgroup);
+    let {s}_place{r} = {s}_place(local, {r}u);
     {s}_stage(job, job.first, {s}_place{r}, {s}_fetch(job, job.first, {s}_place{r}));
     #end
     #end
@@ -153,13 +167,15 @@ fn main(
 
     for (var first = job.first; first < job.end; first += OTHERS) {
         let next = first + OTHERS;
+        #if !frugal
+        #if by_key
+        let next_summary = read_summary(job, next + local % OTHERS);
+        #end
         #for s in k v
         #for r in 0..${s}_rounds
         let {s}_next{r} = {s}_fetch(job, next, {s}_place{r});
         #end
         #end
-        #if by_key
-        let next_summary = read_summary(job, next + local % OTHERS);
         #end
 
         #for s in $products
@@ -172,6 +188,11 @@ fn main(
         #for c in 0..${s}_chunks
         #for t in 0..$sets
         if {t}u < sets && {c}u < ${s}_chunks_end {
+            #if parks_{s}
+            #for d in 0..$other_matrices
+            let {s}_own{c}_{d} = coopLoadT<Left>(&staged[{s}_from{c}_{d}], ${s}_pitch * QUAD);
+            #end
+            #end
             #for j in 0..$across
             #for d in 0..$other_matrices
             let within{j}_{d} = 4u * {s}_column{t}_{j} * ${s}_pitch + {c}u * OTHER_QUADS + {d}u * SIDE_QUADS;
@@ -193,6 +214,17 @@ fn main(
         #end
         #end
         workgroupBarrier();
+
+        #if frugal
+        #if by_key
+        let next_summary = read_summary(job, next + local % OTHERS);
+        #end
+        #for s in k v
+        #for r in 0..${s}_rounds
+        let {s}_next{r} = {s}_fetch(job, next, {s}_place{r});
+        #end
+        #end
+        #end
 
         // `k` and `v` turn from the products into the factors.
         #for q in 0..$run
@@ -250,6 +282,11 @@ fn main(
         #end
         workgroupBarrier();
 
+        #if by_key
+        if local < OTHERS {
+            summaries[local] = next_summary;
+        }
+        #end
         #if forward
         if moved == next && first != job.first {
             #for c in 0..$v_chunks
@@ -281,10 +318,15 @@ fn main(
         #for s in $sums
         #for d in 0..$other_matrices
         let {s}_factors_from{d} = strip * $factor_pitch * QUAD + ({s}_FACTORS + {d}u * SIDE_QUADS) * QUAD;
+        #if !frugal
         let {s}_factors{d} = coopLoadT<Left>(&staged[{s}_factors_from{d}], $factor_pitch * QUAD);
+        #end
         #for c in 0..${s}_chunks
         #for t in 0..$sets
         if {t}u < sets && {c}u < ${s}_chunks_end {
+            #if frugal
+            let {s}_factors{d} = coopLoadT<Left>(&staged[{s}_factors_from{d}], $factor_pitch * QUAD);
+            #end
             #for j in 0..$across
             let column{j} = {c}u * OTHER_QUADS + {t}u * (OTHER_QUADS / 2u) + {j}u * SIDE_QUADS;
             let from{j} = half * QUAD + ({s}_START + {d}u * $side * ${s}_pitch + column{j}) * QUAD;
@@ -302,11 +344,6 @@ fn main(
         #for r in 0..${s}_rounds
         {s}_stage(job, next, {s}_place{r}, {s}_next{r});
         #end
-        #end
-        #if by_key
-        if local < OTHERS {
-            summaries[local] = next_summary;
-        }
         #end
         workgroupBarrier();
     }

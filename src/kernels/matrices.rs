@@ -12,7 +12,7 @@ pub(super) const SOURCE: &str = include_str!("../../shaders/matrices.wgsl");
 const MAX_WORKGROUP: usize = 256;
 
 /// A device's matrices of one dtype.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(super) struct Matrices {
     pub dtype: DType,
     pub side: usize,
@@ -28,6 +28,8 @@ pub(super) struct Room {
     pub shares: usize,
     pub staged_quads: usize,
     pub summed_quads: usize,
+    /// Of workgroup memory that the kernel declares itself.
+    pub other_bytes: usize,
 }
 
 impl Matrices {
@@ -50,8 +52,8 @@ impl Matrices {
     }
 
     pub fn fits(&self, room: Room) -> bool {
-        room.shares * self.width <= MAX_WORKGROUP
-            && 4 * self.dtype.size() * room.staged_quads + 16 * room.summed_quads <= self.workgroup_bytes
+        let bytes = 4 * self.dtype.size() * room.staged_quads + 16 * room.summed_quads + room.other_bytes;
+        room.shares * self.width <= MAX_WORKGROUP && bytes <= self.workgroup_bytes
     }
 
     /// Gives `matrices.wgsl` its names, and `$F` the factors' type. It must come before any hook is written.

@@ -207,6 +207,27 @@ fn attention_and_its_gradients_at_any_geometry() -> Result<()> {
     })
 }
 
+/// The autotuner rejects a candidate whose result differs from that of the rule's choice.
+#[test]
+#[ignore = "it needs cooperative matrices"]
+fn wide_heads_have_the_same_gradients_with_their_own_rows_parked() -> Result<()> {
+    for [width, value_width] in [[96, 61], [40, 84]] {
+        let device = Device::builder().autotune(true).cache_dir(None).build()?;
+        let leaf = |shape| Tensor::randn(shape, (&device, DType::F16))?.requires_grad_(true);
+        let inputs = [leaf([2, 75, width])?, leaf([2, 90, width])?, leaf([2, 90, value_width])?];
+        let [q, k, v] = &inputs;
+        let result = with_variants(&[AttentionCooperative], || q.scaled_dot_product_attention(k, v))?;
+        let options = BackwardOptions::new().gradient(&result.detach()).retain_graph(true);
+        for _ in 0..2 {
+            with_variants(&[AttentionCooperative], || compile(|| grad_with(&result, &inputs, options.clone())))?;
+        }
+        device.tune()?;
+        let stats = device.tuning_stats();
+        assert!(stats.tuned > 0 && stats.rejected == 0, "at the widths {width} and {value_width}: {stats:?}");
+    }
+    Ok(())
+}
+
 #[test]
 #[ignore = "it needs cooperative matrices"]
 fn attention_gives_special_values_what_the_plain_one_does() -> Result<()> {

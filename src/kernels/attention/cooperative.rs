@@ -1,7 +1,7 @@
 //! Flash attention on cooperative matrices: when it is chosen, and its workgroup memory.
 
 use super::schedule::Problem;
-use crate::graph::FlashOperand;
+use crate::graph::{FlashOperand, FlashPass};
 use crate::kernels::matrices::{Matrices, Room};
 use crate::kernels::shader::Shader;
 use crate::kernels::{Prologue, Variant};
@@ -12,16 +12,24 @@ const OTHERS: usize = 32;
 const STRIPS: usize = 4;
 /// Wider rows leave no registers for the own rows to stay in.
 const MAX_WIDTH: usize = 128;
+/// The chunks of own rows, in both halves together, that fit the registers of AMD's cards. Their matrices hold each factor
+/// twice over.
+const MOST_RESIDENT_CHUNKS: usize = 4;
+/// Of what the gradients of keys keep for each query.
+const SUMMARY_BYTES: usize = 16;
 /// With fewer own rows, as when decoding, matrices would be mostly padding.
 const LEAST_ROWS: usize = 9;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(super) struct Cooperative {
     pub matrices: Matrices,
     widths: [usize; 2],
+    by_key: bool,
     /// How many halves are multiplied, and how many summed.
     products: usize,
     sums: usize,
+    /// The half of the own rows that stays in workgroup memory.
+    parked: Option<usize>,
 }
 
 impl Cooperative {
@@ -34,7 +42,8 @@ impl Cooperative {
     ) -> Option<Cooperative> {
         use FlashOperand::{Gradient, Key, Query, Result, Value};
         let (limits, dtype) = (shader.limits, operands[0].1.dtype());
-        let own = Cooperative { matrices: Matrices::of(dtype, limits)?, widths: problem.widths, products, sums };
+        let (matrices, by_key) = (Matrices::of(dtype, limits)?, problem.pass == FlashPass::KeyGradient);
+        let own = Cooperative { matrices, widths: problem.widths, by_key, products, sums, parked: None };
         let is_alike = |(role, operand): &(FlashOperand, &Prologue)| {
             operand.dtype() == dtype || !matches!(role, Query | Key | Value | Gradient | Result)
         };
@@ -54,6 +63,19 @@ impl Cooperative {
         (is_possible && is_wanted()).then_some(own)
     }
 
+    /// The rule's choice of parking the wider half or not, and then the other choice, if there is one.
+    pub fn choices(self) -> (Cooperative, Option<Cooperative>) {
+        let frugal = Cooperative { parked: Some(usize::from(self.widths[1] >= self.widths[0])), ..self };
+        let chunks: usize = self.widths[..self.products].iter().map(|width| width.div_ceil(OTHERS)).sum();
+        if chunks <= MOST_RESIDENT_CHUNKS || !self.matrices.fits(frugal.room()) {
+            (self, None)
+        } else if self.matrices.may_be_wide {
+            (frugal, Some(self))
+        } else {
+            (self, Some(frugal))
+        }
+    }
+
     /// The own rows of one workgroup.
     pub fn tile(&self) -> usize {
         STRIPS * self.matrices.side
@@ -68,14 +90,19 @@ impl Cooperative {
         self.widths.map(|width| self.matrices.pitch(width.next_multiple_of(OTHERS)))
     }
 
-    /// The own rows pass through `staged` before anything else is there.
-    fn room(&self) -> Room {
+    /// The quads of `staged` before what is parked. The own rows pass through them before anything else is there.
+    fn passing_quads(&self) -> usize {
         let [key, value] = self.pitches();
         let streamed = OTHERS * (key + value) + self.sums * self.tile() * self.matrices.pitch(OTHERS);
+        streamed.max(self.tile() * key.max(value))
+    }
+
+    fn room(&self) -> Room {
         Room {
             shares: 2 * STRIPS,
-            staged_quads: streamed.max(self.tile() * key.max(value)),
+            staged_quads: self.passing_quads() + self.parked.map_or(0, |half| self.tile() * self.pitches()[half]),
             summed_quads: self.products * self.tile() * (OTHERS / 4 + 1),
+            other_bytes: if self.by_key { OTHERS * SUMMARY_BYTES } else { size_of::<u32>() },
         }
     }
 
@@ -85,9 +112,12 @@ impl Cooperative {
         let (side, workgroup) = (self.matrices.side, 2 * STRIPS * self.matrices.width);
         shader.stays_in_bounds().constant("team", self.team()).constant("run", OTHERS / 4 / self.team());
         shader.constant("across", OTHERS / 2 / side).constant("other_matrices", OTHERS / side);
-        shader.constant("factor_pitch", self.matrices.pitch(OTHERS));
-        for ((half, width), pitch) in ["k", "v"].into_iter().zip(self.widths).zip(self.pitches()) {
-            let chunks = width.div_ceil(OTHERS);
+        shader.constant("factor_pitch", self.matrices.pitch(OTHERS)).flag("frugal", self.parked.is_some());
+        for (index, half) in ["k", "v"].into_iter().enumerate() {
+            let (chunks, pitch) = (self.widths[index].div_ceil(OTHERS), self.pitches()[index]);
+            let is_parked = self.parked == Some(index);
+            shader.flag(format!("parks_{half}"), is_parked);
+            shader.constant(format!("{half}_own_start"), if is_parked { self.passing_quads() } else { 0 });
             shader.constant(format!("{half}_pitch"), pitch).constant(format!("{half}_chunks"), chunks);
             if chunks > 2 && self.matrices.may_be_wide {
                 shader.word(format!("{half}_chunks_end"), chunks);

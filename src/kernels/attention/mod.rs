@@ -86,6 +86,7 @@ fn stream(mut shader: Shader<'_>, flash: &Flash, problem: &Problem, operands: &[
     // Only a sum of `k` halves needs the gradients of the weights.
     let products = if sums.contains(&"k") { &["k", "v"][..] } else { &["k"] };
     let cooperative = Cooperative::of(&shader, problem, operands, [products.len(), sums.len()]);
+    let cooperative = cooperative.map(Cooperative::choices).map(|(chosen, other)| shader.candidate(chosen, other));
     match cooperative {
         Some(cooperative) => cooperative.describe(&mut shader, &sums),
         None => _ = shader.define("F", "f32"),

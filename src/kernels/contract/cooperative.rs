@@ -35,7 +35,7 @@ impl Tiling {
     fn room(&self, matrices: &Matrices) -> Room {
         let shares = self.grid[0] * self.grid[1];
         let staged_quads = (self.tile[0] + self.tile[1]) * matrices.pitch(SLAB);
-        Room { shares, staged_quads, summed_quads: shares * matrices.side * matrices.side / 4 }
+        Room { shares, staged_quads, summed_quads: shares * matrices.side * matrices.side / 4, other_bytes: 0 }
     }
 
     /// The matrices along each side of a share.

@@ -69,15 +69,15 @@ fn gpt2(device: &Device) -> Result<Step> {
     }))
 }
 
-/// Products, convolutions and attention with their gradients, at sizes that nothing divides. Heads wider than 64 have a budget
-/// only going forward: their gradients' kernels spill, as `docs/performance.md` tells.
+/// Products, convolutions and attention with their gradients, at sizes that nothing divides. `docs/performance.md` tells which
+/// widths of heads still spill.
 fn odd_sizes(device: &Device) -> Result<Step> {
     type Job = (&'static [&'static [usize]], fn(&[Tensor]) -> Result<Tensor>);
     let attention =
         |x: &[Tensor]| x[0].scaled_dot_product_attention_with(&x[1], &x[2], AttentionOptions::new().causal(true));
-    let forward = |x: &[Tensor]| no_grad(|| x[0].scaled_dot_product_attention(&x[1], &x[2]));
+    let unmasked = |x: &[Tensor]| x[0].scaled_dot_product_attention(&x[1], &x[2]);
     let convolution = |x: &[Tensor]| x[0].conv2d_with(&x[1], None, ConvOptions::new().padding(1));
-    let jobs: [Job; 8] = [
+    let jobs: [Job; 11] = [
         (&[&[4097, 3071], &[3071, 2049]], |x| x[0].matmul(&x[1])),
         (&[&[1031, 1027], &[1029, 1027]], |x| x[0].linear(&x[1], None)),
         (&[&[33, 67, 29, 27], &[131, 67, 3, 3]], convolution),
@@ -86,17 +86,18 @@ fn odd_sizes(device: &Device) -> Result<Step> {
             x[0].conv2d_with(&x[1], None, ConvOptions::new().stride(2).padding(2))
         }),
         (&[&[7, 9, 1021, 64], &[7, 9, 1021, 64], &[7, 9, 1021, 64]], attention),
-        (&[&[3, 11, 999, 128], &[3, 11, 999, 128], &[3, 11, 999, 128]], forward),
-        (&[&[3, 11, 999, 77], &[3, 11, 999, 77], &[3, 11, 999, 77]], forward),
+        (&[&[3, 11, 999, 128], &[3, 11, 999, 128], &[3, 11, 999, 128]], attention),
+        (&[&[3, 11, 999, 128], &[3, 11, 999, 128], &[3, 11, 999, 128]], unmasked),
+        (&[&[3, 11, 999, 96], &[3, 11, 999, 96], &[3, 11, 999, 96]], attention),
+        (&[&[3, 11, 999, 112], &[3, 11, 999, 112], &[3, 11, 999, 112]], attention),
+        (&[&[3, 11, 999, 77], &[3, 11, 999, 77], &[3, 11, 999, 77]], unmasked),
     ];
     let leaf = |shape: &&[usize]| Tensor::rand(*shape, (device, DType::F16))?.requires_grad_(true);
     let leaves = jobs.iter().map(|(shapes, _)| shapes.iter().map(leaf).collect()).collect::<Result<Vec<Vec<_>>>>()?;
     Ok(Box::new(move || {
         for ((_, work), leaves) in jobs.iter().zip(&leaves) {
             let result = compile(|| work(leaves))?;
-            if result.requires_grad() {
-                compile(|| grad_with(&result, leaves, BackwardOptions::new().gradient(&result.detach())))?;
-            }
+            compile(|| grad_with(&result, leaves, BackwardOptions::new().gradient(&result.detach())))?;
         }
         leaves[0][0].device().synchronize()
     }))
