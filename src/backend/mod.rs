@@ -5,6 +5,7 @@
 
 #[cfg(feature = "cuda")]
 mod cuda;
+pub(crate) mod exit;
 mod limits;
 mod open;
 mod pool;

@@ -2,11 +2,12 @@
 
 use std::thread::{self, JoinHandle};
 
+use crate::backend::exit;
 use crate::platform::CAN_BLOCK;
 
 /// Dropping it waits for the thread, so that none outlives its device. Its work must therefore not hold a `Device`.
 pub(super) struct Task<T> {
-    thread: Option<JoinHandle<T>>,
+    thread: Option<JoinHandle<Option<T>>>,
     result: Option<T>,
 }
 
@@ -16,6 +17,8 @@ impl<T: Send + 'static> Task<T> {
         if !CAN_BLOCK {
             return Task { thread: None, result: Some(work()) };
         }
+        exit::watch();
+        let work = || exit::hold_off().map(|_exit| work());
         Task { thread: thread::Builder::new().name("rushlight compiler".into()).spawn(work).ok(), result: None }
     }
 }
@@ -25,9 +28,9 @@ impl<T> Task<T> {
         self.thread.as_ref().is_none_or(JoinHandle::is_finished)
     }
 
-    /// Its result, unless that has been taken, or the system had no thread for it.
+    /// Its result, unless that has been taken, the system had no thread for it, or the process is exiting.
     pub fn wait(&mut self) -> Option<T> {
-        self.thread.take().and_then(|thread| thread.join().ok()).or(self.result.take())
+        self.thread.take().and_then(|thread| thread.join().ok()?).or(self.result.take())
     }
 }
 

@@ -9,7 +9,7 @@ use cudarc::driver::sys::{self, CUevent_flags, CUresult};
 
 use super::backend_error;
 use super::context::{Context, Handle, call, check};
-use crate::backend::Download;
+use crate::backend::{Download, exit};
 use crate::error::Result;
 
 /// The point at which all that was on the stream before it has finished.
@@ -93,7 +93,14 @@ impl Waiter {
         let sender = self.0.get_or_init(|| {
             let (sender, requests) = mpsc::channel();
             let thread = std::thread::Builder::new().name("rushlight-poll".into());
-            thread.spawn(move || requests.iter().for_each(serve)).ok().map(|_| sender)
+            exit::watch();
+            let serve_all = move || {
+                for request in requests {
+                    let Some(_exit) = exit::hold_off() else { return };
+                    serve(request);
+                }
+            };
+            thread.spawn(serve_all).ok().map(|_| sender)
         });
         if sender.as_ref().is_none_or(|sender| sender.send((event.clone(), waker.clone())).is_err()) {
             serve((event.clone(), waker.clone()));

@@ -5,6 +5,7 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use super::health::Health;
+use crate::backend::exit;
 use crate::platform::{CAN_BLOCK, Instant};
 
 /// How closely the end of a paced submit is watched.
@@ -45,7 +46,9 @@ impl Poller {
     }
 
     fn give(&self, job: Job) -> bool {
+        let Some(_exit) = exit::hold_off() else { return false };
         let thread = self.thread.get_or_init(|| {
+            exit::watch();
             let ((sender, jobs), health) = (mpsc::channel(), self.health.clone());
             let builder = thread::Builder::new().name("rushlight-poll".into()).stack_size(STACK_BYTES);
             Some((sender, builder.spawn(move || jobs.iter().for_each(|job| serve(&health, job))).ok()?))
@@ -55,12 +58,13 @@ impl Poller {
 }
 
 fn serve(health: &Health, job: Job) {
-    match job {
-        Job::Wait(submission) => health.poll(Some(&submission)),
+    let poll = |submission| exit::hold_off().map(|_exit| health.poll(submission));
+    match &job {
+        Job::Wait(submission) => _ = poll(Some(submission)),
         Job::Watch(end) => {
             while health.check().is_ok() && end.upgrade().is_some_and(|end| end.get().is_none()) {
                 thread::sleep(INTERVAL);
-                health.poll(None);
+                let Some(()) = poll(None) else { return };
             }
         }
     }
