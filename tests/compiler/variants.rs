@@ -105,9 +105,11 @@ fn cooperative_matrices_in_every_layout() -> Result<()> {
 fn no_kernel_on_vulkan_has_both_cooperative_matrices_and_atomics() -> Result<()> {
     let device = device();
     let has_matrices = device.variants(&[MatmulCooperative]).len() == 1;
+    // Rows of 11 bytes share words, which are then stored atomically.
     for (columns, is_cooperative) in [(12, has_matrices), (11, has_matrices && device.info().backend != "vulkan")] {
         let (a, b) = (whole_numbers(&[9, 5], DType::F16, &device)?, whole_numbers(&[5, columns], DType::F16, &device)?);
-        let (_, profile) = device.profile(|| with_variants(&[MatmulCooperative], || a.matmul(&b)))?;
+        let bytes = || compile(|| a.matmul(&b)?.to_dtype(DType::I8));
+        let (_, profile) = device.profile(|| with_variants(&[MatmulCooperative], bytes))?;
         assert_eq!(profile.kernels()[0].name == "contract_cooperative", is_cooperative, "{columns} columns");
     }
     Ok(())

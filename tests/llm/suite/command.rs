@@ -11,6 +11,8 @@ use crate::{changed, fixture, load, prompt, scratch};
 
 fn command(folder: &Path, model: &str, arguments: &str) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_llm-without-hub"));
+    // Vulkan's validation layers write to standard output.
+    command.env_remove("VK_INSTANCE_LAYERS");
     command.current_dir(folder).args(arguments.split(' ')).arg("--model").arg(fixture(model));
     command
 }

@@ -13,8 +13,9 @@ use crate::{case_names, cases, model_path, scratch};
 
 /// Whether it succeeded, and all that it printed, with its standard output last.
 fn command(folder: &Path, arguments: &[&str]) -> (bool, String) {
-    let output =
-        Command::new(env!("CARGO_BIN_EXE_rushlight-onnx")).current_dir(folder).args(arguments).output().unwrap();
+    let mut command = Command::new(env!("CARGO_BIN_EXE_rushlight-onnx"));
+    // Vulkan's validation layers write to standard output.
+    let output = command.env_remove("VK_INSTANCE_LAYERS").current_dir(folder).args(arguments).output().unwrap();
     (output.status.success(), String::from_utf8([output.stderr, output.stdout].concat()).unwrap())
 }
 
