@@ -272,8 +272,7 @@ impl DeviceBuilder {
 
     /// Whether the device looks for faster ways to run its kernels, and uses those that it has found before.
     ///
-    /// It does by default, unless `RUSHLIGHT_AUTOTUNE` is `off`. Results have the same bits either way, unless the
-    /// device has a library of matrix products to choose, as one with cuBLAS has.
+    /// It does by default, unless `RUSHLIGHT_AUTOTUNE` is `off`. Results have the same bits either way.
     pub fn autotune(mut self, autotune: bool) -> Self {
         self.autotune = Some(autotune);
         self

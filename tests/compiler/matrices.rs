@@ -214,7 +214,7 @@ fn wide_heads_have_the_same_gradients_with_their_own_rows_parked() -> Result<()>
     for [width, value_width] in [[96, 61], [40, 84]] {
         let device = Device::builder().autotune(true).cache_dir(None).build()?;
         let leaf = |shape| Tensor::randn(shape, (&device, DType::F16))?.requires_grad_(true);
-        let inputs = [leaf([2, 75, width])?, leaf([2, 90, width])?, leaf([2, 90, value_width])?];
+        let inputs = [leaf([6, 75, width])?, leaf([6, 90, width])?, leaf([6, 90, value_width])?];
         let [q, k, v] = &inputs;
         let result = with_variants(&[AttentionCooperative], || q.scaled_dot_product_attention(k, v))?;
         let options = BackwardOptions::new().gradient(&result.detach()).retain_graph(true);

@@ -136,7 +136,7 @@ impl Device {
     /// that are being compiled for recurring sizes.
     ///
     /// A device tunes by itself, a little at a time. This is for a benchmark, or a program that wants its best speed
-    /// from the start. Tuning changes no bit of any result, unless it gives a product to the device's library.
+    /// from the start. Tuning changes no bit of any result.
     ///
     /// ```
     /// # use rushlight::prelude::*;
